@@ -106,47 +106,8 @@ function text.normalize(value)
   return (value:gsub("^\xEF\xBB\xBF", ""):gsub("\r\n", "\n"))
 end
 
---- The first bytes and the last of the C1 controls, and of the marks that reorder text.
-local UNPRINTABLE =
-  { ["\xC2"] = "[\x80-\x9F]", ["\xE2\x80"] = "[\xAA-\xAE]", ["\xE2\x81"] = "[\xA6-\xA9]" }
-
----@param character string
----@return string
-local function spell(character)
-  local code = utf8.codepoint(character)
-  return (code < 0x80 and "\\x%02x" or "\\u%04x"):format(code)
-end
-
---- Whether there is an ASCII control character other than newline and tab.
----@param value string
----@return boolean
-local function has_controls(value)
-  for character in value:gmatch "%C*(.?)" do
-    if character ~= "" and character ~= "\n" and character ~= "\t" then
-      return true
-    end
-  end
-  return false
-end
-
 --- Makes untrusted text safe for a terminal: control characters other than newline and tab, and
---- the marks that reorder text, are spelt out.
----@param value string
----@return string
-function text.printable(value)
-  if not utf8.len(value) then
-    value = require("moonpool.json")._valid_utf8(value)
-  end
-  -- A gsub is slow even where it finds nothing, and most text needs none.
-  if has_controls(value) then
-    value = value:gsub("\r\n", "\n"):gsub("[\0-\8\11-\31\127]", spell)
-  end
-  for start, rest in pairs(UNPRINTABLE) do
-    if value:find(start, 1, true) then
-      value = value:gsub(start .. rest, spell)
-    end
-  end
-  return value
-end
+--- the marks that reorder text, are spelt out. CRLF becomes LF, and invalid UTF-8 becomes U+FFFD.
+text.printable = require("moonpool.sys.text").printable
 
 return text
