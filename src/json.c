@@ -1,6 +1,4 @@
 /* moonpool.sys.json: exact JSON on cJSON. The conversions are in support/json_*.c. */
-#include <string.h>
-
 #include <lauxlib.h>
 
 #include "support/json_lua.h"
@@ -41,10 +39,10 @@ static int mark_array(lua_State *L)
     return set_mark(L);
 }
 
-static int mark_raw_array(lua_State *L)
+static int mark_raw(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TTABLE);
-    lua_pushvalue(L, JSON_RAW_ARRAY_MARK);
+    lua_pushvalue(L, JSON_RAW_MARK);
     return set_mark(L);
 }
 
@@ -96,15 +94,6 @@ static int type_of(lua_State *L)
     return 1;
 }
 
-static int raw(lua_State *L)
-{
-    size_t length;
-    const char *text = luaL_checklstring(L, 1, &length);
-    luaL_argcheck(L, length > 0 && strlen(text) == length, 1, "not JSON text");
-    json_push_literal(L, JSON_RAW_NAME, text, length);
-    return 1;
-}
-
 static int valid_utf8(lua_State *L)
 {
     size_t length;
@@ -116,16 +105,9 @@ static int valid_utf8(lua_State *L)
 int open_json(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"decode", json_decode},
-        {"encode", json_encode},
-        {"keys", json_keys},
-        {"array", mark_array},
-        {"object", mark_object},
-        {"type", type_of},
-        {"raw", raw},
-        {"raw_array", mark_raw_array},
-        {"valid_utf8", valid_utf8},
-        {NULL, NULL},
+        {"decode", json_decode}, {"encode", json_encode},    {"keys", json_keys},
+        {"array", mark_array},   {"object", mark_object},    {"type", type_of},
+        {"raw", mark_raw},       {"valid_utf8", valid_utf8}, {NULL, NULL},
     };
     luaL_newlibtable(L, functions);
     int module = lua_gettop(L);

@@ -9,7 +9,6 @@ local json = {
   type = sys.type,
   _keys = sys.keys,
   _raw = sys.raw,
-  _raw_array = sys.raw_array,
   _valid_utf8 = sys.valid_utf8,
 }
 

@@ -1,25 +1,17 @@
 #include "bytes.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-bool bytes_append(struct bytes *bytes, const char *data, size_t length)
+bool bytes_grow(struct bytes *bytes, size_t length)
 {
-    if (length == 0) {
-        return true;
-    }
     size_t needed = bytes->length + length;
-    if (needed > bytes->capacity) {
-        size_t capacity = needed > 2 * bytes->capacity ? needed : 2 * bytes->capacity;
-        char *grown = realloc(bytes->data, capacity);
-        if (!grown) {
-            return false;
-        }
-        bytes->data = grown;
-        bytes->capacity = capacity;
+    size_t capacity = needed > 2 * bytes->capacity ? needed : 2 * bytes->capacity;
+    char *grown = realloc(bytes->data, capacity);
+    if (!grown) {
+        return false;
     }
-    memcpy(bytes->data + bytes->length, data, length);
-    bytes->length = needed;
+    bytes->data = grown;
+    bytes->capacity = capacity;
     return true;
 }
 

@@ -1,7 +1,5 @@
 /* JSON text to Lua values: the strict scan, then cJSON, then a walk that undoes the marks. */
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include <cjson/cJSON.h>
 #include <lauxlib.h>
@@ -142,15 +140,13 @@ int json_decode(lua_State *L)
     bool keep_order = lua_toboolean(L, 2);
 
     struct json_work *work = json_push_work(L);
-    work->text = malloc(length + 1);
-    if (!work->text) {
+    if (!bytes_append(&work->text, text, length + 1)) {
         return luaL_error(L, "not enough memory");
     }
-    memcpy(work->text, text, length + 1);
-    if (!json_scan(&work->scan, work->text, length)) {
+    if (!json_scan(&work->scan, work->text.data, length)) {
         return fail_at(L, text, work->scan.error_offset, work->scan.error);
     }
-    work->tree = cJSON_ParseWithLength(work->text, length + 1);
+    work->tree = cJSON_ParseWithLength(work->text.data, length + 1);
     if (!work->tree) {
         return luaL_error(L, "not enough memory");
     }

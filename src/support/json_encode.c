@@ -1,22 +1,19 @@
-/* Lua values to JSON text. cJSON lays out and escapes; numbers reach it as raw text, and NUL as
- * a mark that is spelt out afterwards. */
+/* Lua values to JSON text. It is written here, because cJSON's printer gets numbers and NUL wrong,
+ * and would copy a long conversation three more times for each request. */
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <cjson/cJSON.h>
 #include <lauxlib.h>
 
 #include "json_lua.h"
 #include "json_number.h"
-#include "utf8.h"
+#include "json_string.h"
 
 /* Where a value sits: a chain up the C stack, for cycles and for error messages. */
 struct place {
     const struct place *parent;
     const void *table; /* that holds the value; NULL at the top */
-    cJSON *container;  /* that table's node */
     const char *key;   /* NULL in an array */
     lua_Integer index;
     int depth;
@@ -128,96 +125,70 @@ int json_keys(lua_State *L)
     return 1;
 }
 
-/* `text` as a C string of valid UTF-8 and marks. A copy, if it takes one, is pushed. */
-static const char *to_c_string(lua_State *L, const char *text, size_t length)
+static void check_memory(lua_State *L, bool was_enough)
 {
-    if (strlen(text) == length && utf8_valid_prefix(text, length) == length) {
-        return text;
-    }
-    size_t size = utf8_repair(NULL, text, length);
-    char *copy = lua_newuserdatauv(L, size + 1, 0);
-    utf8_repair(copy, text, length);
-    for (size_t i = 0; i < size; i++) {
-        if (copy[i] == '\0') {
-            copy[i] = JSON_MARK_NUL;
-        }
-    }
-    copy[size] = '\0';
-    return copy;
-}
-
-/* Hands a new node to the tree at once, so that it has an owner before anything can raise. */
-static cJSON *attach(lua_State *L, const struct place *place, cJSON *node)
-{
-    bool attached = place->key ? cJSON_AddItemToObject(place->container, place->key, node)
-                               : cJSON_AddItemToArray(place->container, node);
-    if (!attached) {
-        cJSON_Delete(node);
+    if (!was_enough) {
         luaL_error(L, "not enough memory");
     }
-    return node;
+}
+
+static void add_text(lua_State *L, struct bytes *out, const char *text)
+{
+    check_memory(L, bytes_append(out, text, strlen(text)));
 }
 
 /* Encodes the value on top of the stack, and may leave more values above it. */
-static void add_value(lua_State *L, const struct place *place);
+static void add_value(lua_State *L, struct bytes *out, const struct place *place);
 
-static void add_items(lua_State *L, int array, struct place *inner)
+static void add_items(lua_State *L, struct bytes *out, int array, struct place *inner)
 {
     int count = count_keys(L, array);
+    add_text(L, out, "[");
     for (inner->index = 1; inner->index <= count; inner->index++) {
         if (lua_rawgeti(L, array, inner->index) == LUA_TNIL) {
             refuse(L, inner->parent, "an array with gaps or named keys");
         }
-        add_value(L, inner);
+        if (inner->index > 1) {
+            add_text(L, out, ",");
+        }
+        add_value(L, out, inner);
         lua_settop(L, array);
     }
+    add_text(L, out, "]");
 }
 
-/* One node for the whole array: a node for each item would cost more than its bytes do. */
-static cJSON *create_raw_array(lua_State *L, int array)
-{
-    size_t size = sizeof "[]";
-    lua_Integer count = 0;
-    for (; lua_rawgeti(L, array, count + 1) == LUA_TSTRING; count++) {
-        size += lua_rawlen(L, -1) + 1;
-        lua_pop(L, 1);
-    }
-    cJSON *node = cJSON_CreateNull();
-    char *end = node ? cJSON_malloc(size) : NULL;
-    if (!end) {
-        cJSON_Delete(node);
-        return NULL;
-    }
-    node->type = cJSON_Raw;
-    node->valuestring = end;
-    *end++ = '[';
-    for (lua_Integer index = 1; index <= count; index++) {
-        size_t length;
-        lua_rawgeti(L, array, index);
-        const char *item = lua_tolstring(L, -1, &length);
-        end = mempcpy(end, item, length);
-        *end++ = ',';
-        lua_pop(L, 1);
-    }
-    memcpy(end - (count > 0), "]", sizeof "]");
-    return node;
-}
-
-static void add_members(lua_State *L, int object, struct place *inner)
+static void add_members(lua_State *L, struct bytes *out, int object, struct place *inner)
 {
     struct keys keys;
     sort_keys(L, object, inner->parent, &keys);
     int slots = lua_gettop(L);
+    add_text(L, out, "{");
     for (const struct key *key = keys.sorted; key < keys.sorted + keys.count; key++) {
-        inner->key = to_c_string(L, key->text, key->length);
+        if (key > keys.sorted) {
+            add_text(L, out, ",");
+        }
+        inner->key = key->text;
+        check_memory(L, json_append_string(out, key->text, key->length));
+        add_text(L, out, ":");
         lua_rawgeti(L, slots, key->slot);
         lua_rawget(L, object);
-        add_value(L, inner);
+        add_value(L, out, inner);
         lua_settop(L, slots);
+    }
+    add_text(L, out, "}");
+}
+
+static void add_pieces(lua_State *L, struct bytes *out, int pieces)
+{
+    for (lua_Integer index = 1; lua_rawgeti(L, pieces, index) == LUA_TSTRING; index++) {
+        size_t length;
+        const char *piece = lua_tolstring(L, -1, &length);
+        check_memory(L, bytes_append(out, piece, length));
+        lua_pop(L, 1);
     }
 }
 
-static void add_table(lua_State *L, const struct place *place)
+static void add_table(lua_State *L, struct bytes *out, const struct place *place)
 {
     int table = lua_gettop(L);
     struct place inner = {place, lua_topointer(L, table), .depth = place->depth + 1};
@@ -230,66 +201,66 @@ static void add_table(lua_State *L, const struct place *place)
     if (inner.depth > JSON_MAX_DEPTH) {
         luaL_error(L, "cannot encode tables nested deeper than %d levels as JSON", JSON_MAX_DEPTH);
     }
-    bool is_raw = lua_getmetatable(L, table) && lua_rawequal(L, -1, JSON_RAW_ARRAY_MARK);
+    bool is_raw = lua_getmetatable(L, table) && lua_rawequal(L, -1, JSON_RAW_MARK);
     lua_settop(L, table);
     if (is_raw) {
-        attach(L, place, create_raw_array(L, table));
+        add_pieces(L, out, table);
     } else if (json_is_array(L, table)) {
-        inner.container = attach(L, place, cJSON_CreateArray());
-        add_items(L, table, &inner);
+        add_items(L, out, table, &inner);
     } else {
-        inner.container = attach(L, place, cJSON_CreateObject());
-        add_members(L, table, &inner);
+        add_members(L, out, table, &inner);
     }
 }
 
-static cJSON *create_number(lua_State *L, const struct place *place)
+static void add_number(lua_State *L, struct bytes *out, const struct place *place)
 {
     char text[JSON_NUMBER_SIZE];
     double number = lua_tonumber(L, -1);
     if (lua_isinteger(L, -1)) {
-        snprintf(text, sizeof text, LUA_INTEGER_FMT, lua_tointeger(L, -1));
+        json_write_integer(text, lua_tointeger(L, -1));
     } else if (isfinite(number)) {
         json_write_float(text, number);
     } else {
         refuse(L, place, isnan(number) ? "NaN" : "infinity");
+        return;
     }
-    return cJSON_CreateRaw(text);
+    add_text(L, out, text);
 }
 
-static cJSON *create_string(lua_State *L)
+static void add_string(lua_State *L, struct bytes *out)
 {
     size_t length;
     const char *text = lua_tolstring(L, -1, &length);
-    return cJSON_CreateString(to_c_string(L, text, length));
+    check_memory(L, json_append_string(out, text, length));
 }
 
-static cJSON *create_literal(lua_State *L, const struct place *place)
+static void add_literal(lua_State *L, struct bytes *out, const struct place *place)
 {
     const char *text = lua_isnil(L, -1) ? "null" : json_to_literal(L, -1);
-    if (!text) {
+    if (text) {
+        add_text(L, out, text);
+    } else {
         refuse(L, place, lua_pushfstring(L, "a %s", luaL_typename(L, -1)));
     }
-    return cJSON_CreateRaw(text);
 }
 
-static void add_value(lua_State *L, const struct place *place)
+static void add_value(lua_State *L, struct bytes *out, const struct place *place)
 {
     switch (lua_type(L, -1)) {
     case LUA_TTABLE:
-        add_table(L, place);
+        add_table(L, out, place);
         break;
     case LUA_TSTRING:
-        attach(L, place, create_string(L));
+        add_string(L, out);
         break;
     case LUA_TNUMBER:
-        attach(L, place, create_number(L, place));
+        add_number(L, out, place);
         break;
     case LUA_TBOOLEAN:
-        attach(L, place, cJSON_CreateBool(lua_toboolean(L, -1)));
+        add_text(L, out, lua_toboolean(L, -1) ? "true" : "false");
         break;
     default:
-        attach(L, place, create_literal(L, place));
+        add_literal(L, out, place);
     }
 }
 
@@ -313,7 +284,7 @@ static const char *add_quoted(luaL_Buffer *out, const char *at)
     return last;
 }
 
-/* cJSON's own layout puts tabs after colons, and would leave spliced text compact. */
+/* A pass of its own, so that spliced text is laid out too. */
 static void push_indented(lua_State *L, const char *compact)
 {
     luaL_Buffer out;
@@ -346,19 +317,9 @@ int json_encode(lua_State *L)
     bool indent = lua_toboolean(L, 2);
 
     struct json_work *work = json_push_work(L);
-    work->tree = cJSON_CreateArray(); /* holds the top value, which then is no special case */
     lua_pushvalue(L, 1);
-    add_value(L, &(struct place){.container = work->tree});
-    work->text = cJSON_PrintUnformatted(work->tree->child);
-    if (!work->text) {
-        return luaL_error(L, "cannot encode JSON: out of memory, or past the limit of 2 GB");
-    }
-
-    if (strchr(work->text, JSON_MARK_NUL)) {
-        luaL_gsub(L, work->text, (const char[]){JSON_MARK_NUL, '\0'}, "\\u0000");
-    } else {
-        lua_pushstring(L, work->text);
-    }
+    add_value(L, &work->text, &(struct place){0});
+    lua_pushlstring(L, work->text.data, work->text.length);
     if (indent) {
         push_indented(L, lua_tostring(L, -1));
     }

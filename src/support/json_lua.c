@@ -7,15 +7,26 @@
 #include <lauxlib.h>
 
 #define WORK_NAME "json.work"
+#define LARGEST_KEPT_TEXT ((size_t)4 * 1024 * 1024)
 
 static int work_close(lua_State *L)
 {
     struct json_work *work = lua_touserdata(L, 1);
     cJSON_Delete(work->tree);
-    free(work->text);
     free(work->scan.numbers);
-    *work = (struct json_work){0};
+    if (work->text.capacity > LARGEST_KEPT_TEXT) {
+        bytes_free(&work->text);
+    }
+    work->text.length = 0;
+    *work = (struct json_work){.text = work->text};
     return 0;
+}
+
+static int work_collect(lua_State *L)
+{
+    struct json_work *work = lua_touserdata(L, 1);
+    bytes_free(&work->text);
+    return work_close(L);
 }
 
 static struct json_work *push_new_work(lua_State *L)
@@ -65,7 +76,7 @@ static int literal_equal(lua_State *L)
     return 1;
 }
 
-static const char *const literal_names[] = {JSON_RAW_NAME, JSON_NULL_NAME, JSON_BIGINT_NAME, NULL};
+static const char *const literal_names[] = {JSON_NULL_NAME, JSON_BIGINT_NAME, NULL};
 
 const char *json_to_literal(lua_State *L, int index)
 {
@@ -114,7 +125,7 @@ void json_push_upvalues(lua_State *L)
     };
     static const luaL_Reg work_methods[] = {
         {"__close", work_close},
-        {"__gc", work_close}, /* a coroutine that dies of an error closes nothing */
+        {"__gc", work_collect}, /* a coroutine that dies of an error closes nothing */
         {NULL, NULL},
     };
     for (const char *const *name = literal_names; *name; name++) {

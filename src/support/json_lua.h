@@ -1,8 +1,9 @@
 /* How JSON values look in Lua, and the two conversions.
  *
  * A table is marked by its metatable: `__jsontype` is "array" or "object", and `__jsonorder`
- * maps the keys that come first to their rank. null, big integers and already encoded text are
- * literals: userdata that hold their own JSON text, NUL-terminated. */
+ * maps the keys that come first to their rank. A list with the raw mark holds the pieces of an
+ * array that is already encoded. null and big integers are literals: userdata that hold their own
+ * JSON text, NUL-terminated. */
 #ifndef MOONPOOL_JSON_LUA_H
 #define MOONPOOL_JSON_LUA_H
 
@@ -10,23 +11,23 @@
 
 #include <lua.h>
 
+#include "bytes.h"
 #include "json_scan.h"
 
 /* The upvalues of every function of the module. */
 #define JSON_NULL lua_upvalueindex(1)
 #define JSON_ARRAY_MARK lua_upvalueindex(2)
-#define JSON_RAW_ARRAY_MARK lua_upvalueindex(3)
+#define JSON_RAW_MARK lua_upvalueindex(3)
 #define JSON_USUAL_WORK lua_upvalueindex(4)
 #define JSON_UPVALUE_COUNT 4
 
 #define JSON_NULL_NAME "json.null"
 #define JSON_BIGINT_NAME "json.bigint"
-#define JSON_RAW_NAME "json.raw"
 
 /* Owns what a conversion allocates, so that a Lua error leaks nothing. */
 struct json_work {
     struct cJSON *tree;
-    char *text;
+    struct bytes text;
     struct json_scan scan;
     bool in_use;
 };

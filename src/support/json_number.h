@@ -16,6 +16,8 @@ struct json_number {
 /* Reads the number at `text`, which json_scan has accepted. */
 struct json_number json_read_number(const char *text);
 
+void json_write_integer(char out[static JSON_NUMBER_SIZE], long long number);
+
 /* Writes a finite number so that it reads back as the same float, never as an integer. */
 void json_write_float(char out[static JSON_NUMBER_SIZE], double number);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "json_string.h"
 #include "utf8.h"
 
 #define UNICODE_ESCAPE_LENGTH 6
@@ -115,20 +116,12 @@ static bool scan_escape(struct scanner *s)
     return true;
 }
 
-static bool is_plain(unsigned char byte)
-{
-    return byte >= 0x20 && byte < 0x80 && byte != '"' && byte != '\\';
-}
-
 /* Starts after the opening quote. */
 static bool scan_string(struct scanner *s)
 {
     for (;;) {
-        char *at = s->at; /* a local, so that the hot loop stays in a register */
-        while (is_plain((unsigned char)*at)) {
-            at++;
-        }
-        s->at = at;
+        s->at += json_plain_prefix(s->at, (size_t)(s->end - s->at));
+        const char *at = s->at;
         if (skip_char(s, '"')) {
             return true;
         }

@@ -41,6 +41,15 @@ describe("json numbers", function()
     end
   end)
 
+  it("writes thousandths as printf would", function()
+    math.randomseed(22)
+    for _ = 1, 5000 do
+      local number = math.random(10 ^ math.random(15) // 1 | 0) / 1000
+      local expected = ("%.15g"):format(number):gsub("^%d+$", "%0.0")
+      assert.equal(expected, json.encode(number))
+    end
+  end)
+
   it("carries larger integers unchanged", function()
     for _, digits in ipairs { "9223372036854775808", "-9223372036854775809", ("7"):rep(400) } do
       local value = json.decode(digits)
@@ -61,6 +70,29 @@ describe("json strings", function()
     assert.same({ ["k\0"] = "a\0b" }, json.decode [[{"k\u0000":"a\u0000b"}]])
     assert.equal([[{"k\u0000":"a\u0000b"}]], json.encode { ["k\0"] = "a\0b" })
     assert.equal([[\u0000]], json.decode [["\\u0000"]])
+  end)
+
+  it("escapes just what it must, wherever in a word it falls", function()
+    local named = {
+      ['"'] = '"',
+      ["\\"] = "\\",
+      ["\b"] = "b",
+      ["\f"] = "f",
+      ["\n"] = "n",
+      ["\r"] = "r",
+      ["\t"] = "t",
+    }
+    for byte = 0, 255 do
+      local character = string.char(byte)
+      local expected = named[character] and "\\" .. named[character]
+        or byte < 32 and ("\\u%04x"):format(byte)
+        or byte > 127 and REPLACEMENT
+        or character
+      for before = 0, 17 do
+        local frame = ("a"):rep(before) .. "%s" .. ("z"):rep(17 - before)
+        assert.equal('"' .. frame:format(expected) .. '"', json.encode(frame:format(character)))
+      end
+    end
   end)
 
   it("joins surrogate pairs and replaces lone halves", function()
@@ -113,7 +145,7 @@ describe("json tables", function()
   end)
 
   it("splices encoded text", function()
-    assert.equal('[{"b":1,"a":2}]', json.encode { json._raw '{"b":1,"a":2}' })
+    assert.equal('{"x":[{"b":1,"a":2}]}', json.encode { x = json._raw { '[{"b":1', ',"a":2}]' } })
   end)
 
   it("indents", function()
@@ -182,7 +214,7 @@ describe("json errors", function()
     end, "the only one is 'indent'")
   end)
 
-  -- Under LeakSanitizer, this shows that the half-built tree has an owner.
+  -- Under LeakSanitizer, this shows that the half-written text has an owner.
   it("survives an error in a coroutine that nobody closes", function()
     assert.is_false(coroutine.resume(coroutine.create(json.encode), { "kept", { print } }))
     collectgarbage()

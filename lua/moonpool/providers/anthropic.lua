@@ -68,22 +68,23 @@ local encode_native = wire.once(function(item)
   return wire.members(blocks)
 end)
 
----Neighbouring items of one side share a message, as the results of parallel calls must.
----@param query moonpool.model.Query
----@return userdata
-local function encode_messages(query)
-  local parts, side = {}, nil
-  for _, item in ipairs(query.history) do
-    local blocks = wire.native(item, query) and encode_native(item) or encode_plain(item)
-    if blocks ~= "" then
-      local role = item.role == "assistant" and "assistant" or "user"
-      parts[#parts + 1] = role == side and ","
-        or (side and "]}," or "[") .. '{"role":"' .. role .. '","content":['
-      parts[#parts + 1], side = blocks, role
-    end
+-- Neighbouring items of one side share a message, as the results of parallel calls must.
+local fold_history = wire.fold(function(fold, item, query)
+  local blocks = wire.native(item, query) and encode_native(item) or encode_plain(item)
+  if blocks ~= "" then
+    local role = item.role == "assistant" and "assistant" or "user"
+    local separator = role == fold.side and ","
+      or (fold.side and "]}," or "") .. '{"role":"' .. role .. '","content":['
+    wire.append(fold, separator, blocks)
+    fold.side = role
   end
-  parts[#parts + 1] = side and "]}]" or "[]"
-  return json._raw(table.concat(parts))
+end)
+
+---@param query moonpool.model.Query
+---@return table
+local function encode_messages(query)
+  local fold = fold_history(query)
+  return wire.list("[", fold, fold.side and "]}]" or "]")
 end
 
 local encode_tools = wire.tool_encoder(function(tool, schema)

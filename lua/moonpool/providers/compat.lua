@@ -60,23 +60,24 @@ local encoders = wire.once(function(_quirks)
 end)
 
 local fold_history = wire.fold(function(fold, item, query)
-  local quirks, encoded, native = query.quirks, fold.encoded, wire.native(item, query)
+  local quirks, native = query.quirks, wire.native(item, query)
   local encode = encoders(quirks)
   local message = (native and encode.native or encode.plain)(item, wire.table(native), quirks)
   if quirks.assistant_after_results and fold.previous == "tool" and item.role == "user" then
-    encoded[#encoded + 1] = '{"role":"assistant","content":"(interrupted)"}'
+    wire.append(fold, ",", '{"role":"assistant","content":"(interrupted)"}')
   end
   if message ~= "" then
-    encoded[#encoded + 1], fold.previous = message, item.role
+    wire.append(fold, fold.previous and "," or "", message)
+    fold.previous = item.role
   end
 end)
 
 ---@param query moonpool.model.Query
 ---@return table
 local function encode_messages(query)
-  local encoded = { query.prompt and json.encode { role = "system", content = query.prompt } }
-  local history = fold_history(query, tostring(query.quirks)).encoded
-  return wire.list(table.move(history, 1, #history, #encoded + 1, encoded))
+  local fold = fold_history(query, tostring(query.quirks))
+  local system = query.prompt and json.encode { role = "system", content = query.prompt }
+  return wire.list("[" .. (system or "") .. (system and fold.previous and "," or ""), fold, "]")
 end
 
 local encode_tools = wire.tool_encoder(function(tool, schema)

@@ -127,7 +127,9 @@ local fold_history = wire.fold(function(fold, item, query)
   else
     members = encode_plain(item)
   end
-  fold.encoded[#fold.encoded + 1] = wire.text(members)
+  if members ~= "" then
+    wire.append(fold, fold.pieces[1] and "," or "", members)
+  end
 end)
 
 ---@param query moonpool.model.Query
@@ -135,7 +137,7 @@ end)
 function input.encode(query)
   local shell = wire.table(input.shell_environment(query))
   local context = ("%s %s %d"):format(shell.type, shell.container_id, rejections)
-  return wire.list(fold_history(query, context).encoded)
+  return wire.list("[", fold_history(query, context), "]")
 end
 
 ---Stops sending the native items of a history's replies.

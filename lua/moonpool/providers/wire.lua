@@ -4,6 +4,8 @@ local json = require "moonpool.json"
 
 local wire = {}
 
+local PIECE_SIZE = 4096
+
 local NOTHING = setmetatable({}, {
   __newindex = function()
     error "attempt to change the shared empty table"
@@ -65,17 +67,34 @@ function wire.members(values)
   return json.encode(json.array(values)):sub(2, -2)
 end
 
----@param encoded string[] results of `wire.members` or `json.encode`, none of them empty
----@return table list `encoded` itself, whose bytes are copied only into the request
-function wire.list(encoded)
-  return json._raw_array(encoded)
-end
-
 ---@class moonpool.model.Fold
 ---@field count integer items that have been added
----@field encoded string[]
+---@field pieces string[] their text
 ---@field context string
 ---@field [string] any the protocol's own notes
+
+---Adds an item's text. Short ones are joined, so that a request is copied from a few long pieces.
+---@param fold moonpool.model.Fold
+---@param separator string
+---@param text string
+function wire.append(fold, separator, text)
+  local pieces, last = fold.pieces, #fold.pieces
+  if last > 0 and #pieces[last] + #text <= PIECE_SIZE then
+    pieces[last] = pieces[last] .. separator .. text
+  else
+    pieces[last + 1], pieces[last + 2] = separator, text
+  end
+end
+
+---@param opening string
+---@param fold moonpool.model.Fold
+---@param closing string
+---@return table list for `json.encode`, which only copies it
+function wire.list(opening, fold, closing)
+  local pieces = table.move(fold.pieces, 1, #fold.pieces, 2, { opening })
+  pieces[#pieces + 1] = closing
+  return json._raw(pieces)
+end
 
 ---Gives a function that passes a history through `add`, and goes on from the last request: a list
 ---only ever grows, and an edited history is a new list. Its `context` names all else that
@@ -88,7 +107,7 @@ function wire.fold(add)
     local history, fold = query.history, folds[query.history]
     context = ("%s %s %s"):format(query.provider, query.model, context)
     if not (fold and fold.context == context) then
-      fold = { count = 0, encoded = {}, context = context }
+      fold = { count = 0, pieces = {}, context = context }
       folds[history] = fold
     end
     for index = fold.count + 1, #history do
@@ -113,7 +132,7 @@ function wire.tool_encoder(describe)
       -- A provider's own tool is small, and changes when its container is replaced.
       encoded[index] = tool.native and json.encode(tool.native.tool) or encode(tool)
     end
-    return encoded[1] and wire.list(encoded)
+    return encoded[1] and json._raw { "[", table.concat(encoded, ","), "]" }
   end
 end
 

@@ -38,14 +38,10 @@ function json.type(value) end
 ---@return string[]
 function json.keys(object) end
 
----@param text string
----@return userdata
-function json.raw(text) end
-
---- Marks a list of JSON texts as an array of them.
----@param texts string[]
+--- Marks a list of strings which, joined, are the JSON text of an array.
+---@param pieces string[]
 ---@return table
-function json.raw_array(texts) end
+function json.raw(pieces) end
 
 ---@param text string
 ---@return string
