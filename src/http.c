@@ -26,10 +26,10 @@ static struct transfer *check_transfer(lua_State *L)
 }
 
 /* The field readers leave the value on the stack, which keeps a string alive. */
-static const char *string_field(lua_State *L, const char *name, size_t *length)
+static const char *string_field(lua_State *L, const char *name)
 {
     lua_getfield(L, 1, name);
-    return luaL_optlstring(L, -1, NULL, length);
+    return luaL_optstring(L, -1, NULL);
 }
 
 static lua_Integer integer_field(lua_State *L, const char *name)
@@ -41,27 +41,29 @@ static lua_Integer integer_field(lua_State *L, const char *name)
 static int http_start(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TTABLE);
-    luaL_checktype(L, 2, LUA_TTABLE);
+    lua_settop(L, 3);
     struct handle *handle = bind_new(L, TRANSFER, sizeof *handle, 1);
     int handle_index = lua_gettop(L);
     handle->transfer.on_change = on_change;
 
     struct transfer_request request = {
-        .url = string_field(L, "url", NULL),
-        .method = string_field(L, "method", NULL),
-        .proxy = string_field(L, "proxy", NULL),
-        .ca_file = string_field(L, "ca_file", NULL),
-        .ca_folder = string_field(L, "ca_folder", NULL),
+        .url = string_field(L, "url"),
+        .method = string_field(L, "method"),
+        .proxy = string_field(L, "proxy"),
+        .ca_file = string_field(L, "ca_file"),
+        .ca_folder = string_field(L, "ca_folder"),
         .max_body = (size_t)integer_field(L, "max_body"),
-        .timeout_ms = (long)integer_field(L, "timeout_ms"),
+        .timeout_ms = (long)luaL_checkinteger(L, 3),
         .connect_timeout_ms = (long)integer_field(L, "connect_timeout_ms"),
     };
     luaL_argcheck(L, request.url && request.method, 1, "needs a url and a method");
-    request.body = string_field(L, "body", &request.body_length);
+    request.body = luaL_optlstring(L, 2, NULL, &request.body_length);
+    lua_pushvalue(L, 2);
     lua_setiuservalue(L, handle_index, 1); /* libcurl sends the body from where it is */
 
     bool ok = true;
-    for (lua_Integer i = 1; ok && lua_rawgeti(L, 2, i) != LUA_TNIL; i++) {
+    luaL_argcheck(L, lua_getfield(L, 1, "headers") == LUA_TTABLE, 1, "needs a list of headers");
+    for (lua_Integer i = 1; ok && lua_rawgeti(L, -1, i) != LUA_TNIL; i++) {
         ok = transfer_add_header(&handle->transfer, bind_c_string(L, -1));
         lua_pop(L, 1);
     }

@@ -31,25 +31,15 @@ static int parser_feed(lua_State *L)
     return 0;
 }
 
-static void set_text(lua_State *L, const char *field, const struct bytes *text)
+static int push_event(lua_State *L, const struct sse_parser *state)
 {
-    push_valid_utf8(L, text->data, text->length);
-    lua_setfield(L, -2, field);
-}
-
-static void push_event(lua_State *L, const struct sse_parser *state)
-{
-    static const struct bytes default_type = {"message", .length = sizeof "message" - 1};
-    lua_createtable(L, 0, 2);
-    set_text(L, "event", state->type.length > 0 ? &state->type : &default_type);
-    set_text(L, "data", &state->data);
-    if (state->id.length > 0) {
-        set_text(L, "id", &state->id);
+    if (state->type.length > 0) {
+        push_valid_utf8(L, state->type.data, state->type.length);
+    } else {
+        lua_pushliteral(L, "message");
     }
-    if (state->has_retry) {
-        lua_pushnumber(L, state->retry_ms / 1000);
-        lua_setfield(L, -2, "retry");
-    }
+    push_valid_utf8(L, state->data.data, state->data.length);
+    return 2;
 }
 
 static int parser_next(lua_State *L)
@@ -60,11 +50,25 @@ static int parser_next(lua_State *L)
         return luaL_error(L, "not enough memory");
     }
     if (result == SSE_EVENT) {
-        push_event(L, &parser->state);
-        return 1;
+        return push_event(L, &parser->state);
     }
     luaL_pushfail(L);
     lua_pushboolean(L, result == SSE_TOO_LARGE);
+    return 2;
+}
+
+static int parser_resumption(lua_State *L)
+{
+    const struct sse_parser *state = luaL_checkudata(L, 1, PARSER);
+    lua_settop(L, 3);
+    if (state->id.length > 0) {
+        push_valid_utf8(L, state->id.data, state->id.length);
+        lua_replace(L, 2);
+    }
+    if (state->has_retry) {
+        lua_pushnumber(L, state->retry_ms / 1000);
+        lua_replace(L, 3);
+    }
     return 2;
 }
 
@@ -77,7 +81,10 @@ static int parser_close(lua_State *L)
 
 int open_sse(lua_State *L)
 {
-    static const luaL_Reg methods[] = {{"feed", parser_feed}, {"next", parser_next}, {NULL, NULL}};
+    static const luaL_Reg methods[] = {{"feed", parser_feed},
+                                       {"next", parser_next},
+                                       {"resumption", parser_resumption},
+                                       {NULL, NULL}};
     static const luaL_Reg functions[] = {{"parser", parser_new}, {NULL, NULL}};
     bind_class(L, PARSER, methods, parser_close);
     luaL_newlib(L, functions);

@@ -61,9 +61,10 @@ local DEFAULT_LINES = {
   ["user-agent"] = "User-Agent: moonpool/" .. require("moonpool.sys.build").version,
 }
 
---- One request of a chain of redirects.
----@class moonpool.http.Hop: moonpool.TransferRequest
+--- Where a request goes and how: all but its body. It never changes, so many requests can share it.
+---@class moonpool.http.Route: moonpool.TransferRequest
 ---@field origin string
+---@field timeout number
 ---@field lines table<string, string> Header lines, by lower-case name.
 
 ---@param caller string
@@ -112,26 +113,30 @@ local function locate(url, reference)
   return nil, scheme
 end
 
---- Points `hop` at where a redirect leads, as browsers do.
----@param hop moonpool.http.Hop
+--- Where a redirect leads, as browsers follow it.
+---@param route moonpool.http.Route
+---@param body string?
 ---@param status integer
 ---@param location string
----@return string? problem
-local function follow(hop, status, location)
-  local url, origin = locate(hop.url, location)
+---@return moonpool.http.Route? next
+---@return string? body_or_problem
+local function follow(route, body, status, location)
+  local url, origin = locate(route.url, location)
   if not url then
-    return ("%s redirects to a bad URL: %s"):format(hop.origin, origin)
+    return nil, ("%s redirects to a bad URL: %s"):format(route.origin, origin)
   end
-  local drops_body = status == 303 and hop.method ~= "HEAD" or status < 303 and hop.method == "POST"
-  if drops_body then
-    hop.method, hop.body = "GET", nil
-  end
-  for name in pairs(hop.lines) do
-    if origin ~= hop.origin and not HARMLESS[name] or drops_body and name:find "^content%-" then
-      hop.lines[name] = DEFAULT_LINES[name]
+  local method, is_same_origin = route.method, origin == route.origin
+  local drops_body = status == 303 and method ~= "HEAD" or status < 303 and method == "POST"
+  local lines = options.merge(route.lines)
+  for name in pairs(lines) do
+    if not (is_same_origin or HARMLESS[name]) or drops_body and name:find "^content%-" then
+      lines[name] = DEFAULT_LINES[name]
     end
   end
-  hop.url, hop.origin, hop.proxy = url, origin, origin == hop.origin and hop.proxy or nil
+  local next = options.merge(route, { url = url, origin = origin, lines = lines })
+  next.method, next.headers = drops_body and "GET" or method, sorted(lines)
+  next.proxy = is_same_origin and route.proxy or nil
+  return next, not drops_body and body or nil
 end
 
 ---@param seconds number
@@ -150,48 +155,81 @@ end
 ---@param caller string
 ---@param given moonpool.http.Options
 ---@param defaults { timeout: number, max_body: integer }
----@return moonpool.http.Stream?, string?, string?
-local function open(caller, given, defaults)
+---@return moonpool.http.Route?, string?, string?
+local function plan(caller, given, defaults)
   options.check(caller, given, OPTIONS)
   local method = (given.method or given.body and "POST" or "GET"):upper()
   if not method:find(TOKEN) then
     options.raise("%s: %q is not a method", caller, method)
   end
   local lines = header_lines(caller, given.headers or {})
-  scheduler.check_can_wait()
   local url, origin = locate(given.url)
   if not url then
     return nil, "bad URL: " .. origin, "url"
   end
-
-  local deadline = loop.now() + (given.timeout or defaults.timeout)
-  ---@type moonpool.http.Hop
-  local hop = {
+  return {
     url = url,
     origin = origin,
     method = method,
     lines = lines,
+    headers = sorted(lines),
     proxy = given._direct and "" or nil,
-    body = given.body or EXPECTS_BODY[method] and "" or nil,
     max_body = options.size(given.max_body) or defaults.max_body,
-    timeout_ms = 0,
+    timeout = given.timeout or defaults.timeout,
     connect_timeout_ms = milliseconds(given.connect_timeout or CONNECT_TIMEOUT),
     ca_file = variable "CURL_CA_BUNDLE" or variable "SSL_CERT_FILE",
     ca_folder = variable "SSL_CERT_DIR",
   }
+end
+
+--- Checks a stream's options once, for `http._send`.
+---@param request moonpool.http.Options
+---@return moonpool.http.Route?, string?, string?
+function http._route(request)
+  return plan("http.stream", request, STREAM_DEFAULTS)
+end
+
+--- Sends a body along a route, and follows redirects. The stream's `headers` are left unread.
+---@param first moonpool.http.Route
+---@param body string?
+---@param patience number? Seconds until the headers must be in.
+---@return moonpool.http.Stream?, string?, string?
+function http._send(first, body, patience)
+  scheduler.check_can_wait()
+  local route, started = first, loop.now()
+  body = body or EXPECTS_BODY[route.method] and "" or nil
   for _ = 0, MAX_REDIRECTS do
-    hop.timeout_ms = milliseconds(deadline - loop.now())
-    local stream, message, kind = http_stream.open(sys.start(hop, sorted(hop.lines)), hop.origin)
-    if not (stream and REDIRECTS[stream.status] and stream.headers.location) then
+    local transfer = sys.start(route, body, milliseconds(started + route.timeout - loop.now()))
+    local stream, message, kind =
+      http_stream.open(transfer, route.origin, patience and started + patience)
+    if not (stream and REDIRECTS[stream.status] and stream:_headers().location) then
       return stream, message, kind
     end
     stream:close()
-    local problem = follow(hop, stream.status, stream.headers.location)
-    if problem then
-      return nil, problem, "redirect"
+    local next, body_or_problem = follow(route, body, stream.status, stream.headers.location)
+    if not next then
+      return nil, body_or_problem, "redirect"
     end
+    route, body = next, body_or_problem
   end
-  return nil, ("%s: more than %d redirects"):format(origin, MAX_REDIRECTS), "redirect"
+  return nil, ("%s: more than %d redirects"):format(first.origin, MAX_REDIRECTS), "redirect"
+end
+
+---@param caller string
+---@param given moonpool.http.Options
+---@param defaults { timeout: number, max_body: integer }
+---@return moonpool.http.Stream?, string?, string?
+local function open(caller, given, defaults)
+  local route, message, kind = plan(caller, given, defaults)
+  local stream
+  if route then
+    stream, message, kind = http._send(route, given.body)
+  end
+  if not stream then
+    return nil, message, kind
+  end
+  stream:_headers()
+  return stream
 end
 
 --- Sends a request, and returns once the response's headers are in.

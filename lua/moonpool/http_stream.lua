@@ -9,6 +9,7 @@ local MAX_EVENT = 64 << 20
 ---@class moonpool.http.Stream
 ---@field status integer
 ---@field headers table<string, string> By lower-case name.
+---@field _head string
 ---@field _transfer moonpool.Transfer? Nil once closed.
 ---@field _origin string Names the server in messages. A whole URL might hold a secret.
 ---@field _peeked string?
@@ -16,15 +17,18 @@ local MAX_EVENT = 64 << 20
 local Stream = {}
 local metatable = { __index = Stream, __name = "http stream" }
 
----@param head string
+--- Fills in `headers`, and gives it. A model's reply that goes well never needs them.
 ---@return table<string, string>
-local function parse_headers(head)
-  local headers = {}
-  for name, value in head:gsub("\r?\n[ \t]+", " "):gmatch "\n([^:\n]+):[ \t]*([^\r\n]*)" do
-    name, value = name:lower(), value:match "^.*[^ \t]" or ""
-    headers[name] = headers[name] and headers[name] .. ", " .. value or value
+function Stream:_headers()
+  if not self.headers then
+    local headers = {}
+    for name, value in self._head:gsub("\r?\n[ \t]+", " "):gmatch "\n([^:\n]+):[ \t]*([^\r\n]*)" do
+      name, value = name:lower(), value:match "^.*[^ \t]" or ""
+      headers[name] = headers[name] and headers[name] .. ", " .. value or value
+    end
+    self.headers = headers
   end
-  return headers
+  return self.headers
 end
 
 ---@param timeout any
@@ -82,17 +86,16 @@ function Stream:_peek(timeout)
   return piece, message, kind
 end
 
---- The next server-sent event; nil at the end; or nil, message, kind.
----@param timeout number? Seconds. The stream can still be read after it has passed.
----@return moonpool.http.Event?, string?, string?
-function Stream:event(timeout)
-  local deadline = deadline_after(timeout)
+--- The next event's type and data; nil at the end; or nil, message, kind.
+---@param deadline number?
+---@return string?, string?, string?
+function Stream:_event_by(deadline)
   while true do
     self._parser = self._parser or sse.parser(MAX_EVENT)
-    local event, too_large = self._parser:next()
-    if event then
-      return event
-    elseif too_large then
+    local name, data = self._parser:next()
+    if name then
+      return name, data --[[@as string]]
+    elseif data then
       return self:_fail(("an event is larger than %d MB"):format(MAX_EVENT >> 20), "too_large")
     end
     local piece, message, kind = self:_read_by(deadline)
@@ -101,6 +104,18 @@ function Stream:event(timeout)
     end
     self._parser:feed(piece)
   end
+end
+
+--- The next server-sent event; nil at the end; or nil, message, kind.
+---@param timeout number? Seconds. The stream can still be read after it has passed.
+---@return moonpool.http.Event?, string?, string?
+function Stream:event(timeout)
+  local name, data, kind = self:_event_by(deadline_after(timeout))
+  if not name then
+    return nil, data, kind
+  end
+  local id, retry = self._parser:resumption()
+  return { event = name, data = data, id = id, retry = retry }
 end
 
 ---@param stream moonpool.http.Stream
@@ -146,24 +161,28 @@ metatable.__close = Stream.close
 --- Takes over a transfer and waits for its headers.
 ---@param transfer moonpool.Transfer
 ---@param origin string
+---@param deadline number? After it, the failure's kind is "stalled".
 ---@return moonpool.http.Stream?, string?, string?
-local function open(transfer, origin)
+local function open(transfer, origin, deadline)
   local stream = scheduler.hold(setmetatable({ _transfer = transfer, _origin = origin }, metatable))
   local _ <close> = scheduler.defer(function()
     if not stream.status then
       stream:close()
     end
   end)
-  local status, text, kind = transfer:head()
-  while status == false do
-    scheduler.wait(transfer)
+  local status, text, kind
+  repeat
+    local in_time = scheduler.wait(transfer, deadline and deadline - loop.now())
     status, text, kind = transfer:head()
-  end
+    if status == false and not in_time then
+      return stream:_fail("timed out waiting for the response", "stalled")
+    end
+  until status ~= false
   ---@cast text string
   if not status then
     return stream:_fail(text, kind)
   end
-  stream.status, stream.headers = status, parse_headers(text)
+  stream.status, stream._head = status, text
   return stream
 end
 

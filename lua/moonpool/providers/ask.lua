@@ -1,6 +1,5 @@
 -- Asks a model one question, trying again where that can help.
 local complete_reply = require "moonpool.providers.reply"
-local endpoint = require "moonpool.providers.endpoint"
 local exchange = require "moonpool.providers.exchange"
 local json = require "moonpool.json"
 local keys = require "moonpool.keys"
@@ -60,8 +59,8 @@ local function try(model, query, on_delta)
   local path, request = provider.request(query)
   local body, failure = exchange {
     provider = provider,
-    url = endpoint.url(query.base_url, path),
-    headers = model.endpoint.headers,
+    endpoint = model.endpoint,
+    path = path,
     body = json.encode(settings.extra and with_extra(request, settings.extra) or request),
     stall_timeout = settings.stall_timeout or STALL_TIMEOUT,
     on_delta = on_delta and function(text)

@@ -9,6 +9,8 @@ local WITHHELD = "%s from the environment is not sent to the %s in .env: set bot
 ---@field base_url string
 ---@field headers table<string, string>
 ---@field key_advice string? What to do if the server turns the key down.
+---@field _path string? That of the last request.
+---@field _route moonpool.http.Route? To `_path`.
 
 ---@param row moonpool.model.Row
 ---@param suffix string

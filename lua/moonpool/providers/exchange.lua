@@ -1,4 +1,5 @@
 -- One request and its response: streamed, whole or failed.
+local endpoint = require "moonpool.providers.endpoint"
 local http = require "moonpool.http"
 local json = require "moonpool.json"
 local options = require "moonpool.options"
@@ -13,8 +14,8 @@ local FIXED_HEADERS = { ["content-type"] = "application/json" }
 
 ---@class moonpool.model.Exchange
 ---@field provider moonpool.model.Provider
----@field url string
----@field headers table<string, string>
+---@field endpoint moonpool.model.Endpoint
+---@field path string
 ---@field body string
 ---@field stall_timeout number
 ---@field on_delta? fun(text: string)
@@ -35,19 +36,12 @@ local function broken(exchange, message, kind)
   return { kind = kind == "timeout" and "stalled" or "cut", message = message, transient = true }
 end
 
----@param deadline number
----@return number seconds
-local function time_left(deadline)
-  return math.max(deadline - task.now(), 0)
-end
-
 ---@param body table A reply or an event.
 ---@return boolean
 local function is_error(body)
   local detail = body.error
   return body.type == "error"
-    or type(detail) == "table"
-    or type(detail) == "string" and detail ~= ""
+    or detail ~= nil and (type(detail) == "table" or type(detail) == "string" and detail ~= "")
 end
 
 ---@param exchange moonpool.model.Exchange
@@ -58,7 +52,7 @@ end
 local function read_text(exchange, response, limit)
   local pieces, size, deadline = {}, 0, task.now() + exchange.stall_timeout
   while size <= limit do
-    local piece, message, kind = response:read(time_left(deadline))
+    local piece, message, kind = response:_read_by(deadline)
     if not piece then
       return table.concat(pieces), message and broken(exchange, message, kind)
     elseif piece:find "%S" then -- Some servers send blank lines while the model works.
@@ -89,7 +83,7 @@ end
 local function drain(response)
   local deadline = task.now() + DRAIN_TIMEOUT
   repeat
-  until not response:read(time_left(deadline)) or task.now() > deadline
+  until not response:_read_by(deadline) or task.now() > deadline
 end
 
 --- Lets the provider put the reply together from the events.
@@ -109,30 +103,35 @@ local function read_events(exchange, response)
   end
 
   function stream.next()
-    while task.now() < deadline do
-      local event, message, kind = response:event(time_left(deadline))
-      if not event or event.data == "[DONE]" then
-        stream.done, failure = event ~= nil, message and broken(exchange, message, kind)
+    repeat
+      local name, text, kind = response:_event_by(deadline)
+      if not name or text == "[DONE]" then
+        stream.done, failure =
+          name ~= nil, not name and text and broken(exchange, text, kind) or nil
         return nil
       end
-      size = size + #event.data
-      local data = provider._unread and provider._unread[event.event] or json.decode(event.data)
+      ---@cast text string
+      size = size + #text
+      local data = provider._stand_in and provider._stand_in(name, text) or json.decode(text)
+      local is_table = type(data) == "table"
       if size > LARGEST_REPLY * 4 then -- Events wrap each word in much more.
         failure = { kind = "other", message = "the reply's events are larger than 256 MB" }
         return nil
-      elseif event.event == "error" or type(data) == "table" and is_error(data) then
-        failure = failures().from_body(data, nil, event.data)
+      elseif name == "error" or is_table and is_error(data) then
+        failure = failures().from_body(data, nil, text)
         return nil
-      elseif type(data) == "table" then
-        if not (provider.is_keep_alive and provider.is_keep_alive(data)) then
-          deadline = task.now() + exchange.stall_timeout
-        end
-        return data
-      elseif event.data:find "^%s*{" then -- Skipping it would leave a hole in the reply.
+      elseif not is_table and text:find "^%s*{" then -- Skipping it would leave a hole in the reply.
         failure = broken(exchange, "an event is not valid JSON")
         return nil
       end
-    end
+      local now = task.now()
+      if is_table and not (provider.is_keep_alive and provider.is_keep_alive(data)) then
+        deadline = now + exchange.stall_timeout
+      end
+      if is_table and now < deadline then
+        return data
+      end
+    until now >= deadline
     failure = broken(exchange, nil, "timeout")
   end
 
@@ -156,7 +155,7 @@ end
 local function is_event_stream(response, start)
   local first = start:match "^[%s\xEF\xBB\xBF]*(.?)"
   if first == "" then
-    return not (response.headers["content-type"] or ""):find "json"
+    return not (response:_headers()["content-type"] or ""):find "json"
   end
   return first:find "[:deir]" ~= nil -- A comment, or data, event, id or retry.
 end
@@ -169,19 +168,39 @@ local function is_loopback(url)
   return host == "localhost" or host == "[::1]" or host:find "^127%.[%d.]+$" ~= nil
 end
 
+--- An endpoint remembers the route of its last request, which is nearly always that of the next.
+---@param place moonpool.model.Endpoint
+---@param path string
+---@return moonpool.http.Route?, string?, string?
+local function route_to(place, path)
+  if place._path ~= path then
+    local url = endpoint.url(place.base_url, path)
+    local route, message, kind = http._route {
+      url = url,
+      method = "POST",
+      headers = options.merge(FIXED_HEADERS, place.headers),
+      connect_timeout = CONNECT_TIMEOUT,
+      _direct = is_loopback(url),
+    }
+    if not route then
+      return nil, message, kind
+    end
+    place._route, place._path = route, path
+  end
+  return place._route
+end
+
 ---@param exchange moonpool.model.Exchange
 ---@return moonpool.http.Stream?, moonpool.model.Failure?
 local function open(exchange)
-  local response, message, kind = task.timeout(exchange.stall_timeout, http.stream, {
-    url = exchange.url,
-    headers = options.merge(FIXED_HEADERS, exchange.headers),
-    body = exchange.body,
-    connect_timeout = CONNECT_TIMEOUT,
-    _direct = is_loopback(exchange.url),
-  })
+  local route, message, kind = route_to(exchange.endpoint, exchange.path)
+  local response
+  if route then
+    response, message, kind = http._send(route, exchange.body, exchange.stall_timeout)
+  end
   if response then
     return response
-  elseif not kind then
+  elseif kind == "stalled" then
     return nil, broken(exchange, nil, "timeout")
   end
   return nil, { kind = "connection", message = message, transient = not PERMANENT[kind] }
@@ -196,7 +215,7 @@ return function(exchange)
     return nil, refused
   elseif response.status >= 300 then
     local text = read_text(exchange, response, LARGEST_ERROR)
-    return nil, failures().from_response(response.status, response.headers, text)
+    return nil, failures().from_response(response.status, response:_headers(), text)
   end
   local start, message, kind = response:_peek(exchange.stall_timeout)
   if not start then

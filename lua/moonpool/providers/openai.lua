@@ -64,16 +64,25 @@ function openai.request(query)
     }
 end
 
---- Stand-ins for events that are not worth decoding: the first two repeat the prompt and the tools,
---- and the others come again in a finished item.
-openai._unread = {}
+--- Events that are not worth decoding: the first two repeat the prompt and the tools, and the
+--- others come again in a finished item.
+local STAND_INS = {}
 for name in
   ([[
-  created in_progress content_part.added content_part.done output_text.done
+  created in_progress output_item.added content_part.added content_part.done output_text.done
   function_call_arguments.delta function_call_arguments.done reasoning_summary_text.delta
 ]]):gmatch "%S+"
 do
-  openai._unread["response." .. name] = { type = "response." .. name }
+  STAND_INS["response." .. name] = { type = "response." .. name }
+end
+
+---@param name string
+---@param text string
+---@return table?
+function openai._stand_in(name, text)
+  -- A hosted command counts from its start: the request must not be sent again after that.
+  local starts_shell = name == "response.output_item.added" and text:find("shell_call", 1, true)
+  return not starts_shell and STAND_INS[name] or nil
 end
 
 local ENDINGS = {

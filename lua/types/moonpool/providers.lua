@@ -86,5 +86,5 @@
 ---@field read fun(body: table): table?
 ---@field collect? fun(stream: moonpool.model.Stream): table?
 ---@field is_keep_alive? fun(event: table): boolean
----@field _unread? table<string, table> By event name, what to give `collect` without decoding.
+---@field _stand_in? fun(name: string, text: string): table? Spares an event from being decoded.
 ---@field recover? fun(failure: moonpool.model.Failure, query: moonpool.model.Query): boolean

@@ -16,9 +16,8 @@ function Transfer:close() end
 ---@class moonpool.TransferRequest
 ---@field url string
 ---@field method string
----@field body string?
+---@field headers string[] Lines, as libcurl takes them.
 ---@field max_body integer
----@field timeout_ms integer 0 for none.
 ---@field connect_timeout_ms integer
 ---@field proxy string? "" for none. By default, the environment decides.
 ---@field ca_file string?
@@ -27,9 +26,10 @@ function Transfer:close() end
 local http = {}
 
 ---@param request moonpool.TransferRequest
----@param header_lines string[] As libcurl takes them.
+---@param body string?
+---@param timeout_ms integer 0 for none.
 ---@return moonpool.Transfer
-function http.start(request, header_lines) end
+function http.start(request, body, timeout_ms) end
 
 --- Gives the whole URL, its scheme, host and port; or nil, message.
 ---@param url string

@@ -13,9 +13,14 @@ local Parser = {}
 ---@param piece string
 function Parser:feed(piece) end
 
----@return moonpool.http.Event? event Nil if it needs more input.
----@return boolean? too_large
+--- An event's type and data; or nil, and whether it is too large rather than incomplete.
+---@return string?, string|boolean
 function Parser:next() end
+
+--- What the stream has said about reconnecting.
+---@return string? id
+---@return number? retry
+function Parser:resumption() end
 
 function Parser:close() end
 
