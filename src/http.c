@@ -12,6 +12,7 @@
 struct handle {
     struct transfer transfer;
     struct wakeup wakeup;
+    struct piece body[];
 };
 
 static void on_change(struct transfer *transfer)
@@ -38,13 +39,35 @@ static lua_Integer integer_field(lua_State *L, const char *name)
     return luaL_checkinteger(L, -1);
 }
 
+/* Pushes a handle that keeps alive the body at `index`: nil, a string or a list of strings. */
+static struct handle *push_handle(lua_State *L, int index)
+{
+    bool is_list = lua_istable(L, index);
+    size_t count = is_list ? lua_rawlen(L, index) : !lua_isnil(L, index);
+    struct handle *handle = bind_new(L, TRANSFER, sizeof *handle + count * sizeof(struct piece), 1);
+    handle->transfer.on_change = on_change;
+    handle->transfer.upload = (struct upload){.pieces = handle->body, .count = count};
+    for (size_t i = 0; i < count; i++) {
+        if (is_list) {
+            lua_rawgeti(L, index, (lua_Integer)i + 1);
+        } else {
+            lua_pushvalue(L, index);
+        }
+        luaL_argexpected(L, lua_type(L, -1) == LUA_TSTRING, index, "string or list of strings");
+        handle->body[i].data = lua_tolstring(L, -1, &handle->body[i].length);
+        lua_pop(L, 1);
+    }
+    lua_pushvalue(L, index);
+    lua_setiuservalue(L, -2, 1);
+    return handle;
+}
+
 static int http_start(lua_State *L)
 {
     luaL_checktype(L, 1, LUA_TTABLE);
     lua_settop(L, 3);
-    struct handle *handle = bind_new(L, TRANSFER, sizeof *handle, 1);
+    struct handle *handle = push_handle(L, 2);
     int handle_index = lua_gettop(L);
-    handle->transfer.on_change = on_change;
 
     struct transfer_request request = {
         .url = string_field(L, "url"),
@@ -57,9 +80,6 @@ static int http_start(lua_State *L)
         .connect_timeout_ms = (long)integer_field(L, "connect_timeout_ms"),
     };
     luaL_argcheck(L, request.url && request.method, 1, "needs a url and a method");
-    request.body = luaL_optlstring(L, 2, NULL, &request.body_length);
-    lua_pushvalue(L, 2);
-    lua_setiuservalue(L, handle_index, 1); /* libcurl sends the body from where it is */
 
     bool ok = true;
     luaL_argcheck(L, lua_getfield(L, 1, "headers") == LUA_TTABLE, 1, "needs a list of headers");

@@ -2,6 +2,7 @@
 #include <lauxlib.h>
 
 #include "support/json_lua.h"
+#include "support/json_nodes.h"
 #include "support/utf8_lua.h"
 
 /* A mark is a metatable, so marking must not take the place of the user's own. */
@@ -105,10 +106,18 @@ static int valid_utf8(lua_State *L)
 int open_json(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"decode", json_decode}, {"encode", json_encode},    {"keys", json_keys},
-        {"array", mark_array},   {"object", mark_object},    {"type", type_of},
-        {"raw", mark_raw},       {"valid_utf8", valid_utf8}, {NULL, NULL},
+        {"decode", json_decode},
+        {"encode", json_encode},
+        {"encode_pieces", json_encode_pieces},
+        {"keys", json_keys},
+        {"array", mark_array},
+        {"object", mark_object},
+        {"type", type_of},
+        {"raw", mark_raw},
+        {"valid_utf8", valid_utf8},
+        {NULL, NULL},
     };
+    json_nodes_install();
     luaL_newlibtable(L, functions);
     int module = lua_gettop(L);
     json_push_upvalues(L);

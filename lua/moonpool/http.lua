@@ -115,15 +115,16 @@ end
 
 --- Where a redirect leads, as browsers follow it.
 ---@param route moonpool.http.Route
----@param body string?
+---@param body moonpool.Body?
 ---@param status integer
 ---@param location string
----@return moonpool.http.Route? next
----@return string? body_or_problem
+---@return moonpool.http.Route? onward
+---@return moonpool.Body? body
+---@return string? problem
 local function follow(route, body, status, location)
   local url, origin = locate(route.url, location)
   if not url then
-    return nil, ("%s redirects to a bad URL: %s"):format(route.origin, origin)
+    return nil, nil, ("%s redirects to a bad URL: %s"):format(route.origin, origin)
   end
   local method, is_same_origin = route.method, origin == route.origin
   local drops_body = status == 303 and method ~= "HEAD" or status < 303 and method == "POST"
@@ -133,10 +134,10 @@ local function follow(route, body, status, location)
       lines[name] = DEFAULT_LINES[name]
     end
   end
-  local next = options.merge(route, { url = url, origin = origin, lines = lines })
-  next.method, next.headers = drops_body and "GET" or method, sorted(lines)
-  next.proxy = is_same_origin and route.proxy or nil
-  return next, not drops_body and body or nil
+  local onward = options.merge(route, { url = url, origin = origin, lines = lines })
+  onward.method, onward.headers = drops_body and "GET" or method, sorted(lines)
+  onward.proxy = is_same_origin and route.proxy or nil
+  return onward, not drops_body and body or nil
 end
 
 ---@param seconds number
@@ -191,7 +192,7 @@ end
 
 --- Sends a body along a route, and follows redirects. The stream's `headers` are left unread.
 ---@param first moonpool.http.Route
----@param body string?
+---@param body moonpool.Body?
 ---@param patience number? Seconds until the headers must be in.
 ---@return moonpool.http.Stream?, string?, string?
 function http._send(first, body, patience)
@@ -206,11 +207,11 @@ function http._send(first, body, patience)
       return stream, message, kind
     end
     stream:close()
-    local next, body_or_problem = follow(route, body, stream.status, stream.headers.location)
-    if not next then
-      return nil, body_or_problem, "redirect"
+    local onward, kept_body, problem = follow(route, body, stream.status, stream.headers.location)
+    if not onward then
+      return nil, problem, "redirect"
     end
-    route, body = next, body_or_problem
+    route, body = onward, kept_body
   end
   return nil, ("%s: more than %d redirects"):format(first.origin, MAX_REDIRECTS), "redirect"
 end

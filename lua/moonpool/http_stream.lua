@@ -164,7 +164,9 @@ metatable.__close = Stream.close
 ---@param deadline number? After it, the failure's kind is "stalled".
 ---@return moonpool.http.Stream?, string?, string?
 local function open(transfer, origin, deadline)
-  local stream = scheduler.hold(setmetatable({ _transfer = transfer, _origin = origin }, metatable))
+  local stream =
+    { _transfer = transfer, _origin = origin, status = nil, _head = nil, _parser = nil }
+  scheduler.hold(setmetatable(stream, metatable))
   local _ <close> = scheduler.defer(function()
     if not stream.status then
       stream:close()

@@ -7,6 +7,7 @@ local json = {
   array = sys.array,
   object = sys.object,
   type = sys.type,
+  _encode_pieces = sys.encode_pieces,
   _keys = sys.keys,
   _raw = sys.raw,
   _valid_utf8 = sys.valid_utf8,

@@ -10,6 +10,11 @@
 #include "json_number.h"
 #include "json_string.h"
 
+/* Up to this, copying costs less than sending piece by piece. */
+#define LONGEST_JOINED ((size_t)32 * 1024)
+
+#define FEW_KEYS 12
+
 /* Where a value sits: a chain up the C stack, for cycles and for error messages. */
 struct place {
     const struct place *parent;
@@ -19,17 +24,24 @@ struct place {
     int depth;
 };
 
+struct output {
+    struct bytes *text;
+    int list; /* the index of a table for the pieces that come before `text`, or 0 for one piece */
+    lua_Integer count;
+};
+
 struct key {
     const char *text;
     size_t length;
     lua_Integer rank;
-    int slot; /* in the table that keeps the text alive */
+    int slot; /* where the key is kept alive */
 };
 
 struct keys {
     struct key *sorted;
     int count;
-    struct key few[8]; /* spares most objects an allocation */
+    int slots; /* the index of a table of the keys, or 0 if they are few and lie on the stack */
+    struct key few[FEW_KEYS];
 };
 
 static void add_path(luaL_Buffer *out, const struct place *place)
@@ -85,31 +97,69 @@ static lua_Integer rank_of(lua_State *L, int ranks)
     return rank;
 }
 
-/* Sorts an object's keys, and leaves the table of their slots on top of the stack. */
-static void sort_keys(lua_State *L, int object, const struct place *place, struct keys *keys)
+/* Notes at most `capacity` keys, and returns whether that was all of them. */
+static bool gather_keys(lua_State *L, int object, const struct place *place, struct keys *keys,
+                        int capacity)
 {
-    int capacity = count_keys(L, object);
-    size_t size = (size_t)capacity * sizeof(struct key);
-    keys->sorted = size <= sizeof keys->few ? keys->few : lua_newuserdatauv(L, size, 0);
-    keys->count = 0;
     int ranks = luaL_getmetafield(L, object, "__jsonorder") == LUA_TTABLE ? lua_gettop(L) : 0;
-    lua_createtable(L, capacity, 0);
-    int slots = lua_gettop(L);
-
-    for (lua_pushnil(L); keys->count < capacity && lua_next(L, object);) {
+    for (lua_pushnil(L); lua_next(L, object);) {
         lua_pop(L, 1);
         if (lua_type(L, -1) != LUA_TSTRING) {
             refuse(L, place, "an object with a key that is not a string");
         }
+        if (keys->count == capacity) {
+            return false;
+        }
         struct key *key = &keys->sorted[keys->count++];
         key->text = lua_tolstring(L, -1, &key->length);
         key->rank = ranks ? rank_of(L, ranks) : 0;
-        key->slot = keys->count;
+        key->slot = keys->slots ? keys->count : lua_gettop(L);
         lua_pushvalue(L, -1);
-        lua_rawseti(L, slots, key->slot);
+        if (keys->slots) {
+            lua_rawseti(L, keys->slots, key->slot);
+        }
     }
-    lua_settop(L, slots);
+    return true;
+}
+
+static void sort_few(struct key *keys, int count)
+{
+    for (int i = 1; i < count; i++) {
+        struct key moving = keys[i];
+        int place = i;
+        for (; place > 0 && compare_keys(&moving, &keys[place - 1]) < 0; place--) {
+            keys[place] = keys[place - 1];
+        }
+        keys[place] = moving;
+    }
+}
+
+/* Sorts an object's keys, and leaves values on the stack that keep them alive. */
+static void sort_keys(lua_State *L, int object, const struct place *place, struct keys *keys)
+{
+    luaL_checkstack(L, FEW_KEYS + LUA_MINSTACK, "encoding JSON");
+    keys->sorted = keys->few;
+    keys->count = keys->slots = 0;
+    if (gather_keys(L, object, place, keys, FEW_KEYS)) {
+        sort_few(keys->sorted, keys->count);
+        return;
+    }
+    int capacity = count_keys(L, object);
+    keys->sorted = lua_newuserdatauv(L, (size_t)capacity * sizeof(struct key), 0);
+    keys->count = 0;
+    lua_createtable(L, capacity, 0);
+    keys->slots = lua_gettop(L);
+    gather_keys(L, object, place, keys, capacity);
     qsort(keys->sorted, (size_t)keys->count, sizeof(struct key), compare_keys);
+}
+
+static void push_key(lua_State *L, const struct keys *keys, const struct key *key)
+{
+    if (keys->slots) {
+        lua_rawgeti(L, keys->slots, key->slot);
+    } else {
+        lua_pushvalue(L, key->slot);
+    }
 }
 
 int json_keys(lua_State *L)
@@ -119,7 +169,7 @@ int json_keys(lua_State *L)
     sort_keys(L, 1, &(struct place){0}, &keys);
     lua_createtable(L, keys.count, 0);
     for (int i = 0; i < keys.count; i++) {
-        lua_rawgeti(L, -2, keys.sorted[i].slot);
+        push_key(L, &keys, &keys.sorted[i]);
         lua_rawseti(L, -2, i + 1);
     }
     return 1;
@@ -132,15 +182,15 @@ static void check_memory(lua_State *L, bool was_enough)
     }
 }
 
-static void add_text(lua_State *L, struct bytes *out, const char *text)
+static void add_text(lua_State *L, struct output *out, const char *text)
 {
-    check_memory(L, bytes_append(out, text, strlen(text)));
+    check_memory(L, bytes_append(out->text, text, strlen(text)));
 }
 
 /* Encodes the value on top of the stack, and may leave more values above it. */
-static void add_value(lua_State *L, struct bytes *out, const struct place *place);
+static void add_value(lua_State *L, struct output *out, const struct place *place);
 
-static void add_items(lua_State *L, struct bytes *out, int array, struct place *inner)
+static void add_items(lua_State *L, struct output *out, int array, struct place *inner)
 {
     int count = count_keys(L, array);
     add_text(L, out, "[");
@@ -157,38 +207,82 @@ static void add_items(lua_State *L, struct bytes *out, int array, struct place *
     add_text(L, out, "]");
 }
 
-static void add_members(lua_State *L, struct bytes *out, int object, struct place *inner)
+static void add_members(lua_State *L, struct output *out, int object, struct place *inner)
 {
     struct keys keys;
     sort_keys(L, object, inner->parent, &keys);
-    int slots = lua_gettop(L);
+    int top = lua_gettop(L);
     add_text(L, out, "{");
     for (const struct key *key = keys.sorted; key < keys.sorted + keys.count; key++) {
         if (key > keys.sorted) {
             add_text(L, out, ",");
         }
         inner->key = key->text;
-        check_memory(L, json_append_string(out, key->text, key->length));
+        check_memory(L, json_append_string(out->text, key->text, key->length));
         add_text(L, out, ":");
-        lua_rawgeti(L, slots, key->slot);
+        push_key(L, &keys, key);
         lua_rawget(L, object);
         add_value(L, out, inner);
-        lua_settop(L, slots);
+        lua_settop(L, top);
     }
     add_text(L, out, "}");
 }
 
-static void add_pieces(lua_State *L, struct bytes *out, int pieces)
+static void end_piece(lua_State *L, struct output *out)
 {
-    for (lua_Integer index = 1; lua_rawgeti(L, pieces, index) == LUA_TSTRING; index++) {
-        size_t length;
-        const char *piece = lua_tolstring(L, -1, &length);
-        check_memory(L, bytes_append(out, piece, length));
-        lua_pop(L, 1);
+    if (out->text->length > 0) {
+        lua_pushlstring(L, out->text->data, out->text->length);
+        lua_rawseti(L, out->list, ++out->count);
+        out->text->length = 0;
     }
 }
 
-static void add_table(lua_State *L, struct bytes *out, const struct place *place)
+/* Adds the string on top of the stack as it is, and pops it. */
+static void add_verbatim(lua_State *L, struct output *out)
+{
+    size_t length;
+    const char *text = luaL_checklstring(L, -1, &length);
+    check_memory(L, bytes_append(out->text, text, length));
+    lua_pop(L, 1);
+}
+
+static bool is_long(lua_State *L, int pieces)
+{
+    size_t length = 0;
+    for (lua_Integer i = luaL_len(L, pieces); i > 0 && length <= LONGEST_JOINED; i--) {
+        lua_rawgeti(L, pieces, i);
+        length += lua_rawlen(L, -1);
+        lua_pop(L, 1);
+    }
+    return length > LONGEST_JOINED;
+}
+
+/* Adds the list of strings on top of the stack, and pops it. */
+static void add_pieces(lua_State *L, struct output *out)
+{
+    int pieces = lua_gettop(L);
+    bool shares = out->list && is_long(L, pieces);
+    if (shares) {
+        end_piece(L, out);
+    }
+    for (lua_Integer index = 1; lua_rawgeti(L, pieces, index) != LUA_TNIL; index++) {
+        if (shares) {
+            lua_rawseti(L, out->list, ++out->count);
+        } else {
+            add_verbatim(L, out);
+        }
+    }
+    lua_settop(L, pieces - 1);
+}
+
+static void add_raw(lua_State *L, struct output *out, int raw)
+{
+    for (lua_Integer index = 1; lua_rawgeti(L, raw, index) != LUA_TNIL; index++) {
+        (lua_istable(L, -1) ? add_pieces : add_verbatim)(L, out);
+    }
+}
+
+static void add_table(lua_State *L, struct output *out, const struct place *place)
 {
     int table = lua_gettop(L);
     struct place inner = {place, lua_topointer(L, table), .depth = place->depth + 1};
@@ -204,7 +298,7 @@ static void add_table(lua_State *L, struct bytes *out, const struct place *place
     bool is_raw = lua_getmetatable(L, table) && lua_rawequal(L, -1, JSON_RAW_MARK);
     lua_settop(L, table);
     if (is_raw) {
-        add_pieces(L, out, table);
+        add_raw(L, out, table);
     } else if (json_is_array(L, table)) {
         add_items(L, out, table, &inner);
     } else {
@@ -212,7 +306,7 @@ static void add_table(lua_State *L, struct bytes *out, const struct place *place
     }
 }
 
-static void add_number(lua_State *L, struct bytes *out, const struct place *place)
+static void add_number(lua_State *L, struct output *out, const struct place *place)
 {
     char text[JSON_NUMBER_SIZE];
     double number = lua_tonumber(L, -1);
@@ -227,14 +321,14 @@ static void add_number(lua_State *L, struct bytes *out, const struct place *plac
     add_text(L, out, text);
 }
 
-static void add_string(lua_State *L, struct bytes *out)
+static void add_string(lua_State *L, struct output *out)
 {
     size_t length;
     const char *text = lua_tolstring(L, -1, &length);
-    check_memory(L, json_append_string(out, text, length));
+    check_memory(L, json_append_string(out->text, text, length));
 }
 
-static void add_literal(lua_State *L, struct bytes *out, const struct place *place)
+static void add_literal(lua_State *L, struct output *out, const struct place *place)
 {
     const char *text = lua_isnil(L, -1) ? "null" : json_to_literal(L, -1);
     if (text) {
@@ -244,7 +338,7 @@ static void add_literal(lua_State *L, struct bytes *out, const struct place *pla
     }
 }
 
-static void add_value(lua_State *L, struct bytes *out, const struct place *place)
+static void add_value(lua_State *L, struct output *out, const struct place *place)
 {
     switch (lua_type(L, -1)) {
     case LUA_TTABLE:
@@ -318,10 +412,22 @@ int json_encode(lua_State *L)
 
     struct json_work *work = json_push_work(L);
     lua_pushvalue(L, 1);
-    add_value(L, &work->text, &(struct place){0});
+    add_value(L, &(struct output){.text = &work->text}, &(struct place){0});
     lua_pushlstring(L, work->text.data, work->text.length);
     if (indent) {
         push_indented(L, lua_tostring(L, -1));
     }
+    return 1;
+}
+
+int json_encode_pieces(lua_State *L)
+{
+    lua_settop(L, 1);
+    lua_newtable(L);
+    struct output out = {.text = &json_push_work(L)->text, .list = 2};
+    lua_pushvalue(L, 1);
+    add_value(L, &out, &(struct place){0});
+    end_piece(L, &out);
+    lua_pushvalue(L, out.list);
     return 1;
 }

@@ -51,6 +51,7 @@ bool json_is_array(lua_State *L, int index);
 
 int json_decode(lua_State *L);
 int json_encode(lua_State *L);
+int json_encode_pieces(lua_State *L);
 int json_keys(lua_State *L);
 
 #endif

@@ -3,12 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/param.h>
 
 /* With this much unread, the transfer pauses and the server is made to wait. */
 #define HIGH_WATER ((size_t)64 * 1024)
 #define MAX_HEAD ((size_t)256 * 1024)
-#define LARGEST_UPLOAD_BUFFER ((size_t)512 * 1024)
 
 static const char *failure_kind(CURLcode result)
 {
@@ -144,13 +142,6 @@ static void set_request(CURL *easy, const struct transfer_request *request)
 {
     curl_easy_setopt(easy, CURLOPT_URL, request->url);
     curl_easy_setopt(easy, CURLOPT_PROXY, request->proxy);
-    if (request->body) {
-        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_length);
-        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body);
-    }
-    /* Each buffer's worth takes a turn of the loop. libcurl raises a small size to 16 KB. */
-    size_t buffer = MIN(request->body_length, LARGEST_UPLOAD_BUFFER);
-    curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)buffer);
     if (strcmp(request->method, "HEAD") == 0) {
         curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
     }
@@ -195,6 +186,7 @@ bool transfer_start(struct transfer *transfer, const struct transfer_request *re
     transfer->body_allowance = request->max_body;
     set_behaviour(easy);
     set_trust(easy, request);
+    upload_attach(&transfer->upload, easy);
     set_request(easy, request);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, transfer->request_headers);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->message);

@@ -4,22 +4,22 @@
 
 #include "bytes.h"
 #include "curl_pool.h"
+#include "upload.h"
 
 struct transfer_request {
     const char *url, *method;
-    const char *body; /* NULL for none; must outlive the transfer */
-    size_t body_length;
     size_t max_body;
     long timeout_ms, connect_timeout_ms; /* 0 for none */
     const char *proxy;                   /* "" for none; NULL to follow the environment */
     const char *ca_file, *ca_folder;     /* NULL for libcurl's own */
 };
 
-/* Start from a zeroed transfer with `on_change` set. */
+/* Start from a zeroed transfer with `on_change` and `upload` set. */
 struct transfer {
     struct curl_job job;
     /* There is a head, more body, or an end. It must not touch libcurl. */
     void (*on_change)(struct transfer *transfer);
+    struct upload upload;
 
     struct curl_slist *request_headers;
     size_t body_allowance;

@@ -194,6 +194,43 @@ def test_older_redirects_turn_post_into_get(lua, web, status):
     assert (server.requests[1].method, server.requests[1].body) == ("GET", b"")
 
 
+PIECES = [b"", b"a" * 70000, b"", b"b", *(b"%d," % n * 900 for n in range(300)), b""]
+SEND_PIECES = """
+    local pieces = { "", ("a"):rep(70000), "", "b" }
+    for n = 0, 299 do pieces[#pieces + 1] = (n .. ","):rep(900) end
+    pieces[#pieces + 1] = ""
+    local route = assert(http._route { url = url, method = "POST" })
+    for _ = 1, 2 do
+      local stream <close> = assert(http._send(route, pieces))
+      show(stream:read())
+      assert(not stream:read())
+    end"""
+
+
+@pytest.mark.parametrize("tls", ["", "http/1.1", "h2"])
+def test_a_body_in_pieces_arrives_whole(lua, web, tls):
+    server = web({"*": b"ok" if tls == "h2" else response(b"ok")}, tls=tls)
+    env = {"SSL_CERT_FILE": str(web.ca_file)} if tls else {}
+    assert lua(SEND_PIECES, server.url, env=env) == [["ok"], ["ok"]]
+    assert [request.body for request in server.requests] == [b"".join(PIECES)] * 2
+    assert server.connections == 1
+
+
+def test_pieces_are_sent_again_if_a_kept_connection_has_closed(lua, web):
+    replies = iter([response(b"first"), None, response(b"second")])
+    server = web({"*": lambda _: next(replies)})
+    assert lua(SEND_PIECES, server.url) == [["first"], ["second"]]
+    assert [request.body for request in server.requests] == [b"".join(PIECES)] * 3
+
+
+def test_a_redirect_carries_the_pieces_and_leaves_the_route_as_it_was(lua, web):
+    away = web({"*": response(b"ok")})
+    home = web({"*": response(status=307, Location=away.url)})
+    assert lua(SEND_PIECES, f"http://me:secret@{home.host}") == [["ok"], ["ok"]]
+    assert ["authorization" in request.headers for request in home.requests] == [True, True]
+    assert [request.body for request in away.requests] == [b"".join(PIECES)] * 2
+
+
 def test_tls_is_verified(lua, web):
     good = web({"*": response(b"ok")}, tls="http/1.1")
     misnamed = web({"*": response(b"ok")}, tls="http/1.1", name="other.test")

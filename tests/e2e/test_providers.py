@@ -40,6 +40,16 @@ def test_parallel_calls_reasoning_and_usage(ask, server, provider, whole):
     assert (usage["input_tokens"], usage["cached_tokens"], usage["output_tokens"]) == (100, 80, 7)
 
 
+@every_protocol
+def test_a_long_history_arrives_whole(ask, server, provider):
+    texts = [f"{n}é\n" * size for n, size in enumerate([1, 700, 3, 30000, 1, 400, 400, 900] * 2)]
+    server.script(*(Reply(text, [call("add", a=1)]) for text in texts), "Done.")
+    ask(provider)
+    for count, request in enumerate(server.requests):
+        assert request.texts("assistant") == texts[:count]
+        assert request.texts("result") == ["1"] * count
+
+
 @pytest.mark.parametrize("provider", ROWS)
 def test_named_servers(ask, server, provider):
     server.script(call("add", a=1), lambda request: request.results[0])

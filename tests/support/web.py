@@ -96,12 +96,20 @@ class WebServer:
         config = h2.config.H2Configuration(client_side=False, header_encoding="utf-8")
         connection = h2.connection.H2Connection(config)
         connection.initiate_connection()
+        arriving: dict[int, Request] = {}
         unsent: dict[int, memoryview] = {}
         while data := peer.recv(65536):
             for event in connection.receive_data(data):
                 if isinstance(event, h2.events.RequestReceived):
                     headers = dict(event.headers)
-                    body = self.answer(Request(headers[":method"], headers[":path"], headers))
+                    arriving[event.stream_id] = Request(
+                        headers[":method"], headers[":path"], headers
+                    )
+                elif isinstance(event, h2.events.DataReceived):
+                    arriving[event.stream_id].body += event.data
+                    connection.acknowledge_received_data(len(event.data), event.stream_id)
+                elif isinstance(event, h2.events.StreamEnded):
+                    body = self.answer(arriving.pop(event.stream_id))
                     connection.send_headers(event.stream_id, [(":status", "200"), ("via", "h2")])
                     unsent[event.stream_id] = memoryview(body or b"")
                 elif isinstance(event, h2.events.StreamReset):

@@ -148,6 +148,28 @@ describe("json tables", function()
     assert.equal('{"x":[{"b":1,"a":2}]}', json.encode { x = json._raw { '[{"b":1', ',"a":2}]' } })
   end)
 
+  it("shares long encoded text, and copies short", function()
+    local long = ("1,"):rep(20000)
+    local function pieces(text)
+      return json._encode_pieces { a = 1, b = json._raw { "[", { text, "2" }, "]" } }
+    end
+    assert.same({ '{"a":1,"b":[1,2]}' }, pieces "1,")
+    assert.same({ '{"a":1,"b":[', long, "2", "]}" }, pieces(long))
+  end)
+
+  it("orders and reads back objects of any width", function()
+    for _, width in ipairs { 11, 12, 13, 2000 } do
+      local object, members = {}, {}
+      for index = 1, width do
+        object[("%04d"):format(index)] = { index }
+        members[index] = ('"%04d":[%d]'):format(index, index)
+      end
+      local text = "{" .. table.concat(members, ",") .. "}"
+      assert.equal(text, json.encode(object))
+      assert.same(object, json.decode(text))
+    end
+  end)
+
   it("indents", function()
     local text = '{\n  "a": [\n    1,\n    {},\n    []\n  ],\n  "b": "[\\",:\\\\"\n}'
     assert.equal(text, json.encode(json.decode(text), { indent = true }))

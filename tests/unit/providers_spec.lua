@@ -194,7 +194,10 @@ describe("a history that changes between requests", function()
       local ledger = histories.ledger()
       math.randomseed(7)
       for step = 1, 120 do
-        local item = { role = step % 3 == 0 and "assistant" or "user", text = "text " .. step }
+        local item = {
+          role = step % 3 == 0 and "assistant" or "user",
+          text = ("text " .. step):rep(step % 5 * 300 + 1),
+        }
         local change, position = math.random(6), math.random(#history + 1)
         if change == 1 then
           table.remove(history, position)

@@ -31,12 +31,11 @@ end
 ---@param call moonpool.model.Call
 ---@return table
 local function tool_use(call)
-  local _, input = wire.arguments(call)
   return {
     type = "tool_use",
     id = wire.call_id(call.id),
     name = wire.tool_name(call),
-    input = input,
+    input = wire.arguments(call),
   }
 end
 
@@ -84,7 +83,7 @@ end)
 ---@return table
 local function encode_messages(query)
   local fold = fold_history(query)
-  return wire.list("[", fold, fold.side and "]}]" or "]")
+  return json._raw { "[", fold.pieces, fold.side and "]}]" or "]" }
 end
 
 local encode_tools = wire.tool_encoder(function(tool, schema)

@@ -61,7 +61,7 @@ local function try(model, query, on_delta)
     provider = provider,
     endpoint = model.endpoint,
     path = path,
-    body = json.encode(settings.extra and with_extra(request, settings.extra) or request),
+    body = json._encode_pieces(settings.extra and with_extra(request, settings.extra) or request),
     stall_timeout = settings.stall_timeout or STALL_TIMEOUT,
     on_delta = on_delta and function(text)
       streamed = true

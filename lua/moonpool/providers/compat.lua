@@ -26,7 +26,7 @@ local function assistant_message(item, native, quirks)
     calls[index] = {
       type = "function",
       id = call_id(call.id, quirks),
-      ["function"] = { name = wire.tool_name(call), arguments = (wire.arguments(call)) },
+      ["function"] = { name = wire.tool_name(call), arguments = wire.arguments_text(call) },
       extra_content = signature or index == 1 and quirks.unsigned_call_content or nil,
     }
   end
@@ -75,9 +75,9 @@ end)
 ---@param query moonpool.model.Query
 ---@return table
 local function encode_messages(query)
-  local fold = fold_history(query, tostring(query.quirks))
+  local fold = fold_history(query, query.quirks)
   local system = query.prompt and json.encode { role = "system", content = query.prompt }
-  return wire.list("[" .. (system or "") .. (system and fold.previous and "," or ""), fold, "]")
+  return json._raw { "[", system or "", system and fold.previous and "," or "", fold.pieces, "]" }
 end
 
 local encode_tools = wire.tool_encoder(function(tool, schema)

@@ -16,7 +16,7 @@ local FIXED_HEADERS = { ["content-type"] = "application/json" }
 ---@field provider moonpool.model.Provider
 ---@field endpoint moonpool.model.Endpoint
 ---@field path string
----@field body string
+---@field body moonpool.Body
 ---@field stall_timeout number
 ---@field on_delta? fun(text: string)
 
@@ -86,6 +86,23 @@ local function drain(response)
   until not response:_read_by(deadline) or task.now() > deadline
 end
 
+---@param exchange moonpool.model.Exchange
+---@param name string
+---@param text string
+---@return table? data Nil too for an event that means nothing.
+---@return moonpool.model.Failure?
+local function decode_event(exchange, name, text)
+  local data = json.decode(text)
+  local is_table = type(data) == "table"
+  if name == "error" or is_table and is_error(data) then
+    return nil, failures().from_body(data, nil, text)
+  elseif is_table then
+    return data
+  elseif text:find "^%s*{" then -- Skipping it would leave a hole in the reply.
+    return nil, broken(exchange, "an event is not valid JSON")
+  end
+end
+
 --- Lets the provider put the reply together from the events.
 ---@param exchange moonpool.model.Exchange
 ---@param response moonpool.http.Stream
@@ -106,29 +123,24 @@ local function read_events(exchange, response)
     repeat
       local name, text, kind = response:_event_by(deadline)
       if not name or text == "[DONE]" then
-        stream.done, failure =
-          name ~= nil, not name and text and broken(exchange, text, kind) or nil
+        stream.done = name ~= nil
+        failure = not name and text and broken(exchange, text, kind) or nil
         return nil
       end
       ---@cast text string
       size = size + #text
-      local data = provider._stand_in and provider._stand_in(name, text) or json.decode(text)
-      local is_table = type(data) == "table"
       if size > LARGEST_REPLY * 4 then -- Events wrap each word in much more.
         failure = { kind = "other", message = "the reply's events are larger than 256 MB" }
         return nil
-      elseif name == "error" or is_table and is_error(data) then
-        failure = failures().from_body(data, nil, text)
-        return nil
-      elseif not is_table and text:find "^%s*{" then -- Skipping it would leave a hole in the reply.
-        failure = broken(exchange, "an event is not valid JSON")
-        return nil
+      end
+      local data, is_progress = nil, provider._skim and provider._skim(name, text)
+      if is_progress == nil then
+        data, failure = decode_event(exchange, name, text)
+        is_progress = data and not (provider.is_keep_alive and provider.is_keep_alive(data))
       end
       local now = task.now()
-      if is_table and not (provider.is_keep_alive and provider.is_keep_alive(data)) then
-        deadline = now + exchange.stall_timeout
-      end
-      if is_table and now < deadline then
+      deadline = is_progress and now + exchange.stall_timeout or deadline
+      if failure or data and now < deadline then
         return data
       end
     until now >= deadline

@@ -64,25 +64,28 @@ function openai.request(query)
     }
 end
 
---- Events that are not worth decoding: the first two repeat the prompt and the tools, and the
---- others come again in a finished item.
-local STAND_INS = {}
-for name in
-  ([[
-  created in_progress output_item.added content_part.added content_part.done output_text.done
-  function_call_arguments.delta function_call_arguments.done reasoning_summary_text.delta
-]]):gmatch "%S+"
-do
-  STAND_INS["response." .. name] = { type = "response." .. name }
-end
+--- Events that are not worth decoding, and whether they show progress. The first two repeat the
+--- prompt and the tools, and the others come again in a finished item.
+local UNREAD = {
+  ["response.created"] = true,
+  ["response.in_progress"] = false,
+  ["response.output_item.added"] = true,
+  ["response.content_part.added"] = true,
+  ["response.content_part.done"] = true,
+  ["response.output_text.done"] = true,
+  ["response.function_call_arguments.delta"] = true,
+  ["response.function_call_arguments.done"] = true,
+  ["response.reasoning_summary_text.delta"] = true,
+}
 
 ---@param name string
 ---@param text string
----@return table?
-function openai._stand_in(name, text)
-  -- A hosted command counts from its start: the request must not be sent again after that.
-  local starts_shell = name == "response.output_item.added" and text:find("shell_call", 1, true)
-  return not starts_shell and STAND_INS[name] or nil
+---@return boolean? is_progress
+function openai._skim(name, text)
+  if name == "response.output_item.added" and text:find("shell_call", 1, true) then
+    return nil -- Once a hosted command has begun, the request must not be sent again.
+  end
+  return UNREAD[name]
 end
 
 local ENDINGS = {

@@ -19,7 +19,7 @@ local function function_call(call, id)
     id = id,
     call_id = wire.call_id(call.id),
     name = wire.tool_name(call),
-    arguments = (wire.arguments(call)),
+    arguments = wire.arguments_text(call),
   }
 end
 
@@ -64,7 +64,7 @@ local encode_native = wire.once(function(item)
     if not kept.call then
       items[#items + 1] = kept
     elseif call and kept.type == "shell_call" then
-      local _, action = wire.arguments(call)
+      local action = wire.arguments(call)
       local call_id = wire.call_id(call.id)
       items[#items + 1] = { type = "shell_call", id = kept.id, call_id = call_id, action = action }
     elseif call then
@@ -82,7 +82,7 @@ local encode_shell_output = wire.once(function(item, call)
   return json.encode {
     type = "shell_call_output",
     call_id = wire.call_id(item.id),
-    max_output_length = select(2, wire.arguments(call)).max_output_length,
+    max_output_length = wire.arguments(call).max_output_length,
     output = output,
   }
 end)
@@ -135,9 +135,9 @@ end)
 ---@param query moonpool.model.Query
 ---@return table
 function input.encode(query)
-  local shell = wire.table(input.shell_environment(query))
-  local context = ("%s %s %d"):format(shell.type, shell.container_id, rejections)
-  return wire.list("[", fold_history(query, context), "]")
+  local shell = input.shell_environment(query)
+  local context = shell and ("%s %s %d"):format(shell.type, shell.container_id, rejections)
+  return json._raw { "[", fold_history(query, context or rejections).pieces, "]" }
 end
 
 ---Stops sending the native items of a history's replies.

@@ -35,8 +35,9 @@ function throttle.admit()
       scheduler.wait(ticket, queue[1] == ticket and next_start - task.now() or nil)
     end
   end
-  next_start = task.now() + gap
-  return task.now()
+  local now = task.now()
+  next_start = now + gap
+  return now
 end
 
 ---@param started number What `admit` gave for the request that was turned away.

@@ -31,17 +31,22 @@ function wire.count(value)
   return type(value) == "number" and math.tointeger(value) or 0
 end
 
+local function none() end
+
 ---Iterates over the tables in a field that should be a list of them.
 ---@param list any
 ---@return fun(): table?
 function wire.each(list)
-  local members, index = wire.table(list), 0
-  return function()
-    repeat
-      index = index + 1
-    until members[index] == nil or type(members[index]) == "table"
-    return members[index]
-  end
+  local index = 0
+  return type(list) ~= "table" and none
+    or function()
+      local member
+      repeat
+        index = index + 1
+        member = list[index]
+      until member == nil or type(member) == "table"
+      return member
+    end
 end
 
 ---Remembers `encode(subject)` while `subject` lives. History items and tool lists never change,
@@ -70,7 +75,9 @@ end
 ---@class moonpool.model.Fold
 ---@field count integer items that have been added
 ---@field pieces string[] their text
----@field context string
+---@field provider string
+---@field model string
+---@field context any
 ---@field [string] any the protocol's own notes
 
 ---Adds an item's text. Short ones are joined, so that a request is copied from a few long pieces.
@@ -81,33 +88,25 @@ function wire.append(fold, separator, text)
   local pieces, last = fold.pieces, #fold.pieces
   if last > 0 and #pieces[last] + #text <= PIECE_SIZE then
     pieces[last] = pieces[last] .. separator .. text
-  else
+  elseif #text <= PIECE_SIZE then
+    pieces[last + 1] = separator .. text
+  else -- It stays the string that `wire.once` keeps.
     pieces[last + 1], pieces[last + 2] = separator, text
   end
-end
-
----@param opening string
----@param fold moonpool.model.Fold
----@param closing string
----@return table list for `json.encode`, which only copies it
-function wire.list(opening, fold, closing)
-  local pieces = table.move(fold.pieces, 1, #fold.pieces, 2, { opening })
-  pieces[#pieces + 1] = closing
-  return json._raw(pieces)
 end
 
 ---Gives a function that passes a history through `add`, and goes on from the last request: a list
 ---only ever grows, and an edited history is a new list. Its `context` names all else that
 ---`add` depends on but the model.
 ---@param add fun(fold: moonpool.model.Fold, item: moonpool.model.Item, query: moonpool.model.Query)
----@return fun(query: moonpool.model.Query, context: string?): moonpool.model.Fold
+---@return fun(query: moonpool.model.Query, context: any): moonpool.model.Fold
 function wire.fold(add)
   local folds = setmetatable({}, { __mode = "k" })
   return function(query, context)
     local history, fold = query.history, folds[query.history]
-    context = ("%s %s %s"):format(query.provider, query.model, context)
-    if not (fold and fold.context == context) then
-      fold = { count = 0, pieces = {}, context = context }
+    local provider, model = query.provider, query.model
+    if not fold or fold.provider ~= provider or fold.model ~= model or fold.context ~= context then
+      fold = { count = 0, pieces = {}, provider = provider, model = model, context = context }
       folds[history] = fold
     end
     for index = fold.count + 1, #history do
@@ -132,29 +131,30 @@ function wire.tool_encoder(describe)
       -- A provider's own tool is small, and changes when its container is replaced.
       encoded[index] = tool.native and json.encode(tool.native.tool) or encode(tool)
     end
-    return encoded[1] and json._raw { "[", table.concat(encoded, ","), "]" }
+    return encoded[1] and json._raw { "[" .. table.concat(encoded, ",") .. "]" }
   end
 end
 
----A call's arguments as text and as an object. Providers reject a history that holds anything but
----an object there, so broken arguments go back as an empty one.
+---A call's arguments as text. Providers reject a history that holds anything but an object there,
+---so broken arguments go back as an empty one.
 ---@param call moonpool.model.Call
----@return string text
----@return table object
-function wire.arguments(call)
+---@return string
+function wire.arguments_text(call)
   local text = call.raw or json.encode(call.arguments or {})
-  local object = json.decode(text, { keep_order = true })
-  if json.type(object) == "object" then
-    return text, object
-  end
-  return "{}", {}
+  return json.type((json.decode(text))) == "object" and text or "{}"
+end
+
+---@param call moonpool.model.Call
+---@return table
+function wire.arguments(call)
+  return (json.decode(wire.arguments_text(call), { keep_order = true }))
 end
 
 ---A name that a model made up can be anything, but history must hold a valid one.
 ---@param call moonpool.model.Call
 ---@return string
 function wire.tool_name(call)
-  return wire.text(call.name:gsub("[^%w_-]", "_"):sub(1, 64)) or "unnamed"
+  return call.name == "" and "unnamed" or call.name:gsub("[^%w_-]", "_"):sub(1, 64)
 end
 
 ---A stand-in for a call id that the provider would not accept: always the same for one id.

@@ -86,5 +86,6 @@
 ---@field read fun(body: table): table?
 ---@field collect? fun(stream: moonpool.model.Stream): table?
 ---@field is_keep_alive? fun(event: table): boolean
----@field _stand_in? fun(name: string, text: string): table? Spares an event from being decoded.
+---For an event that need not be read, whether it shows progress. For any other, nil.
+---@field _skim? fun(name: string, text: string): boolean?
 ---@field recover? fun(failure: moonpool.model.Failure, query: moonpool.model.Query): boolean

@@ -23,10 +23,12 @@ function Transfer:close() end
 ---@field ca_file string?
 ---@field ca_folder string?
 
+---@alias moonpool.Body string|string[] A list must not change while it is sent.
+
 local http = {}
 
 ---@param request moonpool.TransferRequest
----@param body string?
+---@param body moonpool.Body?
 ---@param timeout_ms integer 0 for none.
 ---@return moonpool.Transfer
 function http.start(request, body, timeout_ms) end

@@ -38,8 +38,13 @@ function json.type(value) end
 ---@return string[]
 function json.keys(object) end
 
---- Marks a list of strings which, joined, are the JSON text of an array.
----@param pieces string[]
+--- Like `encode`, as strings to be joined. Long raw text is shared, not copied.
+---@param value any
+---@return string[]
+function json.encode_pieces(value) end
+
+--- Marks a list of strings, and lists of them, which joined are the JSON text of an array.
+---@param pieces (string|string[])[]
 ---@return table
 function json.raw(pieces) end
 
