@@ -104,7 +104,7 @@ def test_options_reference(moonpool, heading):
 SURFACES = {
     ("lua.md", '`local mp = require "moonpool"`'): "mp",
     ("lua.md", "Agent method"): "getmetatable(mp.agent {}).__index",
-    ("lua.md", "Run"): "run, getmetatable(run).__index",
+    ("lua.md", "Run"): "run, getmetatable(run), { history = run.history }",
     ("task.md", "Function"): 'require "moonpool.task"',
 }
 

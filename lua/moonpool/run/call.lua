@@ -173,8 +173,15 @@ end
 local function report(run, given, result)
   -- A tool of the author's can read a key from the host; the model and the journal must not.
   result.output = keys.redact(json._valid_utf8(result.output))
-  local event = options.merge(result, { type = "tool_result", id = given.id, name = given.name })
-  event.is_error = not not result.is_error
+  local event = {
+    type = "tool_result",
+    id = given.id,
+    name = given.name,
+    output = result.output,
+    is_error = not not result.is_error,
+    refused = result.refused,
+    interrupted = result.interrupted,
+  }
   run:_emit(event)
   if run._replay then
     run._replay:check_result(event)
@@ -184,6 +191,9 @@ end
 --- Gives each call that the model still waits for a result that says why it has none.
 ---@param run moonpool.Run
 function call.abandon(run)
+  if not run._ledger.calls[1] then
+    return
+  end
   local items = run.history
   local place = history.place_for_results(run._ledger, items)
   if not place then

@@ -17,7 +17,7 @@ function events.absorb(run, event)
     run._message_usage = usage.add(run._message_usage, event.usage)
   end
   if not event.parent then
-    history.apply(run._ledger, event, run.history)
+    history.apply(run._ledger, event, rawget(run, "history"))
   end
 end
 

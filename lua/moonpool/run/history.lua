@@ -78,13 +78,13 @@ function history.apply(ledger, event, mirror)
   end
 end
 
---- Where in `items` the results that are still to come belong. Nil if none are, or if the reply
---- that they answer has been taken out.
+--- Where in `items` the results that are still to come belong. Nil if the reply that they answer
+--- has been taken out.
 ---@param ledger moonpool.Ledger
 ---@param items moonpool.Item[]
 ---@return integer?
 function history.place_for_results(ledger, items)
-  for index = ledger.calls[1] and #items or 0, 1, -1 do
+  for index = #items, 1, -1 do
     local calls = type(items[index]) == "table" and items[index].calls or {}
     if calls[1] and calls[#calls].id == ledger.calls[#ledger.calls].id then
       return math.min(index + #calls - #ledger.calls, #items) + 1

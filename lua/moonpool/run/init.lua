@@ -81,7 +81,10 @@ end
 ---@param compaction table? Fields for the event, if the edit is a compaction.
 function Run:_settle_history(compaction)
   call.abandon(self)
-  local keep, items = history.difference(self._ledger, self.history)
+  local keep, items
+  if rawget(self, "history") then
+    keep, items = history.difference(self._ledger, self.history)
+  end
   if keep or compaction then
     keep, items = keep or #self.history, items or json.array {}
     self:_emit(options.merge({ type = "history", keep = keep, items = items }, compaction))
@@ -229,7 +232,20 @@ function Run:close()
   kept.release(self)
 end
 
-local metatable = { __index = Run, __close = Run.close, __name = "run" }
+Run.__close, Run.__name = Run.close, "run"
+
+--- `history` is made when it is first asked for. Until then nobody can have edited it, so a turn
+--- need not look through the whole conversation for edits.
+---@param key any
+---@return any
+function Run:__index(key)
+  if key ~= "history" then
+    return Run[key]
+  end
+  local items = self._ledger.items
+  self.history = table.move(items, 1, #items, 1, {})
+  return self.history
+end
 
 ---@param agent moonpool.Agent
 ---@param given moonpool.RunOptions
@@ -238,7 +254,6 @@ function run.start(agent, given)
   options.check("agent:start", given, SPEC)
   local self = setmetatable({
     agent = agent,
-    history = {},
     state = {},
     usage = usage.add(),
     _root = agent,
@@ -257,7 +272,7 @@ function run.start(agent, given)
     _turns = 0,
     _handoffs = 0,
     _own_calls = 0,
-  }, metatable)
+  }, Run)
   self.vars = setmetatable(options.merge(given.vars), {
     __index = function(_, name)
       return self.agent.vars and self.agent.vars[name]

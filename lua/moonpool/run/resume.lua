@@ -57,7 +57,6 @@ local function restore(run, content)
       end
     end
   end
-  run.history = table.move(run._ledger.items, 1, #run._ledger.items, 1, {})
   run._state = json.encode(run.state)
   run._new_vars = content.header.type and storable(run.vars)
   run:_recall_vars(vars)

@@ -40,7 +40,7 @@ end
 ---@param name string
 ---@return boolean
 local function was_used(run, name)
-  for _, item in ipairs(run.history) do
+  for _, item in ipairs(run._ledger.items) do
     if item.role == "tool" and item.name == name and not item.is_error then
       return true
     end
