@@ -109,6 +109,28 @@ static int fs_open(lua_State *L)
     return fd->number < 0 ? bind_failure(L, errno, path) : 1;
 }
 
+/* Whether a file can be read and has just this content. It is asked before each request, so it
+ * makes nothing for the collector. */
+static int fs_holds(lua_State *L)
+{
+    size_t left;
+    const char *path = bind_c_string(L, 1);
+    const char *expected = luaL_checklstring(L, 2, &left);
+    int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
+    ssize_t count = -1;
+    if (file >= 0) {
+        char buffer[16 * 1024];
+        while ((count = read(file, buffer, sizeof buffer)) > 0 && (size_t)count <= left &&
+               memcmp(buffer, expected, (size_t)count) == 0) {
+            expected += count;
+            left -= (size_t)count;
+        }
+        close(file);
+    }
+    lua_pushboolean(L, count == 0 && left == 0);
+    return 1;
+}
+
 /* getdents64 and not readdir, so that a userdata owns the only thing that could leak. */
 static int fs_list(lua_State *L)
 {
@@ -165,6 +187,7 @@ int open_fs(lua_State *L)
         {"lstat", fs_lstat},
         {"realpath", fs_realpath},
         {"open", fs_open},
+        {"holds", fs_holds},
         {"readlink", fs_readlink},
         {"executable", fs_executable},
         {"mkdir", fs_mkdir},

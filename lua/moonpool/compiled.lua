@@ -36,7 +36,7 @@ end
 local function search(name)
   local content = name:find "^moonpool[%w_.]*$" and read(FOLDER .. name)
   local is_whole, path, source, bytecode = pcall(string.unpack, LAYOUT, content)
-  if is_whole and source == read(build.prefix .. "/share/moonpool/lua/" .. path) then
+  if is_whole and fs.holds(build.prefix .. "/share/moonpool/lua/" .. path, source) then
     return (load(bytecode, name, "b"))
   end
 end

@@ -77,6 +77,13 @@ def test_every_way_of_saving(agent, server):
     assert [event["files"] for event in events] == [["parts/rule.md"]] * 4
 
 
+def test_an_edit_at_the_end_of_a_long_file(agent, server):
+    start = "Rule. " * 8000
+    rules = [start + ending for ending in ("A", "B", "BC", "B")]
+    saving(agent, server, *(lambda rule=rule: agent.write("parts/rule.md", rule) for rule in rules))
+    assert prompts(server)[1:] == [f"Hi Ann. {rule}" for rule in rules]
+
+
 def test_code_changes_and_the_conversation_stays(agent, server):
     saving(
         agent,

@@ -144,7 +144,7 @@ end
 local function changes(version)
   local changed = {}
   for path, content in pairs(version.files) do
-    if (content_of(path) or false) ~= content then
+    if not (content and fs.holds(path, content)) and (content_of(path) or false) ~= content then
       changed[#changed + 1] = path
     end
   end

@@ -48,6 +48,12 @@ function fs.mkdir(path, mode) end
 ---@return moonpool.Fd?, string? message, string? code
 function fs.open(path, how, mode) end
 
+--- Whether a file can be read and has just this content.
+---@param path string
+---@param content string
+---@return boolean
+function fs.holds(path, content) end
+
 ---@param path string
 ---@return table<string, moonpool.FileType>? entries, string? message, string? code
 function fs.list(path) end
