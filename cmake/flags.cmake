@@ -8,6 +8,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wno-u
 check_pie_supported()
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-fstack-protector-strong -fstack-clash-protection)
+add_compile_options(-fno-plt) # Every symbol is bound at the start, so a call needs no stub.
 add_link_options(LINKER:-z,relro,-z,now,-z,noexecstack,--as-needed,-O1)
 
 # Each processor has its own guard against forged branches.

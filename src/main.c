@@ -1,6 +1,7 @@
 /* Starts Lua, shows it the C modules and our own Lua, and hands over to moonpool.cli. */
 #include "support/heap.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <lauxlib.h>
 #include <limits.h>
@@ -12,18 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-/* CMake writes one MODULE(name) line for each other file in this folder. */
-#define MODULE(name) int open_##name(lua_State *L);
-#include "modules.inc"
-#undef MODULE
-
-static const luaL_Reg modules[] = {
-#define MODULE(name) {"moonpool.sys." #name, open_##name},
-#include "modules.inc"
-#undef MODULE
-    {NULL, NULL},
-};
 
 /* The folder above the bin/ that holds this program. */
 static const char *push_prefix(lua_State *L)
@@ -38,6 +27,37 @@ static const char *push_prefix(lua_State *L)
     }
     return lua_pushstring(L, path);
 }
+
+/* Lua's own loader would bind every symbol of libcurl's thirty libraries at once, and unload them
+ * at the end, perhaps under a thread that is still looking a name up. */
+static int open_from_file(lua_State *L, const char *name, const char *function)
+{
+    const char *path =
+        lua_pushfstring(L, "%s/libexec/moonpool/modules/%s.so", push_prefix(L), name);
+    void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    lua_CFunction open_module = library ? (lua_CFunction)dlsym(library, function) : NULL;
+    if (!open_module)
+        return luaL_error(L, "cannot load a part of moonpool: %s; install it again", dlerror());
+    return open_module(L);
+}
+
+/* CMake writes a line for each other file in this folder. */
+#define BUILT_IN(name) int open_##name(lua_State *L);
+#define LOADABLE(name)                                                                             \
+    static int open_##name(lua_State *L)                                                           \
+    {                                                                                              \
+        return open_from_file(L, #name, __func__);                                                 \
+    }
+#include "modules.inc"
+#undef BUILT_IN
+#undef LOADABLE
+
+static const luaL_Reg modules[] = {
+#define BUILT_IN(name) {"moonpool.sys." #name, open_##name},
+#define LOADABLE BUILT_IN
+#include "modules.inc"
+    {NULL, NULL},
+};
 
 /* Lua's default paths end in the current directory, which may be a stranger's project. */
 static void set_search_path(lua_State *L, const char *field, const char *first)
@@ -143,5 +163,10 @@ int main(int argc, char **argv)
     else
         (void)fprintf(stderr, "moonpool: %s\n", luaL_tolstring(L, -1, NULL));
     lua_close(L);
+#ifndef MOONPOOL_SANITIZE
+    /* The libraries' exit handlers only free memory, and a name lookup may still be using it. */
+    (void)fflush(NULL);
+    _exit(status);
+#endif
     return status;
 }

@@ -4,9 +4,12 @@ import os
 import pty
 import re
 import select
+import shutil
 import subprocess
 
 import pytest
+
+from conftest import Moonpool
 
 pytestmark = pytest.mark.unsanitized
 
@@ -33,6 +36,31 @@ def test_programs_are_hardened(prefix, program):
         assert re.search(sign, elf), sign
     assert re.search(r"__\w+_chk@", elf), "not fortified"
     assert not re.search("RPATH|RUNPATH", elf)
+
+
+def test_a_command_loads_only_the_libraries_that_it_uses(moonpool):
+    script = """
+        local function maps() return io.open("/proc/self/maps"):read "a" end
+        print(maps():match "libcurl" or maps():match "libedit")
+        require "moonpool.http"
+        print(maps():match "libcurl", maps():match "libedit")"""
+    assert moonpool.script(script).stdout == "nil\nlibcurl\tnil\n"
+
+
+def test_a_missing_module_is_named(prefix, scratch):
+    copy = Moonpool(shutil.copytree(prefix, scratch / "prefix"), scratch)
+    (scratch / "prefix/libexec/moonpool/modules/http.so").unlink()
+    problem = copy.script('require "moonpool.http"', status=1).stderr
+    assert "modules/http.so" in problem and "install it again" in problem
+
+
+def test_modules_are_hardened(prefix):
+    modules = list(prefix.glob("libexec/moonpool/modules/*.so"))
+    assert modules
+    for module in modules:
+        elf = output("readelf", "--wide", "--segments", "--dynamic", module)
+        assert all(re.search(sign, elf) for sign in ["GNU_RELRO", "BIND_NOW", r"GNU_STACK.* RW "])
+        assert not re.search("RPATH|RUNPATH", elf)
 
 
 def test_the_man_page_has_every_command_and_flag(prefix, commands):
