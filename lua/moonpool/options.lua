@@ -9,6 +9,7 @@ local options = {}
 --- positional values.
 ---@alias moonpool.OptionSpec table<string|integer, string>
 
+local NONE = {}
 local UNITS = { [""] = 1, k = 1 << 10, m = 1 << 20, g = 1 << 30, t = 1 << 40 }
 
 --- Reads 1024, "1k", "1.5G", "512MiB" and the like.
@@ -208,7 +209,7 @@ end
 function options.merge(...)
   local merged = {}
   for index = 1, select("#", ...) do
-    for key, value in pairs(select(index, ...) or {}) do
+    for key, value in pairs(select(index, ...) or NONE) do
       merged[key] = value
     end
   end

@@ -35,7 +35,7 @@ end
 ---@param path string
 ---@return string
 function paths.name(path)
-  return path:match "([^/]*)/*$"
+  return path:match "^.*/([^/]+)/*$" or path:match "^[^/]*"
 end
 
 --- Makes `path` absolute without following links.

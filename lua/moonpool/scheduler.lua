@@ -23,6 +23,8 @@ local scheduler = {}
 ---@field _observed boolean? Somebody will look at the outcome.
 
 local MAX_REMINDERS = 1000
+local ROUNDS_A_TURN = 4 -- Enough for a tool call. More would keep timers and sockets waiting.
+local NONE = {}
 local WEAK_KEYS = { __mode = "k" }
 
 --- What a task yields in order to wait. A user's coroutine passes it upward.
@@ -122,8 +124,13 @@ function scheduler.wait(key, timeout)
     alarms[loop.key(timer)] = task
   end
   local address = loop.key(key)
-  local tasks = sleepers[address] or {}
-  sleepers[address], tasks[#tasks + 1] = tasks, task
+  local tasks = sleepers[address]
+  if tasks then
+    tasks[#tasks + 1] = task
+  else
+    tasks = { task }
+    sleepers[address] = tasks
+  end
 
   task._asleep, task._timed_out = true, false
   local refusal = coroutine.yield(WAIT)
@@ -167,7 +174,7 @@ function scheduler.cancel(task)
   end
   task._cancelled = true
   if not task._shields then
-    for child in pairs(task._children or {}) do
+    for child in pairs(task._children or NONE) do
       scheduler.cancel(child)
     end
     wake(task)
@@ -196,7 +203,14 @@ end
 ---@return moonpool.Task
 local function start(background, fn, ...)
   ---@type moonpool.Task
-  local task = { _thread = coroutine.create(run_task), _asleep = false, _background = background }
+  local task = { -- A field that is named here, even as nil, needs no room made for it later.
+    _thread = coroutine.create(run_task),
+    _asleep = false,
+    _background = background,
+    _arguments = nil,
+    _parent = nil,
+    _outcome = nil,
+  }
   task._arguments = table.pack(task, fn, ...)
   alive[task], ready[#ready + 1] = true, task
   return task
@@ -240,7 +254,7 @@ end
 --- Waits for the tasks that this one started, and those that they started.
 function scheduler.wait_for_children()
   local task = scheduler.check_can_wait()
-  while next(task._children or {}) do
+  while next(task._children or NONE) do
     scheduler.wait(assert((next(task._children))))
   end
 end
@@ -320,13 +334,13 @@ local function finish(task, outcome)
   if parent then
     parent._children[task] = nil
   end
-  for child in pairs(task._children or {}) do
+  for child in pairs(task._children or NONE) do
     attach(child, parent)
     if not succeeded then
       scheduler.cancel(child)
     end
   end
-  for handle in pairs(task._held or {}) do
+  for handle in pairs(task._held or NONE) do
     if not succeeded then
       pcall(handle.close, handle)
     elseif parent then
@@ -363,10 +377,7 @@ end
 
 local woken = {} ---@type lightuserdata[]
 
---- Runs the tasks that are ready, then the event loop once.
----@param over fun(): boolean
----@return boolean stuck Nothing could ever wake a task.
-function scheduler.turn(over)
+local function run_ready()
   local batch = ready
   ready = {}
   for _, task in ipairs(batch) do
@@ -379,6 +390,18 @@ function scheduler.turn(over)
     end
   end
   current = nil
+end
+
+--- Runs the tasks that are ready, and those that they wake, then the event loop once.
+---@param over fun(): boolean
+---@return boolean stuck Nothing could ever wake a task.
+function scheduler.turn(over)
+  for _ = 1, ROUNDS_A_TURN do
+    run_ready()
+    if not ready[1] or over() then
+      break
+    end
+  end
 
   local count, watching = loop.poll(#ready == 0 and not over(), woken)
   for index = 1, count do

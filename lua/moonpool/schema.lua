@@ -16,6 +16,7 @@ local schema = {}
 local MAX_DEPTH = 100
 local MAX_PROBLEMS = 10
 local LONGEST_PROBLEM = 300
+local NONE = {}
 
 local NAMES = {
   array = "an array",
@@ -195,7 +196,7 @@ local function rules_of_property(rules, name)
 end
 
 function BY_TYPE.object(value, rules, path, state)
-  local properties, required, fields = rules.properties or {}, {}, {}
+  local properties, required, fields = rules.properties or NONE, {}, {}
   local prefix = path == "" and "" or path .. "."
   for _, name in ipairs(type(rules.required) == "table" and rules.required or {}) do
     required[name] = true
@@ -309,7 +310,7 @@ function conform(value, rules, path, state)
   elseif json.type(rules) ~= "object" then
     return value
   end
-  if rules.type then
+  if rules.type and rules.type ~= json.type(value) then
     local types = type(rules.type) == "table" and rules.type or { rules.type }
     local converted = conform_type(value, types, path, state)
     if converted == nil then
@@ -322,13 +323,14 @@ function conform(value, rules, path, state)
   if type(rules["$ref"]) == "string" then
     value = conform(value, resolve(state.root, rules["$ref"]), path, state)
   end
-  for _, part in ipairs(rules.allOf or {}) do
+  for _, part in ipairs(rules.allOf or NONE) do
     value = conform(value, part, path, state)
   end
-  for _, keyword in ipairs { "anyOf", "oneOf" } do
-    if rules[keyword] then
-      value = conform_choice(value, rules[keyword], keyword == "oneOf", path, state)
-    end
+  if rules.anyOf then
+    value = conform_choice(value, rules.anyOf, false, path, state)
+  end
+  if rules.oneOf then
+    value = conform_choice(value, rules.oneOf, true, path, state)
   end
   if rules["if"] ~= nil then
     local _, unmet = attempt(value, rules["if"], path, state, false)

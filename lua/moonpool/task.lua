@@ -61,7 +61,11 @@ local function settle(tasks)
     scheduler.cancel(each)
   end
   for _, each in ipairs(tasks) do
-    scheduler.shield(scheduler.join, each)
+    if each._outcome then
+      scheduler.join(each) -- It does not wait, but takes the outcome as seen.
+    else
+      scheduler.shield(scheduler.join, each)
+    end
   end
 end
 

@@ -11,12 +11,17 @@ local STYLES = { bold = 1, dim = 2, italic = 3, red = 31, green = 32, amber = 33
 ---@type fun(number: integer): integer?
 terminal.width = fd.terminal_width
 
+local colours = {} ---@type table<integer, boolean>
+
 ---@param number integer A standard stream.
 ---@return boolean
 function terminal.has_colour(number)
-  return (os.getenv "NO_COLOR" or "") == ""
-    and os.getenv "TERM" ~= "dumb"
-    and terminal.width(number) ~= nil
+  if colours[number] == nil then
+    colours[number] = (os.getenv "NO_COLOR" or "") == ""
+      and os.getenv "TERM" ~= "dumb"
+      and terminal.width(number) ~= nil
+  end
+  return colours[number]
 end
 
 --- Styles trusted text, if the stream shows colour.

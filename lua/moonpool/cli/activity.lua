@@ -11,9 +11,12 @@ local MAX_BYTES, MAX_LINES = 2000, 20
 local function has_many_lines(value)
   local newline = 0 ---@type integer?
   for _ = 1, MAX_LINES do
-    newline = newline and value:find("\n", newline + 1, true)
+    newline = value:find("\n", newline + 1, true)
+    if not newline then
+      return false
+    end
   end
-  return newline ~= nil
+  return true
 end
 
 --- Shortens long text, keeping its start and its end, where errors usually are.

@@ -111,7 +111,7 @@ end
 ---@param given string[] The program's arguments.
 ---@return integer status
 function cli.main(given)
-  collectgarbage "generational" -- Nearly all that a turn makes is garbage by the next.
+  collectgarbage("generational", 50) -- Nearly all that a turn makes is garbage by the next.
   require("moonpool.coroutines").install()
   local outcome, failures, signal = program.main(function()
     return dispatch(given)

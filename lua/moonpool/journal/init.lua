@@ -15,6 +15,7 @@ journal.FORMAT = 1
 ---@field header table Empty if the file is.
 ---@field events moonpool.Event[]
 ---@field size integer Bytes before a torn last line.
+---@field torn boolean?
 ---@field unterminated boolean? The last line is whole but has no newline.
 
 ---@class moonpool.Journal
@@ -101,7 +102,8 @@ local function parse(path, file, header_only)
       local could_be_ours = not is_header
         or HEADER_START:sub(1, #line) == line:sub(1, #HEADER_START)
       if problem and not terminated and could_be_ours then
-        return content -- A kill tore the last line.
+        content.torn = true -- By a kill.
+        return content
       end
       problem = is_header and foreign(value or false) or problem or misshapen(value)
       if problem and is_header then
@@ -251,7 +253,7 @@ function journal.open(path, header, is_new)
   end
   protected.add(paths.absolute(path))
   self._size, self._unterminated = self._content.size, self._content.unterminated
-  if assert(fs.stat(path)).size > self._size then
+  if self._content.torn then
     self._file:truncate(self._size)
   end
   return self

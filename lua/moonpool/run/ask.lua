@@ -16,6 +16,7 @@ local ask = {}
 ---@field stop string
 ---@field refusal string?
 
+local NONE = {}
 local MAX_TURNS = 50
 local MAX_RECOVERIES = 3 -- Compactions or new containers for one request.
 
@@ -201,7 +202,7 @@ local function ask_once(run, settings)
     local arguments = each.raw and call.parse(each.raw) or each.arguments
     calls[index] = { id = each.id, name = each.name, arguments = arguments, raw = each.raw }
   end
-  for _, hosted in ipairs(reply.hosted or {}) do
+  for _, hosted in ipairs(reply.hosted or NONE) do
     local common = { id = hosted.id, name = hosted.name, hosted = true }
     run:_emit(options.merge(common, { type = "tool_call", arguments = hosted.arguments }))
     local result =
@@ -225,7 +226,8 @@ local function ask_once(run, settings)
   -- The loop's own copy: it may change or drop calls without rewriting history.
   local copies = {}
   for index, each in ipairs(calls) do
-    copies[index] = options.merge(each, { arguments = options.merge(each.arguments) })
+    copies[index] =
+      { id = each.id, name = each.name, arguments = options.merge(each.arguments), raw = each.raw }
   end
   return {
     text = reply.text,

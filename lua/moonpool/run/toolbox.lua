@@ -1,4 +1,5 @@
 -- Works out which tools a run offers at this moment.
+local options = require "moonpool.options"
 local scheduler = require "moonpool.scheduler"
 
 local toolbox = {}
@@ -9,22 +10,28 @@ local toolbox = {}
 ---@field disabled table<string, true> Turned off by the administrator.
 ---@field offered table[] As the provider gets them.
 
---- Each agent's latest offer. Providers cache a list's encoding by its identity.
----@type table<moonpool.Agent, table[]>
+--- What was last offered for each tool. Providers cache its encoding by its identity.
+---@type table<moonpool.Tool, table>
 local last_offers = setmetatable({}, { __mode = "k" })
 
----@param a table[]?
----@param b table[]
----@return boolean
-local function same_offer(a, b)
-  for index, tool in ipairs(a and #a == #b and a or {}) do
-    for _, field in ipairs { "name", "description", "schema", "native" } do
-      if tool[field] ~= b[index][field] then
-        return false
-      end
-    end
+---@param run moonpool.Run
+---@param tool moonpool.Tool
+---@return table
+local function offer_of(run, tool)
+  local description, last = tool.description or "", last_offers[tool]
+  if type(description) == "function" then
+    description = description(run)
   end
-  return a ~= nil and #a == #b
+  if
+    not last
+    or last.name ~= tool.name
+    or last.description ~= description
+    or last.schema ~= tool.schema
+  then
+    last = { name = tool.name, description = description, schema = tool.schema }
+    last_offers[tool] = last
+  end
+  return last
 end
 
 ---@param run moonpool.Run
@@ -52,11 +59,7 @@ function toolbox.gather(run)
   end
 
   for index, tool in ipairs(box.list) do
-    local description = tool.description or ""
-    if type(description) == "function" then
-      description = description(run)
-    end
-    box.offered[index] = { name = tool.name, description = description, schema = tool.schema }
+    box.offered[index] = offer_of(run, tool)
   end
   return box
 end
@@ -67,12 +70,12 @@ end
 ---@return table[]
 function toolbox.offer(run, box)
   for index, tool in ipairs(box.list) do
-    box.offered[index].native = tool._native and tool._native(run)
+    if tool._native then -- It is this run's own, and the entry is shared.
+      box.offered[index] = options.merge(box.offered[index])
+      box.offered[index].native = tool._native(run)
+    end
   end
-  if not same_offer(last_offers[run.agent], box.offered) then
-    last_offers[run.agent] = box.offered
-  end
-  return last_offers[run.agent]
+  return box.offered
 end
 
 --- Lets the tools get ready while the model thinks. A call never depends on it.
