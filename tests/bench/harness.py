@@ -1,11 +1,10 @@
 """Runs one program against the scripted server, and measures it."""
 
-import os
 import resource
 import shutil
 import subprocess
+import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,22 +76,31 @@ def measure(command, script, prepare=None, collect=None):
         if prepare:
             prepare(home)
         env = {"PATH": "/usr/bin:/bin", "HOME": name, "LANG": "C.UTF-8", **server.env()}
-        # A child's peak memory starts at that of its parent, so a small program goes in between.
-        timed = ["time", "-f", "%M", "-o", "peak", shutil.which(command[0]), *command[1:]]
+        timed = [
+            sys.executable,
+            "-IS",
+            HERE / "timed.py",
+            "cost",
+            shutil.which(command[0]),
+            *command[1:],
+        ]
         with (home / "stdout").open("w") as stdout, (home / "stderr").open("w") as stderr:
-            started = time.perf_counter()
-            child = subprocess.Popen(
-                timed, cwd=home, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
+            ended = subprocess.run(
+                timed,
+                cwd=home,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                check=False,
             )
-            _, status, usage = os.wait4(child.pid, 0)
-            wall = time.perf_counter() - started
-        child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode != 0:
+        if ended.returncode != 0:
             raise SystemExit(f"{command} failed:\n{(home / 'stderr').read_text()[-3000:]}")
+        wall, cpu, peak = map(float, (home / "cost").read_text().split())
         return Sample(
             wall=wall,
-            cpu=usage.ru_utime + usage.ru_stime,
-            megabytes=int((home / "peak").read_text()) * 1024 / 1e6,
+            cpu=cpu,
+            megabytes=peak / 1e6,
             stdout=collect(home) if collect else (home / "stdout").read_text(),
             requests=model.requests,
             sent=model.sent,
