@@ -1,5 +1,6 @@
 """Runs commands in real sandboxes, for the tests of each isolation."""
 
+import contextlib
 import json
 import os
 import time
@@ -83,9 +84,10 @@ def running(command: str) -> list[int]:
 
 def descendants(pid: int) -> list[int]:
     found = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in map(int, listing.read_text().split()):
-            found += [child, *descendants(child)]
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, listing.read_text().split()):
+                found += [child, *descendants(child)]
     return found
 
 
