@@ -22,7 +22,7 @@ local sandbox = {}
 ---@return moonpool.SandboxResult?, string? message
 function sandbox.run(spec)
   policies.check("sandbox.run", spec, policies.RUN)
-  local _ <close> = slots.take()
+  local _ <close> = slots:take()
   local policy, message = policies.resolve(spec)
   if not policy then
     return nil, message

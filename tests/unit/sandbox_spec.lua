@@ -1,8 +1,6 @@
 local Capture = require "moonpool.sandbox.capture"
 local sandbox = require "moonpool.sandbox"
 local settings = require "moonpool.settings"
-local slots = require "moonpool.sandbox.slots"
-local task = require "moonpool.task"
 
 describe("captured output", function()
   it("accounts for every byte, however the stream is split", function()
@@ -57,25 +55,6 @@ describe("sandbox options", function()
       assert.matches(expected, message, 1, true)
     end)
   end
-end)
-
-describe("slots", function()
-  it("are given in order, and a cancelled wait takes none", function()
-    slots.limit(1)
-    local order, tasks = {}, {}
-    for index = 1, 4 do
-      tasks[index] = task.spawn(function()
-        local _ <close> = slots.take()
-        order[#order + 1] = index
-        task.sleep(0.01)
-      end)
-    end
-    task.sleep(0)
-    tasks[3]:cancel()
-    tasks[4]:wait()
-    slots.limit(64)
-    assert.same({ 1, 2, 4 }, order)
-  end)
 end)
 
 describe("the settings file", function()

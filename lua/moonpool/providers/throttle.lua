@@ -1,7 +1,7 @@
 -- Makes a rate limit slow every request of the process, so that a batch settles near the rate that
 -- its provider allows. A limit stops all requests for a while and halves their rate, and each
 -- success raises it a little.
-local scheduler = require "moonpool.scheduler"
+local queue = require "moonpool.queue"
 local task = require "moonpool.task"
 
 local throttle = { enabled = false }
@@ -10,7 +10,7 @@ local SMALLEST_GAP, LARGEST_GAP = 0.005, 10 -- Seconds between the starts of two
 local RECOVERY = 0.95
 
 local gap, next_start, slowed_at = 0, 0, -math.huge
-local queue = {} ---@type table[]
+local line = queue.new(1)
 
 function throttle.enable()
   throttle.enabled = true
@@ -19,20 +19,10 @@ end
 --- Waits for this request's turn. First come, first served.
 ---@return number started
 function throttle.admit()
-  if queue[1] or task.now() < next_start then
-    local ticket = {}
-    queue[#queue + 1] = ticket
-    local _ <close> = scheduler.defer(function()
-      for position, waiting in ipairs(queue) do
-        if waiting == ticket then
-          table.remove(queue, position)
-          break
-        end
-      end
-      scheduler.notify(queue[1] or queue)
-    end)
-    while queue[1] ~= ticket or task.now() < next_start do
-      scheduler.wait(ticket, queue[1] == ticket and next_start - task.now() or nil)
+  if line.taken > 0 or task.now() < next_start then
+    local _ <close> = line:take()
+    while task.now() < next_start do
+      task.sleep(next_start - task.now())
     end
   end
   local now = task.now()

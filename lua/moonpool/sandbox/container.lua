@@ -118,7 +118,7 @@ end
 ---@return moonpool.SandboxResult?, string? message
 function Container:_execute(call, records)
   local _ <close> = self:_use()
-  local _ <close> = slots.take()
+  local _ <close> = slots:take()
   local command <close>, message = self:_reserve(call)
   if not command then
     return nil, message

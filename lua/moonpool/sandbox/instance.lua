@@ -5,6 +5,7 @@ local loop = require "moonpool.sys.loop"
 local options = require "moonpool.options"
 local scheduler = require "moonpool.scheduler"
 local sys = require "moonpool.sys.sandbox"
+local system = require "moonpool.sandbox.system"
 local terminal = require "moonpool.terminal"
 local wire = require "moonpool.sandbox.wire"
 
@@ -43,7 +44,7 @@ local Instance = {}
 Instance.__index = Instance
 
 local ENVIRONMENT = {
-  PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+  PATH = system.PATH,
   LANG = "C.UTF-8",
   SHELL = "/bin/sh",
   USER = "sandbox",

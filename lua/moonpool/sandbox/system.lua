@@ -5,6 +5,7 @@ local text = require "moonpool.text"
 
 local system = {}
 
+system.PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 system.DEVICES = { "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom" }
 
 --- So that `git commit` works, whoever owns the repository and whatever it has set.

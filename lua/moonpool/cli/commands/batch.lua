@@ -22,7 +22,7 @@ local function set_limits(given)
   local jobs = given.jobs or JOBS
   local sandboxes = given.sandboxes or SANDBOXES
   require("moonpool.providers.throttle").enable()
-  require("moonpool.sandbox.slots").limit(sandboxes)
+  require("moonpool.sandbox.slots"):set_limit(sandboxes)
 
   local limit = require("moonpool.sys.process").raise_descriptor_limit()
   local room = math.max((limit - RESERVED - math.min(sandboxes, jobs) * PER_SANDBOX) // PER_JOB, 1)

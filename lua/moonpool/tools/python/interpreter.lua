@@ -6,6 +6,7 @@ local fs = require "moonpool.sys.fs"
 local packages = require "moonpool.tools.python.packages"
 local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.paths"
+local system = require "moonpool.sandbox.system"
 local text = require "moonpool.text"
 
 local interpreter = {}
@@ -16,7 +17,6 @@ local interpreter = {}
 ---@field env table<string, string?>
 ---@field summary string Its version and packages, for the model.
 
-local SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 local MAX_LINKS = 8
 local MAX_SETTINGS = 64 << 10
 
@@ -102,7 +102,7 @@ function interpreter.system(root)
       and library_in(root .. prefix, "os.py", paths.name(fs.readlink(root .. command) or ""))
     if library then
       local summary = packages.summary(library, sites_of(root .. prefix, library))
-      local env = { PATH = prefix .. "/bin:" .. SYSTEM_PATH }
+      local env = { PATH = prefix .. "/bin:" .. system.PATH }
       systems[root] = { command = command, mounts = {}, env = env, summary = summary }
       break
     end
@@ -199,7 +199,7 @@ local function inspect(executable, workspace, is_writable)
   local python = {
     command = home and executable or real,
     mounts = {},
-    env = { PATH = paths.parent(home and executable or real) .. ":" .. SYSTEM_PATH },
+    env = { PATH = paths.parent(home and executable or real) .. ":" .. system.PATH },
   }
   mount_base(python, executable, base, home)
   local has_base_packages = not home

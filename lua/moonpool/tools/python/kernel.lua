@@ -123,7 +123,7 @@ end
 function Kernel:run(code, spec)
   local box, pipe = self._box, self._process.stdout
   local _ <close> = box:_use()
-  local _ <close> = require("moonpool.sandbox.slots").take()
+  local _ <close> = require("moonpool.sandbox.slots"):take()
   self:_guard()
 
   local capture, ends_line = Capture.new(policies.limit(spec, "max_output")), true
