@@ -133,7 +133,7 @@ ROWS = {
         calls=200,
         compared="cpu",
         target=20,
-        rounds=5,
+        rounds=9,
         runs_a_turn=3,
     ),
     "many": Conversations(
@@ -144,7 +144,7 @@ ROWS = {
         compared="cpu",
         target=10,
         most_megabytes=100,
-        rounds=3,
-        runs_a_turn=1,
+        rounds=5,
+        runs_a_turn=2,
     ),
 }
