@@ -170,6 +170,9 @@ function model.resolve(choice)
   else
     local headers = provider.headers or require("moonpool.providers.wire").bearer_headers
     self.endpoint, message = endpoint.find(row, headers, choice.base_url, notify)
+    if self.endpoint then
+      self.endpoint.may_change = type(wanted) == "table"
+    end
   end
   if message then
     return nil, message

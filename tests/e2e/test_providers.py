@@ -9,7 +9,7 @@ import pytest
 from support import calculator, sdk_types, strict
 from support.calculator import PROVIDERS, of_type
 from support.request import Request
-from support.steps import Call, Raw, Reply, call, json_response
+from support.steps import Call, Error, Raw, Reply, call, json_response
 
 every_protocol = pytest.mark.parametrize("provider", PROVIDERS)
 ROWS = ("ollama", "gemini", "openrouter", "groq", "deepseek", "mistral")
@@ -191,6 +191,27 @@ def test_an_authors_own_provider(moonpool, server):
     done = moonpool("run", calculator.write(moonpool, provider), "Go", env=server.env("acme"))
     assert done.stdout == "mGo\n"
     assert server.other_requests[0].headers["authorization"].startswith("Bearer sk-scripted")
+
+
+def test_an_authors_provider_can_change_its_headers_and_its_server(moonpool, server):
+    server.route("POST", "/v1/echo", Error(401, "expired"))
+    server.route("POST", "/v1/spare/echo", json_response({"said": "Hi"}))
+    agent = """
+        local headers = { token = "old" }
+        return require("moonpool").agent { model = { name = "m", provider = {
+          name = "acme",
+          headers = function() return headers end,
+          request = function() return "/echo", {} end,
+          read = function(body) return { text = body.said } end,
+          recover = function(_, query)
+            local was_old = headers.token == "old"
+            headers.token, query.base_url = "new", query.base_url .. "/spare"
+            return was_old
+          end,
+        } } }"""
+    done = moonpool("run", moonpool.write("a.lua", agent), "Go", env=server.env("acme"))
+    assert done.stdout == "Hi\n"
+    assert [request.headers["token"] for request in server.other_requests] == ["old", "new"]
 
 
 def violations(**body):

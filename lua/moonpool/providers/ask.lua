@@ -60,6 +60,7 @@ local function try(model, query, on_delta)
   local body, failure = exchange {
     provider = provider,
     endpoint = model.endpoint,
+    base_url = query.base_url,
     path = path,
     body = json._encode_pieces(settings.extra and with_extra(request, settings.extra) or request),
     stall_timeout = settings.stall_timeout or STALL_TIMEOUT,

@@ -8,6 +8,7 @@ local WITHHELD = "%s from the environment is not sent to the %s in .env: set bot
 ---@class moonpool.model.Endpoint
 ---@field base_url string
 ---@field headers table<string, string>
+---@field may_change boolean? An author's provider can renew a token, or turn to another server.
 ---@field key_advice string? What to do if the server turns the key down.
 ---@field _path string? That of the last request.
 ---@field _route moonpool.http.Route? To `_path`.

@@ -15,6 +15,7 @@ local FIXED_HEADERS = { ["content-type"] = "application/json" }
 ---@class moonpool.model.Exchange
 ---@field provider moonpool.model.Provider
 ---@field endpoint moonpool.model.Endpoint
+---@field base_url string
 ---@field path string
 ---@field body moonpool.Body
 ---@field stall_timeout number
@@ -181,12 +182,12 @@ local function is_loopback(url)
 end
 
 --- An endpoint remembers the route of its last request, which is nearly always that of the next.
----@param place moonpool.model.Endpoint
----@param path string
+---@param exchange moonpool.model.Exchange
 ---@return moonpool.http.Route?, string?, string?
-local function route_to(place, path)
-  if place._path ~= path then
-    local url = endpoint.url(place.base_url, path)
+local function route_of(exchange)
+  local place, path = exchange.endpoint, exchange.path
+  if place._path ~= path or place.may_change then
+    local url = endpoint.url(exchange.base_url, path)
     local route, message, kind = http._route {
       url = url,
       method = "POST",
@@ -205,7 +206,7 @@ end
 ---@param exchange moonpool.model.Exchange
 ---@return moonpool.http.Stream?, moonpool.model.Failure?
 local function open(exchange)
-  local route, message, kind = route_to(exchange.endpoint, exchange.path)
+  local route, message, kind = route_of(exchange)
   local response
   if route then
     response, message, kind = http._send(route, exchange.body, exchange.stall_timeout)
