@@ -2,7 +2,6 @@
 #include <lauxlib.h>
 
 #include "support/json_lua.h"
-#include "support/json_nodes.h"
 #include "support/utf8_lua.h"
 
 /* A mark is a metatable, so marking must not take the place of the user's own. */
@@ -117,7 +116,6 @@ int open_json(lua_State *L)
         {"valid_utf8", valid_utf8},
         {NULL, NULL},
     };
-    json_nodes_install();
     luaL_newlibtable(L, functions);
     int module = lua_gettop(L);
     json_push_upvalues(L);

@@ -14,26 +14,26 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The folder above the bin/ that holds this program. */
-static const char *push_prefix(lua_State *L)
+/* The folder above the bin/ that holds this program. It is found once: after an upgrade,
+ * /proc/self/exe names a file that is gone, and which a sandbox may have made. */
+static char prefix[PATH_MAX];
+
+static void find_prefix(lua_State *L)
 {
-    char path[PATH_MAX];
-    if (!realpath("/proc/self/exe", path))
+    if (!realpath("/proc/self/exe", prefix))
         luaL_error(L, "cannot find the program's own path: mount /proc");
     for (int level = 0; level < 2; level++) {
-        char *slash = strrchr(path, '/');
+        char *slash = strrchr(prefix, '/');
         if (slash)
             *slash = '\0';
     }
-    return lua_pushstring(L, path);
 }
 
 /* Lua's own loader would bind every symbol of libcurl's thirty libraries at once, and unload them
  * at the end, perhaps under a thread that is still looking a name up. */
 static int open_from_file(lua_State *L, const char *name, const char *function)
 {
-    const char *path =
-        lua_pushfstring(L, "%s/libexec/moonpool/modules/%s.so", push_prefix(L), name);
+    const char *path = lua_pushfstring(L, "%s/libexec/moonpool/modules/%s.so", prefix, name);
     void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     lua_CFunction open_module = library ? (lua_CFunction)dlsym(library, function) : NULL;
     if (!open_module)
@@ -90,7 +90,7 @@ static int run(lua_State *L)
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
     luaL_setfuncs(L, modules, 0);
 
-    const char *prefix = push_prefix(L);
+    find_prefix(L);
     const char *own_lua = lua_pushfstring(
         L, "%s/share/moonpool/lua/?.lua;%s/share/moonpool/lua/?/init.lua", prefix, prefix);
     set_search_path(L, "path", own_lua);

@@ -6,6 +6,7 @@ local paths = {
   prefix = build.prefix,
   lua = build.prefix .. "/share/moonpool/lua",
   presets = build.prefix .. "/share/moonpool/agents",
+  modules = build.prefix .. "/libexec/moonpool/modules",
   helper = build.prefix .. "/libexec/moonpool/moonpool-sandbox",
 }
 

@@ -5,6 +5,7 @@
 #include <lauxlib.h>
 
 #include "json_lua.h"
+#include "json_nodes.h"
 #include "json_number.h"
 #include "utf8.h"
 
@@ -146,7 +147,7 @@ int json_decode(lua_State *L)
     if (!json_scan(&work->scan, work->text.data, length)) {
         return fail_at(L, text, work->scan.error_offset, work->scan.error);
     }
-    work->tree = cJSON_ParseWithLength(work->text.data, length + 1);
+    work->tree = json_nodes_parse(work->text.data, length + 1);
     if (!work->tree) {
         return luaL_error(L, "not enough memory");
     }

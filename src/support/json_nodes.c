@@ -4,8 +4,6 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include <cjson/cJSON.h>
-
 /* A sanitizer cannot see inside the block, so it gets nearly every node. */
 #ifdef MOONPOOL_SANITIZE
 #define BLOCK_SIZE 256
@@ -36,7 +34,23 @@ static void give_back(void *node)
     }
 }
 
-void json_nodes_install(void)
+/* The hooks are the whole process's, and a user's C module may use cJSON too, so they are set only
+ * for the call. */
+static cJSON_Hooks hooks = {take, give_back};
+
+cJSON *json_nodes_parse(const char *text, size_t length)
 {
-    cJSON_InitHooks(&(cJSON_Hooks){take, give_back});
+    cJSON_InitHooks(&hooks);
+    cJSON *tree = cJSON_ParseWithLength(text, length);
+    cJSON_InitHooks(NULL);
+    return tree;
+}
+
+void json_nodes_delete(cJSON *tree)
+{
+    if (tree) {
+        cJSON_InitHooks(&hooks);
+        cJSON_Delete(tree);
+        cJSON_InitHooks(NULL);
+    }
 }

@@ -3,7 +3,10 @@
 #ifndef MOONPOOL_JSON_NODES_H
 #define MOONPOOL_JSON_NODES_H
 
-/* Call it before the first tree is made. */
-void json_nodes_install(void);
+#include <cjson/cJSON.h>
+
+/* cJSON_ParseWithLength, and cJSON_Delete for what that gives. */
+cJSON *json_nodes_parse(const char *text, size_t length);
+void json_nodes_delete(cJSON *tree);
 
 #endif

@@ -54,6 +54,34 @@ def test_a_missing_module_is_named(prefix, scratch):
     assert "modules/http.so" in problem and "install it again" in problem
 
 
+def test_modules_still_load_after_an_upgrade(prefix, scratch):
+    copy = Moonpool(shutil.copytree(prefix, scratch / "prefix"), scratch)
+    # What /proc/self/exe will then name. A sandbox could have made it.
+    (scratch / "prefix/bin/moonpool (deleted)").symlink_to(copy.write("decoy/bin/moonpool", ""))
+    script = 'os.remove(arg[1]) print(require("moonpool.sys.regex").matches("a", "a"))'
+    assert copy.script(script, copy.binary).stdout == "true\n"
+
+
+def test_a_users_c_module_can_use_lua_and_cjson(moonpool):
+    source = """
+        #include <cjson/cJSON.h>
+        #include <lua.h>
+        #include <stdlib.h>
+        int luaopen_own(lua_State *L) {
+            char *text = cJSON_PrintUnformatted(cJSON_CreateObject());
+            lua_pushstring(L, text);
+            free(text);
+            return 1;
+        }"""
+    flags = output("pkg-config", "--cflags", "lua5.4").split()
+    module = moonpool.cwd / "own.so"
+    output(
+        "cc", "-shared", "-fPIC", *flags, moonpool.write("own.c", source), "-o", module, "-lcjson"
+    )
+    script = 'require("moonpool.json").decode "[1]" print(package.loadlib(arg[1], "luaopen_own")())'
+    assert moonpool.script(script, module).stdout == "{}\n"
+
+
 def test_modules_are_hardened(prefix):
     modules = list(prefix.glob("libexec/moonpool/modules/*.so"))
     assert modules

@@ -24,6 +24,16 @@ def test_no_link_from_a_sandbox_chooses_a_mount_or_root(jail):
     assert [" the link " in message for [message] in said] == [True] * 4
 
 
+def test_a_library_that_a_sandbox_leaves_is_not_loaded(jail):
+    jail.host.env["LD_LIBRARY_PATH"] = "/nowhere:"  # An empty entry means the current folder.
+    source = """
+        say(sh(": | tee libcurl.so.4 libedit.so.2 libpcre2-8.so.0 libyaml-0.so.2").exit_code)
+        for _, name in ipairs { "http", "editor", "regex", "yaml" } do
+          say(type(require("moonpool.sys." .. name)))
+        end"""
+    assert jail.lua(source, workspace=".") == [0] + ["table"] * 4
+
+
 def test_a_mounted_link_does_not_lead_to_a_secret(jail):
     jail.host.write(".env", "secret")
     source = """sh "ln -s .env data"

@@ -1,4 +1,5 @@
 -- The helper process that starts sandboxes. It is spawned when the first one is needed.
+local fs = require "moonpool.sys.fs"
 local paths = require "moonpool.paths"
 local process = require "moonpool.process"
 local program = require "moonpool.program"
@@ -27,8 +28,17 @@ local function stop()
   end
 end
 
+--- The variable may name a folder that a sandbox can write: an empty entry means the current one.
+--- So the libraries that would be loaded on first use are loaded before any sandbox runs.
+local function load_libraries_now()
+  for file in pairs(os.getenv "LD_LIBRARY_PATH" and assert(fs.list(paths.modules)) or {}) do
+    require("moonpool.sys." .. file:gsub("%.so$", ""))
+  end
+end
+
 ---@return true?, string? message
 local function spawn()
+  load_libraries_now()
   local ours, theirs = sys.socket_pair()
   if not ours then
     return nil, theirs --[[@as string]]
