@@ -61,11 +61,7 @@ local function settle(tasks)
     scheduler.cancel(each)
   end
   for _, each in ipairs(tasks) do
-    if each._outcome then
-      scheduler.join(each) -- It does not wait, but takes the outcome as seen.
-    else
-      scheduler.shield(scheduler.join, each)
-    end
+    scheduler.shield(scheduler.join, each)
   end
 end
 
@@ -84,17 +80,17 @@ function task.all(jobs)
 
   local results, tasks, left, failure = {}, {}, #jobs, nil
   local _ <close> = scheduler.defer(function()
-    settle(tasks)
+    if left > 0 or failure then
+      settle(tasks)
+    end
   end)
   for index, job in ipairs(jobs) do
     local is_task = type(job) == "table"
     tasks[#tasks + 1] = scheduler.spawn(function()
-      local _ <close> = scheduler.defer(function()
-        left = left - 1
-        scheduler.notify(results)
-      end)
       local ok, result =
         pcall(is_task and Task.wait or job --[[@as function]], is_task and job or nil)
+      left = left - 1
+      scheduler.notify(results)
       if not ok then
         failure = failure or { result }
         error(scheduler.CANCELLED)

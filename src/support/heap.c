@@ -50,6 +50,7 @@ static void *take(size_t class)
     }
     struct free_block *block = free_lists[class];
     free_lists[class] = block->next;
+    __builtin_prefetch(block->next, 1); /* It has lain unused since a collection. */
     return block;
 }
 

@@ -4,7 +4,7 @@ local json = require "moonpool.json"
 
 local wire = {}
 
-local PIECE_SIZE = 4096
+local LONG_PIECE = 16384
 
 local NOTHING = setmetatable({}, {
   __newindex = function()
@@ -80,19 +80,22 @@ end
 ---@field context any
 ---@field [string] any the protocol's own notes
 
----Adds an item's text. Short ones are joined, so that a request is copied from a few long pieces.
+---Adds an item's text. Neighbours of like size are joined, which keeps the pieces few and copies
+---each byte only a few times.
 ---@param fold moonpool.model.Fold
 ---@param separator string
 ---@param text string
 function wire.append(fold, separator, text)
   local pieces, last = fold.pieces, #fold.pieces
-  if last > 0 and #pieces[last] + #text <= PIECE_SIZE then
-    pieces[last] = pieces[last] .. separator .. text
-  elseif #text <= PIECE_SIZE then
-    pieces[last + 1] = separator .. text
-  else -- It stays the string that `wire.once` keeps.
+  if #text > LONG_PIECE then -- It stays the string that `wire.once` keeps.
     pieces[last + 1], pieces[last + 2] = separator, text
+    return
   end
+  text = separator .. text
+  while last > 0 and #pieces[last] <= 2 * #text and #pieces[last] < LONG_PIECE do
+    text, pieces[last], last = pieces[last] .. text, nil, last - 1
+  end
+  pieces[last + 1] = text
 end
 
 ---Gives a function that passes a history through `add`, and goes on from the last request: a list
