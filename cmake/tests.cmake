@@ -36,3 +36,6 @@ foreach(source IN LISTS fuzzers)
   endif()
   target_link_libraries(${name} PRIVATE core)
 endforeach()
+
+# The benchmark builds this for itself. Here it gets the warnings and the linters.
+add_library(timed OBJECT tests/bench/timed.c)

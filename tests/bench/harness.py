@@ -3,7 +3,6 @@
 import resource
 import shutil
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,14 +75,7 @@ def measure(command, script, prepare=None, collect=None):
         if prepare:
             prepare(home)
         env = {"PATH": "/usr/bin:/bin", "HOME": name, "LANG": "C.UTF-8", **server.env()}
-        timed = [
-            sys.executable,
-            "-IS",
-            HERE / "timed.py",
-            "cost",
-            shutil.which(command[0]),
-            *command[1:],
-        ]
+        timed = [BUILD / "bench/timed", "cost", shutil.which(command[0]), *command[1:]]
         with (home / "stdout").open("w") as stdout, (home / "stderr").open("w") as stderr:
             ended = subprocess.run(
                 timed,
