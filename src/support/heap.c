@@ -6,11 +6,13 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum {
     GRAIN = 16, /* malloc's alignment */
-    LARGEST_SMALL = 256,
+    LARGEST_SMALL = 512,
     SLAB_SIZE = 16 * 1024,
+    HUGE_PAGE = 2 * 1024 * 1024,
     KEPT_FREE = 16 * 1024 * 1024,
 };
 
@@ -37,10 +39,27 @@ static void put(void *block, size_t class)
     free_lists[class] = freed;
 }
 
+/* Slabs are cut from huge pages, where the system has them: one fault and one entry in the TLB, in
+ * place of 512. */
+static char *new_slab(void)
+{
+    static char *next, *end;
+    if (next == end) {
+        char *area = aligned_alloc(HUGE_PAGE, HUGE_PAGE);
+        if (!area)
+            return NULL;
+        (void)madvise(area, HUGE_PAGE, MADV_HUGEPAGE);
+        next = area;
+        end = area + HUGE_PAGE;
+    }
+    next += SLAB_SIZE;
+    return next - SLAB_SIZE;
+}
+
 static void *take(size_t class)
 {
     if (!free_lists[class]) {
-        char *slab = malloc(SLAB_SIZE);
+        char *slab = new_slab();
         if (!slab)
             return NULL;
         size_t size = class * GRAIN;

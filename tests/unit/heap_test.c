@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-enum { BLOCKS = 500, STEPS = 50000, LARGEST = 400, TABLE_TYPE = 5 };
+enum { BLOCKS = 500, STEPS = 50000, LARGEST = 800, TABLE_TYPE = 5 };
 
 static unsigned char *blocks[BLOCKS];
 static size_t sizes[BLOCKS];
