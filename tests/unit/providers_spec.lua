@@ -183,6 +183,25 @@ end
 
 describe("a history that changes between requests", function()
   for _, name in ipairs { "openai", "compat", "anthropic" } do
+    it("is whole for " .. name .. " wherever Ctrl-C stopped its encoding", function()
+      local provider, items = require("moonpool.providers." .. name), {}
+      for index = 1, 4 do
+        items[index] = { role = index % 2 == 0 and "assistant" or "user", text = "text " .. index }
+      end
+      local function request(query)
+        return json.encode(select(2, provider.request(query)))
+      end
+      local expected, finished, instructions = request(query_of(items)), false, 0
+      repeat
+        instructions = instructions + 1
+        local query, thread = query_of { table.unpack(items) }, coroutine.create(provider.request)
+        debug.sethook(thread, error, "", instructions)
+        finished = coroutine.resume(thread, query)
+        assert.equal(expected, request(query))
+      until finished
+      assert.is_true(instructions > 100)
+    end)
+
     it("is encoded for " .. name .. " as if it were new", function()
       local provider, history, quirks = require("moonpool.providers." .. name), {}, {}
       local function request(items, prompt)

@@ -110,12 +110,13 @@ function wire.fold(add)
     local provider, model = query.provider, query.model
     if not fold or fold.provider ~= provider or fold.model ~= model or fold.context ~= context then
       fold = { count = 0, pieces = {}, provider = provider, model = model, context = context }
-      folds[history] = fold
     end
+    folds[history] = nil -- Ctrl-C may stop `add` half way.
     for index = fold.count + 1, #history do
       add(fold, history[index], query)
-      fold.count = index
     end
+    fold.count = #history
+    folds[history] = fold
     return fold
   end
 end
