@@ -191,12 +191,12 @@ describe("a history that changes between requests", function()
       local function request(query)
         return json.encode(select(2, provider.request(query)))
       end
-      local expected, finished, instructions = request(query_of(items)), false, 0
+      local expected, instructions = request(query_of(items)), 0
       repeat
         instructions = instructions + 1
         local query, thread = query_of { table.unpack(items) }, coroutine.create(provider.request)
         debug.sethook(thread, error, "", instructions)
-        finished = coroutine.resume(thread, query)
+        local finished = coroutine.resume(thread, query)
         assert.equal(expected, request(query))
       until finished
       assert.is_true(instructions > 100)
