@@ -82,6 +82,17 @@ def test_a_waiting_sandbox_leaves_the_users_new_files_alone(jail):
     assert [path.name for path in jail.host.cwd.iterdir()] == [".env"]
 
 
+@under(*NATIVE)
+def test_a_workspace_that_goes_meanwhile_is_no_failure_of_the_program(jail):
+    jail.host.write("work/file", "").unlink()
+    source = """
+        prepared.prepare(spec { workspace = "work" })
+        assert(os.remove "work")
+        task.sleep(0.3)
+        say(sh("echo on").stdout)"""
+    assert jail.lua(EARLY + source) == ["on\n"]
+
+
 def switches(pids):
     lines = [line for pid in pids for line in Path(f"/proc/{pid}/status").read_text().splitlines()]
     return [line for line in lines if "ctxt_switches" in line]

@@ -85,7 +85,10 @@ return function(policy, guards)
   end
   local home, workspace = scratch .. "/home", policy.workspace or scratch .. "/workspace"
   local owned = policy.workspace or policy.mounts[1] and policy.mounts[1].from
-  local owner = assert(fs.stat(owned or "/"))
+  local owner, message = fs.stat(owned or "/")
+  if not owner then
+    return nil, message
+  end
   local _, uid, gid = require("moonpool.sys.process").identity()
   local passwd, group = system.accounts({ uid, gid, owner.uid, owner.gid, UNPRIVILEGED_ID }, home)
   local records = {

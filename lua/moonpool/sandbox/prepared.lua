@@ -93,7 +93,9 @@ local function tend(spare, policy, guards, call, run_early)
     end
     scheduler.notify(spare)
   end)
-  spare.command = build(policy, guards, call.merge_stderr)
+  -- Nobody has asked for it yet, so no failure counts. A call that needs it will try for itself.
+  local returned, command = pcall(build, policy, guards, call.merge_stderr)
+  spare.command = returned and command or nil
   if spare.command and run_early then
     spare.command.instance:order(wire.record "doze")
     spare.command:start(call)
