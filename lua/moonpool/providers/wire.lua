@@ -37,16 +37,18 @@ local function none() end
 ---@param list any
 ---@return fun(): table?
 function wire.each(list)
+  if type(list) ~= "table" then
+    return none
+  end
   local index = 0
-  return type(list) ~= "table" and none
-    or function()
-      local member
-      repeat
-        index = index + 1
-        member = list[index]
-      until member == nil or type(member) == "table"
-      return member
-    end
+  return function()
+    local member
+    repeat
+      index = index + 1
+      member = list[index]
+    until member == nil or type(member) == "table"
+    return member
+  end
 end
 
 ---Remembers `encode(subject)` while `subject` lives. History items and tool lists never change,
@@ -139,19 +141,32 @@ function wire.tool_encoder(describe)
   end
 end
 
----A call's arguments as text. Providers reject a history that holds anything but an object there,
----so broken arguments go back as an empty one.
+---Providers reject a history whose arguments are anything but an object, so broken ones go back as
+---an empty one.
+---@param call moonpool.model.Call
+---@param how table? for `json.decode`
+---@return string text
+---@return table object
+local function read_arguments(call, how)
+  local text = call.raw or json.encode(call.arguments or {})
+  local object = json.decode(text, how)
+  if json.type(object) == "object" then
+    return text, object
+  end
+  return "{}", {}
+end
+
 ---@param call moonpool.model.Call
 ---@return string
 function wire.arguments_text(call)
-  local text = call.raw or json.encode(call.arguments or {})
-  return json.type((json.decode(text))) == "object" and text or "{}"
+  return (read_arguments(call))
 end
 
 ---@param call moonpool.model.Call
 ---@return table
 function wire.arguments(call)
-  return (json.decode(wire.arguments_text(call), { keep_order = true }))
+  local _, object = read_arguments(call, { keep_order = true })
+  return object
 end
 
 ---A name that a model made up can be anything, but history must hold a valid one.
