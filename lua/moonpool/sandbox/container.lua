@@ -9,7 +9,7 @@ local scheduler = require "moonpool.scheduler"
 local slots = require "moonpool.sandbox.slots"
 local start = require "moonpool.sandbox.start"
 local stream = require "moonpool.stream"
-local wire = require "moonpool.sandbox.wire"
+local transfer = require "moonpool.sandbox.transfer"
 
 ---@class moonpool.Container
 ---@field _instance moonpool.Instance
@@ -159,46 +159,7 @@ function Container:_spawn(spec)
   return command, message
 end
 
---- The copying is done inside, so that it has no more rights than a command.
----@param verb "read"|"write"
----@param file string
----@param data string
----@return moonpool.SandboxResult?, string? message
-function Container:_transfer(verb, file, data)
-  if type(file) ~= "string" or file == "" or file:find "%z" or type(data) ~= "string" then
-    options.raise("box:%s needs a path%s", verb, verb == "write" and " and a string" or "")
-  end
-  local relative = file:gsub("^/workspace/+", "")
-  if relative:find "^/" then
-    return nil, ("cannot use %s: it leads outside the workspace"):format(file)
-  end
-  local instance, call = self._instance, policies.call {}
-  call.stdin, call.max_output = data, instance.policy.disk
-  local result, message = self:_execute(call, wire.record(verb, instance.plan.workspace, relative))
-  if result and (result.exit_code ~= 0 or result.truncated) then
-    local limit = result.limit or result.truncated and "disk"
-    local reason = limit and ("it passes the %s limit"):format(limit) or "the copy was killed"
-    return nil, ("cannot %s %s: %s"):format(verb, file, reason)
-  end
-  return result, message
-end
-
---- Reads a file in the container's workspace.
----@param file string
----@return string?, string? message
-function Container:read(file)
-  local result, message = self:_transfer("read", file, "")
-  return result and result.stdout, message
-end
-
---- Writes a file in the container's workspace, and makes the folders that it needs.
----@param file string
----@param data string
----@return true?, string? message
-function Container:write(file, data)
-  local result, message = self:_transfer("write", file, data)
-  return result and true, message
-end
+Container.read, Container.write = transfer.read, transfer.write
 
 --- Ends every process in the container, and drops its private files.
 function Container:close()
