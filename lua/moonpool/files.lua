@@ -9,14 +9,15 @@ files.PRIVATE_FILE = tonumber("600", 8)
 files.PRIVATE_FOLDER = tonumber("700", 8)
 
 ---@param path string
+---@param limit integer? Bytes; `limits.TEXT` by default. Past it, the code is "EFBIG".
 ---@return string? content, string? message, string? code
-function files.read(path)
+function files.read(path, limit)
   local file <close>, message, code = fs.open(path)
   if not file then
     return nil, message, code
   end
-  local content, reason = stream.read_all(file)
-  return content, reason and ("%s: %s"):format(path, reason)
+  local content, reason, cause = stream.read_all(file, limit)
+  return content, reason and ("%s: %s"):format(path, reason), cause
 end
 
 ---@param path string

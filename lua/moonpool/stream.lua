@@ -1,7 +1,23 @@
 -- Reads and writes descriptors, waiting on the event loop.
+local limits = require "moonpool.limits"
 local scheduler = require "moonpool.scheduler"
 
 local stream = {}
+
+local SMALL_PIECE = 256
+
+--- Adds to a list that will be joined. A peer that sends a byte at a time must not cost a slot of
+--- the list for each.
+---@param pieces string[]
+---@param piece string
+function stream.gather(pieces, piece)
+  local last = pieces[#pieces]
+  if last and #last + #piece < SMALL_PIECE then
+    pieces[#pieces] = last .. piece
+  else
+    pieces[#pieces + 1] = piece
+  end
+end
 
 --- Waits until a descriptor is ready.
 ---@param fd moonpool.Fd
@@ -35,9 +51,11 @@ end
 
 --- Reads to the end.
 ---@param fd moonpool.Fd
+---@param limit integer? Bytes; `limits.TEXT` by default. Past it, the code is "EFBIG".
 ---@return string?, string?, string?
-function stream.read_all(fd)
-  local pieces = {}
+function stream.read_all(fd, limit)
+  limit = limit or limits.TEXT
+  local pieces, size = {}, 0
   while true do
     local data, message, code = stream.read(fd)
     if message then
@@ -45,7 +63,11 @@ function stream.read_all(fd)
     elseif not data then
       return table.concat(pieces)
     end
-    pieces[#pieces + 1] = data
+    size = size + #data
+    if size > limit then
+      return nil, "it is larger than the limit of " .. limits.shown(limit), "EFBIG"
+    end
+    stream.gather(pieces, data)
   end
 end
 
@@ -74,19 +96,21 @@ end
 --- An iterator over lines, without their "\n", and whether each had one. It ends with nil, or
 --- with nil, message after a failure or a line longer than `limit`.
 ---@param fd moonpool.Fd
----@param limit integer?
----@return fun(): string?, boolean|string|nil
+---@param limit integer? Bytes; `limits.TEXT` by default. The iterator takes another for one line.
+---@return fun(limit: integer?): string?, boolean|string|nil
 function stream.lines(fd, limit)
   local buffer, position = "", 1
-  return function()
+  return function(this_limit)
+    local longest = this_limit or limit or limits.TEXT
     local pieces, length = {}, 0
     while true do
       local newline = buffer:find("\n", position, true)
-      pieces[#pieces + 1] = buffer:sub(position, newline and newline - 1)
-      length = length + #pieces[#pieces]
+      local piece = buffer:sub(position, newline and newline - 1)
+      stream.gather(pieces, piece)
+      length = length + #piece
       position = (newline or #buffer) + 1
-      if limit and length > limit then
-        return nil, ("a line is longer than %d bytes"):format(limit)
+      if length > longest then
+        return nil, "a line is longer than the limit of " .. limits.shown(longest)
       elseif newline then
         return table.concat(pieces), true
       end

@@ -133,18 +133,31 @@ static int fail_at(lua_State *L, const char *text, size_t offset, const char *pr
     return 2;
 }
 
+static int fail_as_too_large(lua_State *L, lua_Integer max_values)
+{
+    luaL_pushfail(L);
+    lua_pushfstring(L, "it holds more than the limit of %I JSON values", max_values);
+    lua_pushliteral(L, "too_large");
+    return 3;
+}
+
 int json_decode(lua_State *L)
 {
     size_t length;
     luaL_checktype(L, 1, LUA_TSTRING);
     const char *text = lua_tolstring(L, 1, &length);
     bool keep_order = lua_toboolean(L, 2);
+    lua_Integer max_values = luaL_optinteger(L, 3, 0);
 
     struct json_work *work = json_push_work(L);
+    work->scan.max_values = (size_t)max_values;
     if (!bytes_append(&work->text, text, length + 1)) {
         return luaL_error(L, "not enough memory");
     }
     if (!json_scan(&work->scan, work->text.data, length)) {
+        if (max_values > 0 && work->scan.value_count > work->scan.max_values) {
+            return fail_as_too_large(L, max_values);
+        }
         return fail_at(L, text, work->scan.error_offset, work->scan.error);
     }
     work->tree = json_nodes_parse(work->text.data, length + 1);

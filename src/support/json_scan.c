@@ -220,6 +220,9 @@ static bool scan_container(struct scanner *s, int depth)
 static bool scan_value(struct scanner *s, int depth)
 {
     skip_space(s);
+    if (++s->result->value_count > s->result->max_values && s->result->max_values > 0) {
+        return fail(s, "too many values");
+    }
     switch (*s->at) {
     case '{':
     case '[':

@@ -17,6 +17,8 @@
 #define JSON_MARK_PADDING '\xFD' /* stands for nothing */
 
 struct json_scan {
+    size_t max_values; /* the caller's limit; 0 for none */
+    size_t value_count;
     size_t *numbers; /* the offset of each number, in order; the caller frees it */
     size_t number_count;
     bool has_marks;
@@ -28,7 +30,7 @@ struct json_position {
     size_t line, column; /* from 1; columns count characters */
 };
 
-/* `text[length]` must be NUL, and `scan` zeroed. */
+/* `text[length]` must be NUL, and `scan` zeroed but for its limit. */
 bool json_scan(struct json_scan *scan, char *text, size_t length);
 
 struct json_position json_position(const char *text, size_t offset);

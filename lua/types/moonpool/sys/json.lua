@@ -10,9 +10,11 @@ json.null = nil
 
 ---@param text string
 ---@param keep_order? boolean
+---@param max_values? integer
 ---@return any value
 ---@return string? message
-function json.decode(text, keep_order) end
+---@return "too_large"? kind
+function json.decode(text, keep_order, max_values) end
 
 ---@param value any
 ---@param indent? boolean
