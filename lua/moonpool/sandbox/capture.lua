@@ -33,6 +33,14 @@ function Capture:add(data)
   end
 end
 
+--- Adds the whole stream that another capture of the same limit has seen.
+---@param other moonpool.Capture
+function Capture:append(other)
+  local ends = (other._head or "") .. table.concat(other._pieces)
+  self:add(ends)
+  self._total = self._total - #ends + other._total
+end
+
 --- The output, at most `limit` bytes with the marker, and how many bytes it leaves out.
 ---@return string, integer
 function Capture:finish()
