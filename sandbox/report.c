@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,10 +72,27 @@ int must(long result, const char *step, ...)
     fail_with(step, arguments);
 }
 
+/* As in sandbox/shortage.lua. ENOSPC is left to the host, which can tell a limit of 0 namespaces
+ * from one that has been reached. */
+static bool may_pass(int error)
+{
+    return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS ||
+           error == EAGAIN || error == EINTR || error == EIO;
+}
+
+int attempt(long result, const char *step, ...)
+{
+    if (result >= 0 || !may_pass(errno))
+        return (int)result;
+    va_list arguments;
+    va_start(arguments, step);
+    fail_with(step, arguments);
+}
+
 int host_must(long result, const char *step)
 {
     if (result < 0)
-        give_up("unsupported", step, errno);
+        give_up(may_pass(errno) ? "error" : "unsupported", step, errno);
     return (int)result;
 }
 

@@ -17,8 +17,12 @@ PRINTF_LIKE(1) noreturn void fail(const char *step, ...);
 /* Returns `result`, or fails if it is negative. */
 PRINTF_LIKE(2) int must(long result, const char *step, ...);
 
-/* Like `must`, for a step that a restricted host forbids: the line starts with "unsupported",
- * which lets the host look for another isolation. */
+/* Like `must`, for a step that may rightly come to nothing, as when a file has gone: it fails only
+ * for a reason that may pass, such as a shortage, and otherwise returns the negative `result`. */
+PRINTF_LIKE(2) int attempt(long result, const char *step, ...);
+
+/* Like `must`, for a step that a restricted host forbids. Unless the reason may pass, the line
+ * starts with "unsupported", which lets the host look for another isolation. */
 int host_must(long result, const char *step);
 
 /* Has `fail` and its kin call `clean_up` before they exit. */

@@ -1,6 +1,7 @@
 -- Starts a sandbox under the isolation that its policy asks for, or the best that the host allows.
 local Instance = require "moonpool.sandbox.instance"
 local files = require "moonpool.files"
+local shortage = require "moonpool.sandbox.shortage"
 local terminal = require "moonpool.terminal"
 
 local start = {}
@@ -28,7 +29,8 @@ end
 ---@return moonpool.Guards?, string? message Neither, if there is no workspace.
 function start.guards(policy, shares)
   if policy.workspace then
-    return require "moonpool.sandbox.guards"(policy, shares)
+    local guards, message = shortage.catch(require "moonpool.sandbox.guards", policy, shares)
+    return guards, message and shortage.explain(message)
   end
 end
 

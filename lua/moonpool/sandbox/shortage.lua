@@ -1,0 +1,67 @@
+-- Failures that may pass: the machine is short of something, or a call was cut off. They say
+-- nothing about what a host allows or a folder holds, so they end in an error and are not kept.
+local shortage = {}
+
+local AGAIN = "Try again"
+
+--- The helper sends only text, so each is known by libc's words for it.
+local ADVICE = {
+  ["Too many open files"] = "Raise the limit on open files (ulimit -n), or use fewer mounts or "
+    .. "sandboxes at once",
+  ["Too many open files in system"] = "Close some programs, or raise the sysctl fs.file-max",
+  ["Cannot allocate memory"] = "Free some memory, or raise the limit on it (ulimit -v)",
+  ["No buffer space available"] = "Free some memory",
+  ["Resource temporarily unavailable"] = "End some processes, or raise the limit on them "
+    .. "(ulimit -u, or the cgroup's pids.max)",
+  ["Interrupted system call"] = AGAIN,
+  ["Input/output error"] = AGAIN .. ", and check the disk",
+}
+
+--- What to do about a failure, if it is one that may pass.
+---@param message any It ends with the reason.
+---@return string?
+function shortage.advice(message)
+  return type(message) == "string" and ADVICE[message:match ".*: (.*)"] or nil
+end
+
+---@param message string
+---@return string message With the advice, if there is any.
+function shortage.explain(message)
+  local advice = shortage.advice(message)
+  return advice and ("%s. %s"):format(message, advice) or message
+end
+
+--- Passes on what a function has returned, but raises a failure that may pass.
+---@generic T
+---@param value T
+---@param message string?
+---@param code string?
+---@return T, string? message, string? code
+function shortage.raise(value, message, code)
+  if not value and shortage.advice(message) then
+    error(message, 0)
+  end
+  return value, message, code
+end
+
+---@param returned boolean
+---@param ... any
+---@return any ...
+local function settle(returned, ...)
+  if returned then
+    return ...
+  elseif shortage.advice((...)) then
+    return nil, ...
+  end
+  error((...), 0)
+end
+
+--- Calls `action`, and returns nil and the message if it raises a failure that may pass.
+---@param action function
+---@param ... any
+---@return any ...
+function shortage.catch(action, ...)
+  return settle(pcall(action, ...))
+end
+
+return shortage
