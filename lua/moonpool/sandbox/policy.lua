@@ -17,6 +17,7 @@ local policies = {}
 ---@field timeout number?
 ---@field max_output (integer|string)?
 ---@field merge_stderr boolean?
+---@field collapse boolean? Keep only the last frame of a line that is redrawn.
 ---@field memory (integer|string)?
 ---@field processes integer?
 ---@field disk (integer|string)?
@@ -51,6 +52,7 @@ local policies = {}
 ---@field timeout number
 ---@field max_output integer
 ---@field merge_stderr boolean
+---@field collapse boolean
 ---@field sinks moonpool.OutputSink[]? Take stdout and stderr in place of the result.
 
 local DEFAULTS = {
@@ -73,6 +75,7 @@ local CALL = {
   timeout = "seconds",
   max_output = "size",
   merge_stderr = "boolean",
+  collapse = "boolean",
 }
 local POLICY = {
   memory = "size",
@@ -184,6 +187,7 @@ function policies.call(spec)
     timeout = policies.limit(spec, "timeout"),
     max_output = policies.limit(spec, "max_output"),
     merge_stderr = spec.merge_stderr or false,
+    collapse = spec.collapse or false,
   }
 end
 
