@@ -1,49 +1,19 @@
-"""Runs the examples in the README and the manual, and keeps the references in step with the code.
-
-A page's blocks run in order in one folder, by the words after the fence:
-
-    lua              a program for `moonpool script`, which must succeed
-    console          `$ command` lines, each followed by exactly what it prints
-    ... file=NAME    written to NAME first
-    ... scripted     run (as sh, if not lua) with a scripted model that answers everything
-"""
+"""Runs the manual's examples, and keeps its references in step with the code."""
 
 import json
 import re
-import subprocess
 
 import pytest
 
 from conftest import SOURCE
+from support import manual
 
-PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(\w+)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-
-
-def shell(moonpool, command, environment):
-    environment = environment | {"PATH": f"{moonpool.binary.parent}:{environment['PATH']}"}
-    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    words = ["bash", "-ec", command]
-    return subprocess.run(words, cwd=moonpool.cwd, env=environment, encoding="utf-8", **streams)
+PAGES = manual.pages(SOURCE)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(moonpool, server, page):
-    server.default = "A scripted answer."
-    plain = dict(moonpool.env)
-    with_model = moonpool.use(server).env
-    for language, marks, body in BLOCK.findall(page.read_text()):
-        environment = with_model if "scripted" in marks else plain
-        name = re.search(r"file=(\S+)", marks)
-        if name or language == "lua":
-            path = moonpool.write(name[1] if name else "example.lua", body.encode())
-        if language == "lua" or "scripted" in marks:
-            command = f"moonpool script {path}" if language == "lua" else body
-            done = shell(moonpool, command, environment)
-            assert done.returncode == 0, body + done.stdout
-        elif language == "console":
-            for command, output in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", body, re.MULTILINE):
-                assert shell(moonpool, command, environment).stdout == output, command
+    manual.run_examples(moonpool, server, page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
