@@ -1,5 +1,6 @@
 -- What the protocols share: writing history once, and reading replies that can hold anything.
 
+local arguments = require "moonpool.providers.arguments"
 local json = require "moonpool.json"
 
 local wire = {}
@@ -148,8 +149,10 @@ end
 ---@return string text
 ---@return table object
 local function read_arguments(call, how)
-  local text = call.raw or json.encode(call.arguments or {})
-  local object = json.decode(text, how)
+  local object, text = arguments.decode(call.raw or json.encode(call.arguments or {}), how)
+  if type(object) == "string" then -- Encoded twice.
+    object, text = arguments.decode(object, how)
+  end
   if json.type(object) == "object" then
     return text, object
   end
