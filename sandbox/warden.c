@@ -9,6 +9,7 @@
  *   cover     replace the guards on files that exist (see guard.h)
  *   reserve   replace the guards on names that must not come to exist
  *   evict     move these files aside, once
+ *   leftover  remove the file that the last such order named; at the end, this one's
  *   check     enforce limits and guards now, and answer "checked"
  *   end       or anything else: end the sandbox
  *
@@ -28,6 +29,7 @@
 
 #include "budget.h"
 #include "guard.h"
+#include "leftover.h"
 #include "report.h"
 #include "scratch.h"
 #include "supervisor.h"
@@ -54,6 +56,7 @@ struct warden {
     int64_t next_round, deadline; /* as from now_ms */
     uint64_t relax_ticket;
     int steady_rounds;
+    struct message leftover;
 };
 
 /* The less room is left, the sooner we look again. */
@@ -169,6 +172,9 @@ static bool obey(struct warden *warden)
         keep(&warden->sandbox->reservations, &order);
     } else if (record_is(verb, "evict")) {
         guard_evict(warden->sandbox, &order);
+    } else if (record_is(verb, "leftover")) {
+        leftover_remove(warden->sandbox, &warden->leftover);
+        keep(&warden->leftover, &order);
     } else if (record_is(verb, "check")) {
         guard_reserve(warden->sandbox);
         make_round(warden);
@@ -250,7 +256,8 @@ void warden_main(struct sandbox *sandbox, const char *cgroups)
     must(faccessat(sandbox->host_proc, "thread-self/children", F_OK, 0),
          "follow processes on a kernel without CONFIG_PROC_CHILDREN");
     /* If the whole machine runs out of memory, sandboxes go first. */
-    write_setting(sandbox->host_proc, "self/oom_score_adj", "1000");
+    attempt(write_setting(sandbox->host_proc, "self/oom_score_adj", "1000"),
+            "mark the sandbox as the first to be killed");
     sandbox->process_ceiling = isolation->opaque
                                    ? HOST_THREADS_EACH * sandbox->processes + RUNSC_THREADS
                                    : sandbox->processes + HELPER_PROCESSES;
@@ -278,6 +285,7 @@ void warden_main(struct sandbox *sandbox, const char *cgroups)
         report("limit memory");
     if (warden.vigilance >= RELAXED)
         guard_reserve(sandbox);
+    leftover_remove(sandbox, &warden.leftover);
     scratch_remove();
     close(CONTROL_FD); /* now, so that the host need not wait while namespaces are freed */
     _exit(EXIT_SUCCESS);

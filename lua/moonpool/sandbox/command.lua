@@ -2,6 +2,7 @@
 local options = require "moonpool.options"
 local path = require "moonpool.sandbox.path"
 local scheduler = require "moonpool.scheduler"
+local shortage = require "moonpool.sandbox.shortage"
 local stream = require "moonpool.stream"
 local text = require "moonpool.text"
 local wire = require "moonpool.sandbox.wire"
@@ -43,7 +44,7 @@ function Command.reserve(instance, merge_stderr, alone)
   local shapes = merge_stderr and "wr=ws" or "wrrws"
   local ends, message = wire.hand_over(instance.commands, alone and "only" or "container", shapes)
   if not ends then
-    return nil, "cannot start a command in the sandbox: " .. message
+    return nil, "cannot start a command in the sandbox: " .. shortage.explain(message)
   end
   local command = {
     instance = instance,

@@ -1,8 +1,10 @@
 -- Sees a command through: feeds it, collects its output, keeps its time, and says how it ended.
 local Capture = require "moonpool.sandbox.capture"
+local Frames = require "moonpool.sandbox.frames"
 local launcher = require "moonpool.sandbox.launcher"
 local loop = require "moonpool.sys.loop"
 local scheduler = require "moonpool.scheduler"
+local shortage = require "moonpool.sandbox.shortage"
 local stream = require "moonpool.stream"
 
 local KILL_PATIENCE = 2 -- Seconds, after which the whole sandbox goes instead.
@@ -68,19 +70,24 @@ end
 ---@param command moonpool.SandboxCommand
 ---@param ending string
 ---@param code integer|string
+---@return boolean answered False if it has died.
 local function consult_warden(command, ending, code)
   local instance, policy = command.instance, command.instance.policy
   local may_have_written = policy.workspace and not policy.read_only
-  if may_have_written or ending == "signal" or launcher.cgroups and code ~= 0 then
+  -- Under Landlock a command outlives its warden, and its calls then fail.
+  local may_be_dead = ending == "signal" or instance.isolation == "landlock"
+  local answered = true
+  if may_have_written or may_be_dead or launcher.cgroups and code ~= 0 then
     command:release() -- From here on, a new file in the workspace may be the user's.
     instance:disarm()
-    instance:check()
+    answered = instance:check() ~= nil
   end
   -- Under gVisor the warden can't see that the last process has gone.
   local is_opaque = may_have_written and instance.isolation == "gvisor"
   if command.alone and (is_opaque or not command:is_accounted_for()) then
     instance:stop()
   end
+  return answered
 end
 
 ---@param command moonpool.SandboxCommand Already started.
@@ -88,7 +95,8 @@ end
 ---@return moonpool.SandboxResult?, string? message
 return function(command, call)
   local began, state = loop.now(), {}
-  local sinks = call.sinks or { Capture.new(call.max_output), Capture.new(call.max_output) }
+  local Sink = call.collapse and Frames or Capture
+  local sinks = call.sinks or { Sink.new(call.max_output), Sink.new(call.max_output) }
   local tasks = {
     scheduler.spawn(collect, command.stdout, sinks[1], state),
     scheduler.spawn(collect, command.stderr, sinks[2], state),
@@ -106,7 +114,7 @@ return function(command, call)
 
   local ending, code, timed_out = await(command, call.timeout)
   local duration = loop.now() - began
-  consult_warden(command, ending, code)
+  local answered = consult_warden(command, ending, code)
   state.over = true
   for index, pipe in ipairs { command.stdout, command.stderr } do
     scheduler.notify(pipe)
@@ -121,12 +129,12 @@ return function(command, call)
     or ending == "signal" and code == SIGXFSZ and "disk"
     or nil
   if command.instance.failure or ending == "error" and not limit then
-    return nil, command.instance.failure or code --[[@as string]]
+    return nil, shortage.explain(command.instance.failure or code --[[@as string]])
   end
   sinks[call.merge_stderr and 1 or 2]:add(command.instance:take_notes())
   local stdout, stdout_cut = sinks[1]:finish()
   local stderr, stderr_cut = sinks[2]:finish()
-  local completed = ending == "exit" and not limit
+  local completed = ending == "exit" and not limit and answered
   return {
     status = completed and "completed" or STATUSES[limit] or "killed",
     limit = limit,

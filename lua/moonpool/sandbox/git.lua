@@ -1,7 +1,8 @@
 -- What in a repository makes the user's git run programs. Git itself is never run on the host.
-local fs = require "moonpool.sys.fs"
+local fs = require "moonpool.sandbox.strict_fs"
 local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.paths"
+local shortage = require "moonpool.sandbox.shortage"
 local text = require "moonpool.text"
 
 local git = {}
@@ -16,7 +17,7 @@ local MAX_DEPTH = 8
 local function peek(file)
   local status = fs.stat(file)
   local opened <close> = status and status.type == "file" and fs.open(file) or nil
-  return (text.normalize(opened and opened:try_read() or ""):gsub("%z", ""))
+  return (text.normalize(opened and shortage.raise(opened:try_read()) or ""):gsub("%z", ""))
 end
 
 --- Where a file such as "gitdir: ../x" points.

@@ -1,6 +1,6 @@
 -- Works out, from the workspace as it is now, what a sandbox sees of it and may not touch.
 local exposure = require "moonpool.sandbox.exposure"
-local fs = require "moonpool.sys.fs"
+local fs = require "moonpool.sandbox.strict_fs"
 local git = require "moonpool.sandbox.git"
 local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.paths"

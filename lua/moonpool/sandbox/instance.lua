@@ -4,6 +4,7 @@ local launcher = require "moonpool.sandbox.launcher"
 local loop = require "moonpool.sys.loop"
 local options = require "moonpool.options"
 local scheduler = require "moonpool.scheduler"
+local shortage = require "moonpool.sandbox.shortage"
 local sys = require "moonpool.sys.sandbox"
 local system = require "moonpool.sandbox.system"
 local terminal = require "moonpool.terminal"
@@ -194,7 +195,7 @@ function Instance:connect()
   end
   local listener, message = sys.receive(self.commands)
   if not listener then
-    return nil, "cannot start the sandbox's proxy: " .. message
+    return nil, "cannot start the sandbox's proxy: " .. shortage.explain(message)
   end
   local reach = type(network) == "table" and table.concat(network, ", ") or "any public address"
   if not announced[reach] then
@@ -209,7 +210,14 @@ end
 
 --- Has the warden disarm the repositories that commands have made. Follow it with `check`.
 function Instance:disarm()
-  self:order(self._guards and self._guards.writable and self._guards:evictions() or nil)
+  local guards = self._guards
+  if guards and guards.writable then
+    local records, problem = shortage.catch(guards.evictions, guards)
+    if problem then
+      self.failure = "cannot check the workspace after the command: " .. shortage.explain(problem)
+    end
+    self:order(records)
+  end
 end
 
 --- Hears all that the warden says, until the sandbox has ended.

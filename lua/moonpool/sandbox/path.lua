@@ -1,5 +1,5 @@
 -- Reasoning about absolute paths, for deciding what a sandbox may see.
-local fs = require "moonpool.sys.fs"
+local fs = require "moonpool.sandbox.strict_fs"
 
 local path = {}
 

@@ -1,6 +1,6 @@
 -- Host paths that moonpool loads, or would load. No sandbox may change or create one: with hot
 -- reload, that would be a way out.
-local fs = require "moonpool.sys.fs"
+local fs = require "moonpool.sandbox.strict_fs"
 local paths = require "moonpool.paths"
 
 local protected = {}

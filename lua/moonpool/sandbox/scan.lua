@@ -1,5 +1,5 @@
 -- Finds the files in a workspace that need guarding. Only folders that have changed are read again.
-local fs = require "moonpool.sys.fs"
+local fs = require "moonpool.sandbox.strict_fs"
 local loop = require "moonpool.sys.loop"
 local sys = require "moonpool.sys.sandbox"
 local text = require "moonpool.text"
