@@ -76,8 +76,7 @@ static int http_start(lua_State *L)
         .ca_file = string_field(L, "ca_file"),
         .ca_folder = string_field(L, "ca_folder"),
         .max_body = (size_t)integer_field(L, "max_body"),
-        .timeout_ms = (long)luaL_checkinteger(L, 3),
-        .connect_timeout_ms = (long)integer_field(L, "connect_timeout_ms"),
+        .connect_timeout_ms = (long)luaL_checkinteger(L, 3),
     };
     luaL_argcheck(L, request.url && request.method, 1, "needs a url and a method");
 
@@ -126,6 +125,12 @@ static int handle_take(lua_State *L)
     lua_pushlstring(L, transfer->body.data, transfer->body.length);
     transfer_consume(transfer);
     return 1;
+}
+
+static int handle_expire(lua_State *L)
+{
+    transfer_expire(check_transfer(L));
+    return 0;
 }
 
 static int handle_release(lua_State *L)
@@ -195,7 +200,8 @@ int open_http(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"start", http_start}, {"parse_url", http_parse_url}, {NULL, NULL}};
-    static const luaL_Reg methods[] = {{"head", handle_head}, {"take", handle_take}, {NULL, NULL}};
+    static const luaL_Reg methods[] = {
+        {"head", handle_head}, {"take", handle_take}, {"expire", handle_expire}, {NULL, NULL}};
     static const luaL_Reg no_methods[] = {{NULL, NULL}};
 
     if (luaL_getmetatable(L, LIBCURL) == LUA_TNIL) {

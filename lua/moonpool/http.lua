@@ -1,4 +1,5 @@
 -- An HTTP client whose calls look blocking and let other tasks run.
+local gather = require("moonpool.stream").gather
 local http_stream = require "moonpool.http_stream"
 local loop = require "moonpool.sys.loop"
 local options = require "moonpool.options"
@@ -65,6 +66,7 @@ local DEFAULT_LINES = {
 ---@class moonpool.http.Route: moonpool.TransferRequest
 ---@field origin string
 ---@field timeout number
+---@field connect_timeout number
 ---@field lines table<string, string> Header lines, by lower-case name.
 
 ---@param caller string
@@ -177,7 +179,7 @@ local function plan(caller, given, defaults)
     proxy = given._direct and "" or nil,
     max_body = options.size(given.max_body) or defaults.max_body,
     timeout = given.timeout or defaults.timeout,
-    connect_timeout_ms = milliseconds(given.connect_timeout or CONNECT_TIMEOUT),
+    connect_timeout = given.connect_timeout or CONNECT_TIMEOUT,
     ca_file = variable "CURL_CA_BUNDLE" or variable "SSL_CERT_FILE",
     ca_folder = variable "SSL_CERT_DIR",
   }
@@ -190,6 +192,31 @@ function http._route(request)
   return plan("http.stream", request, STREAM_DEFAULTS)
 end
 
+--- Makes one request, and waits for its headers.
+---
+--- libcurl keeps the connect timeout, as it shares that time among a name's addresses, but it
+--- counts hold-ups too. Nothing has been sent by then, so such a try is simply made again.
+---@param route moonpool.http.Route
+---@param body moonpool.Body?
+---@param ends number When the whole response must be in, by `scheduler.now`.
+---@param headers_by number?
+---@return moonpool.http.Stream?, string?, string?
+local function attempt(route, body, ends, headers_by)
+  local connect_by = scheduler.now() + route.connect_timeout
+  while true do
+    local allowed = connect_by - scheduler.now()
+    local curl_gives_up = loop.now() + allowed
+    local transfer = sys.start(route, body, milliseconds(allowed))
+    local stream, message, kind = http_stream.open(transfer, route.origin, ends, headers_by)
+    local is_early = kind == "timeout"
+      and loop.now() >= curl_gives_up
+      and scheduler.now() < math.min(connect_by, ends)
+    if not is_early then
+      return stream, message, kind
+    end
+  end
+end
+
 --- Sends a body along a route, and follows redirects. The stream's `headers` are left unread.
 ---@param first moonpool.http.Route
 ---@param body moonpool.Body?
@@ -197,12 +224,11 @@ end
 ---@return moonpool.http.Stream?, string?, string?
 function http._send(first, body, patience)
   scheduler.check_can_wait()
-  local route, started = first, loop.now()
+  local route, started = first, scheduler.now()
   body = body or EXPECTS_BODY[route.method] and "" or nil
   for _ = 0, MAX_REDIRECTS do
-    local transfer = sys.start(route, body, milliseconds(started + route.timeout - loop.now()))
     local stream, message, kind =
-      http_stream.open(transfer, route.origin, patience and started + patience)
+      attempt(route, body, started + route.timeout, patience and started + patience)
     if not (stream and REDIRECTS[stream.status] and stream:_headers().location) then
       return stream, message, kind
     end
@@ -260,7 +286,7 @@ function http.request(request)
   repeat
     local piece
     piece, message, kind = stream:read()
-    pieces[#pieces + 1] = piece
+    gather(pieces, piece or "")
   until not piece
   if message then
     return nil, message, kind

@@ -1,5 +1,4 @@
 -- A response whose body is read as it arrives.
-local loop = require "moonpool.sys.loop"
 local options = require "moonpool.options"
 local scheduler = require "moonpool.scheduler"
 local sse = require "moonpool.sys.sse"
@@ -12,6 +11,7 @@ local MAX_EVENT = 64 << 20
 ---@field _head string
 ---@field _transfer moonpool.Transfer? Nil once closed.
 ---@field _origin string Names the server in messages. A whole URL might hold a secret.
+---@field _ends number When the whole response must be in. Deadlines are by `scheduler.now`.
 ---@field _peeked string?
 ---@field _parser moonpool.SseParser?
 local Stream = {}
@@ -37,7 +37,7 @@ local function deadline_after(timeout)
   if timeout ~= nil and not (type(timeout) == "number" and timeout >= 0) then
     options.raise("a stream's timeout must be a number of seconds, not %s", tostring(timeout))
   end
-  return timeout and loop.now() + timeout
+  return timeout and scheduler.now() + timeout
 end
 
 ---@param message string
@@ -45,6 +45,24 @@ end
 ---@return nil, string, string?
 function Stream:_fail(message, kind)
   return nil, self._origin .. ": " .. message, kind
+end
+
+--- Waits for the transfer to change, but not beyond the request's own time.
+---@param deadline number?
+---@return boolean in_time
+function Stream:_wait(deadline)
+  local limit, now = math.min(deadline or math.huge, self._ends), scheduler.now()
+  local notified = scheduler.wait(self._transfer, limit < math.huge and limit - now or nil)
+  return limit ~= deadline or notified and now < deadline
+end
+
+--- The transfer, which is ended first if the request's time is up.
+---@return moonpool.Transfer
+function Stream:_current()
+  if self._ends < math.huge and scheduler.now() >= self._ends then
+    self._transfer:expire()
+  end
+  return self._transfer
 end
 
 ---@param deadline number?
@@ -56,7 +74,7 @@ function Stream:_read_by(deadline)
     return peeked
   end
   while self._transfer do
-    local piece, message, kind = self._transfer:take()
+    local piece, message, kind = self:_current():take()
     if message then
       return self:_fail(message, kind)
     elseif piece ~= false then
@@ -64,8 +82,7 @@ function Stream:_read_by(deadline)
     elseif not in_time then
       return self:_fail("timed out waiting for more of the response", "timeout")
     end
-    local left = deadline and deadline - loop.now()
-    in_time = scheduler.wait(self._transfer, left) and (not left or left > 0)
+    in_time = self:_wait(deadline)
   end
   return self:_fail("the stream was closed", "closed")
 end
@@ -161,11 +178,12 @@ metatable.__close = Stream.close
 --- Takes over a transfer and waits for its headers.
 ---@param transfer moonpool.Transfer
 ---@param origin string
----@param deadline number? After it, the failure's kind is "stalled".
+---@param ends number When the whole response must be in.
+---@param deadline number? For the headers. After it, the failure's kind is "stalled".
 ---@return moonpool.http.Stream?, string?, string?
-local function open(transfer, origin, deadline)
+local function open(transfer, origin, ends, deadline)
   local stream =
-    { _transfer = transfer, _origin = origin, status = nil, _head = nil, _parser = nil }
+    { _transfer = transfer, _origin = origin, _ends = ends, status = nil, _head = nil, _parser = nil }
   scheduler.hold(setmetatable(stream, metatable))
   local _ <close> = scheduler.defer(function()
     if not stream.status then
@@ -174,8 +192,8 @@ local function open(transfer, origin, deadline)
   end)
   local status, text, kind
   repeat
-    local in_time = scheduler.wait(transfer, deadline and deadline - loop.now())
-    status, text, kind = transfer:head()
+    local in_time = stream:_wait(deadline)
+    status, text, kind = stream:_current():head()
     if status == false and not in_time then
       return stream:_fail("timed out waiting for the response", "stalled")
     end

@@ -2,6 +2,9 @@
 --
 -- There is one way to wait: `wait(key)` sleeps until that table or handle is notified, by C or by
 -- `notify`. A wake-up is only a hint, so callers check their condition in a loop.
+--
+-- Timeouts run on `scheduler.now`, a clock that stands still while Lua holds up the loop. Nobody
+-- is sending requests or reading replies then, so that time is not the other side's fault.
 local interrupt = require "moonpool.sys.interrupt"
 local loop = require "moonpool.sys.loop"
 
@@ -14,7 +17,7 @@ local scheduler = {}
 ---@field _held table<any, true>? Handles to close if the task is cancelled or fails.
 ---@field _arguments table? What the first resume passes.
 ---@field _asleep boolean
----@field _timed_out boolean?
+---@field _held_up number? Seconds for which it, or a task that it started, held up the loop.
 ---@field _cancelled boolean?
 ---@field _reminders integer? How often a cancelled task has tried to wait again.
 ---@field _shields integer?
@@ -24,6 +27,7 @@ local scheduler = {}
 
 local MAX_REMINDERS = 1000
 local ROUNDS_A_TURN = 4 -- Enough for a tool call. More would keep timers and sockets waiting.
+local LONGEST_TURN = 0.02 -- Seconds. The rest of a longer one is a hold-up.
 local NONE = {}
 local WEAK_KEYS = { __mode = "k" }
 
@@ -46,6 +50,8 @@ local current ---@type moonpool.Task?
 local ready = {} ---@type moonpool.Task[]
 local sleepers = {} ---@type table<lightuserdata, moonpool.Task[]>
 local alarms = {} ---@type table<lightuserdata, moonpool.Task>
+local held_up = 0.0 -- Seconds, in all.
+local turn_ends = math.huge -- When this turn becomes a hold-up, by `loop.now`.
 
 --- The tasks that have not ended.
 ---@type table<moonpool.Task, true>
@@ -113,13 +119,19 @@ function scheduler.check_can_wait()
   return current
 end
 
---- Sleeps until `key` is notified. Raises CANCELLED if the task is cancelled.
+--- Seconds on the clock for deadlines. Only differences mean anything.
+---@return number
+function scheduler.now()
+  return math.min(loop.now(), turn_ends) - held_up
+end
+
+--- Sleeps until `key` is notified, or for so many seconds by the wall's clock.
 ---@param key table|userdata
----@param timeout number? Seconds.
----@return boolean notified False after the timeout.
-function scheduler.wait(key, timeout)
+---@param seconds number?
+---@return boolean notified True too if both happened.
+local function sleep_on(key, seconds)
   local task = scheduler.check_can_wait()
-  local timer = timeout and loop.timer(timeout)
+  local timer = seconds and loop.timer(seconds)
   if timer then
     alarms[loop.key(timer)] = task
   end
@@ -132,7 +144,7 @@ function scheduler.wait(key, timeout)
     sleepers[address] = tasks
   end
 
-  task._asleep, task._timed_out = true, false
+  task._asleep = true
   local refusal = coroutine.yield(WAIT)
   task._asleep = false
 
@@ -140,7 +152,8 @@ function scheduler.wait(key, timeout)
     alarms[loop.key(timer)] = nil
     timer:close()
   end
-  if sleepers[address] == tasks then
+  local notified = sleepers[address] ~= tasks
+  if not notified then
     remove(tasks, task)
     sleepers[address] = tasks[1] and tasks
   end
@@ -148,7 +161,42 @@ function scheduler.wait(key, timeout)
     error(refusal, 0)
   end
   scheduler.check_can_wait()
-  return not task._timed_out
+  return notified
+end
+
+--- Sleeps until `key` is notified, or `clock(key)` has reached `deadline`.
+---@param key table|userdata
+---@param clock fun(key: any): number
+---@param deadline number
+---@return boolean notified
+local function wait_until(key, clock, deadline)
+  local left = deadline - clock(key)
+  while left > 0 do
+    if sleep_on(key, left) then
+      return true
+    end
+    left = deadline - clock(key)
+  end
+  -- One more turn, to see what is ready: the whole process may have been stopped.
+  return sleep_on(key, 0)
+end
+
+--- Sleeps until `key` is notified. Raises CANCELLED if the task is cancelled.
+---@param key table|userdata
+---@param timeout number? Seconds.
+---@return boolean notified False after the timeout.
+function scheduler.wait(key, timeout)
+  if not timeout then
+    sleep_on(key)
+    return true
+  end
+  return wait_until(key, scheduler.now, scheduler.now() + timeout)
+end
+
+--- Pauses the current task. Unlike a timeout, a pause goes on during a hold-up.
+---@param seconds number
+function scheduler.sleep(seconds)
+  sleep_on({}, seconds)
 end
 
 ---@return moonpool.Task?
@@ -234,15 +282,24 @@ function scheduler.background(fn, ...)
   return start(true, fn, ...)
 end
 
+--- The clock by which a task is late. Its own hold-ups are no excuse.
+---@param task moonpool.Task
+---@return number
+local function clock_of(task)
+  return scheduler.now() + (task._held_up or 0)
+end
+
 --- Waits for a task to end.
 ---@param task moonpool.Task
 ---@param timeout number?
 ---@return table? outcome What pcall would give, packed; nil after the timeout.
 function scheduler.join(task, timeout)
   assert(task ~= current, "a task cannot wait for itself")
-  local deadline = timeout and loop.now() + timeout
+  local deadline = timeout and clock_of(task) + timeout
   while not task._outcome do
-    if not scheduler.wait(task, deadline and deadline - loop.now()) and not task._outcome then
+    if not deadline then
+      sleep_on(task)
+    elseif not wait_until(task, clock_of, deadline) and not task._outcome then
       return nil
     end
   end
@@ -355,10 +412,24 @@ local function finish(task, outcome)
   scheduler.notify(task)
 end
 
+--- Counts what the turn has run over as a hold-up by this task.
+---@param task moonpool.Task?
+local function charge(task)
+  local now = loop.now()
+  if now > turn_ends then
+    local excess = now - turn_ends
+    held_up, turn_ends = held_up + excess, now
+    while task do
+      task._held_up, task = (task._held_up or 0) + excess, task._parent
+    end
+  end
+end
+
 ---@param task moonpool.Task
 ---@param resumed boolean
 ---@param ... any
 local function after_resume(task, resumed, ...)
+  charge(task)
   if resumed and ... == WAIT and (task._reminders or 0) > MAX_REMINDERS then
     -- It swallows its cancellation in a loop, so it is closed from outside.
     current = nil
@@ -396,18 +467,20 @@ end
 ---@param over fun(): boolean
 ---@return boolean stuck Nothing could ever wake a task.
 function scheduler.turn(over)
+  turn_ends = loop.now() + LONGEST_TURN
   for _ = 1, ROUNDS_A_TURN do
     run_ready()
     if not ready[1] or over() then
       break
     end
   end
+  charge(nil)
+  turn_ends = math.huge
 
   local count, watching = loop.poll(#ready == 0 and not over(), woken)
   for index = 1, count do
     local sleeper = alarms[woken[index]]
-    if sleeper and sleeper._asleep then
-      sleeper._timed_out = true
+    if sleeper then
       wake(sleeper)
     end
     wake_all(woken[index])

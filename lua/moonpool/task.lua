@@ -112,9 +112,7 @@ end
 ---@param seconds number
 function task.sleep(seconds)
   check_seconds(seconds, "task.sleep")
-  local nobody = {}
-  repeat
-  until not scheduler.wait(nobody, seconds)
+  scheduler.sleep(seconds)
 end
 
 --- Returns the results of `fn(...)`, or cancels it after `seconds` and gives `nil, "timeout"`.

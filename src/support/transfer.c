@@ -146,7 +146,6 @@ static void set_request(CURL *easy, const struct transfer_request *request)
         curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
     }
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
-    curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, request->timeout_ms);
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, request->connect_timeout_ms);
     /* Only TLS tells early whether a connection can be shared; otherwise this would queue. */
     curl_easy_setopt(easy, CURLOPT_PIPEWAIT, (long)(strncasecmp(request->url, "https:", 6) == 0));
@@ -207,6 +206,13 @@ void transfer_consume(struct transfer *transfer)
         if (result != CURLE_OK) {
             on_done(&transfer->job, result);
         }
+    }
+}
+
+void transfer_expire(struct transfer *transfer)
+{
+    if (!transfer->done) {
+        on_done(&transfer->job, CURLE_OPERATION_TIMEDOUT);
     }
 }
 

@@ -9,7 +9,7 @@
 struct transfer_request {
     const char *url, *method;
     size_t max_body;
-    long timeout_ms, connect_timeout_ms; /* 0 for none */
+    long connect_timeout_ms; /* 0 for libcurl's own */
     const char *proxy;                   /* "" for none; NULL to follow the environment */
     const char *ca_file, *ca_folder;     /* NULL for libcurl's own */
 };
@@ -40,6 +40,9 @@ bool transfer_start(struct transfer *transfer, const struct transfer_request *re
 
 /* Empties `body`, which lets a paused transfer go on. */
 void transfer_consume(struct transfer *transfer);
+
+/* Fails it as timed out, unless it has ended. What has arrived can still be taken. */
+void transfer_expire(struct transfer *transfer);
 
 /* Repeatable. */
 void transfer_close(struct transfer *transfer);

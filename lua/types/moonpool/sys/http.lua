@@ -11,6 +11,9 @@ function Transfer:head() end
 ---@return string|false|nil, string?, string?
 function Transfer:take() end
 
+--- Fails it as timed out, unless it has ended. What has arrived can still be taken.
+function Transfer:expire() end
+
 function Transfer:close() end
 
 ---@class moonpool.TransferRequest
@@ -18,7 +21,6 @@ function Transfer:close() end
 ---@field method string
 ---@field headers string[] Lines, as libcurl takes them.
 ---@field max_body integer
----@field connect_timeout_ms integer
 ---@field proxy string? "" for none. By default, the environment decides.
 ---@field ca_file string?
 ---@field ca_folder string?
@@ -29,9 +31,9 @@ local http = {}
 
 ---@param request moonpool.TransferRequest
 ---@param body moonpool.Body?
----@param timeout_ms integer 0 for none.
+---@param connect_timeout_ms integer 0 for libcurl's own.
 ---@return moonpool.Transfer
-function http.start(request, body, timeout_ms) end
+function http.start(request, body, connect_timeout_ms) end
 
 --- Gives the whole URL, its scheme, host and port; or nil, message.
 ---@param url string
