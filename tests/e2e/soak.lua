@@ -7,7 +7,7 @@ local mp = require "moonpool"
 local sandbox = require "moonpool.sandbox"
 local task = require "moonpool.task"
 
-local rounds, round_size = tonumber(arg[1]), tonumber(arg[2])
+local rounds, round_size, hasty_every = tonumber(arg[1]), tonumber(arg[2]), tonumber(arg[3])
 local PROVIDERS = { "openai", "anthropic", "compat" }
 
 local increment = mp.tool {
@@ -22,11 +22,13 @@ local increment = mp.tool {
     return "value=" .. args.n + 1
   end,
 }
-local agent = mp.agent { name = "soak", tools = { increment }, settings = { stall_timeout = 1 } }
+local patient = mp.agent { name = "soak", tools = { increment } }
+local hasty = mp.agent { name = "soak", tools = { increment }, settings = { stall_timeout = 1 } }
 
 local function converse(id)
   local seen = json.array()
   local model = PROVIDERS[id % #PROVIDERS + 1] .. "/scripted"
+  local agent = id % hasty_every == 0 and hasty or patient
   local run <close> = assert(agent:start { model = model, vars = { seen = seen } })
   local answer, message = run:send(("Count on: value=%d"):format(id * 10))
   print(json.encode { id = id, answer = answer, error = message, seen = seen })

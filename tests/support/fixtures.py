@@ -14,4 +14,4 @@ def server() -> Iterator[ModelServer]:
     sdk_types.load()  # slow the first time, which must not look like a stalled model
     with ModelServer() as running:
         yield running
-    assert not running.violations, "the model server rejected a request"
+    assert not running.violations, f"the model server rejected a request: {running.violations[0]}"
