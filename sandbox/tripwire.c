@@ -1,0 +1,194 @@
+#include "tripwire.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "parcel.h"
+#include "report.h"
+#include "system.h"
+#include "witness.h"
+
+#ifndef SECCOMP_IOCTL_NOTIF_SET_FLAGS /* headers before Linux 6.6 */
+#define SECCOMP_IOCTL_NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
+#define SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP 1UL
+#endif
+
+enum { NO_FLAGS = -1, INSTRUCTIONS_PER_CALL = 5 };
+
+struct held_call {
+    unsigned number;
+    int flags; /* which argument says whether it writes; its path is the one before */
+    enum hearing needed_for;
+};
+
+static const struct held_call held_calls[] = {
+    {SYS_openat, 2, HEARS_WRITES},           {SYS_openat2, NO_FLAGS, HEARS_WRITES},
+    {SYS_mknodat, NO_FLAGS, HEARS_CHANGES},  {SYS_linkat, NO_FLAGS, HEARS_CHANGES},
+    {SYS_renameat, NO_FLAGS, HEARS_CHANGES}, {SYS_renameat2, NO_FLAGS, HEARS_CHANGES},
+    {SYS_symlinkat, NO_FLAGS, HEARS_CHANGES},
+#ifdef SYS_open
+    {SYS_open, 1, HEARS_WRITES},             {SYS_creat, NO_FLAGS, HEARS_WRITES},
+    {SYS_mknod, NO_FLAGS, HEARS_CHANGES},    {SYS_link, NO_FLAGS, HEARS_CHANGES},
+    {SYS_rename, NO_FLAGS, HEARS_CHANGES},   {SYS_symlink, NO_FLAGS, HEARS_CHANGES},
+#endif
+};
+
+static int handover[2] = {-1, -1}; /* brings the listener from the runner to the warden */
+static int listener = -1;
+
+static enum hearing hearing_of(const struct sandbox *sandbox)
+{
+    return sandbox->isolation->opaque ? HEARS_CHANGES : HEARS_WRITES;
+}
+
+void tripwire_prepare(const struct sandbox *sandbox)
+{
+    if (!message_find(&sandbox->plan, "share"))
+        return;
+    if (sandbox->root < 0) /* the broker makes every change itself */
+        witness_start(HEARS_CHANGES);
+    else
+        must(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, handover), "open a socket");
+}
+
+/* The sandbox's own filter kills a caller of another architecture, so this need not ask. */
+static void add_call(struct sock_fprog *program, const struct held_call *call)
+{
+    size_t argument = call->flags == NO_FLAGS ? 0 : (size_t)call->flags;
+    uint32_t flags = (uint32_t)(offsetof(struct seccomp_data, args) + argument * sizeof(uint64_t));
+    uint8_t if_only_reading = call->flags == NO_FLAGS ? 0 : 1;
+    const struct sock_filter test[INSTRUCTIONS_PER_CALL] = {
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call->number, 0, INSTRUCTIONS_PER_CALL - 1),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, flags),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_ACCMODE | O_CREAT, 0, if_only_reading),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    memcpy(program->filter + program->len, test, sizeof test);
+    program->len += INSTRUCTIONS_PER_CALL;
+}
+
+void tripwire_lay(const struct sandbox *sandbox)
+{
+    if (handover[1] < 0)
+        return;
+    struct sock_filter code[COUNT(held_calls) * INSTRUCTIONS_PER_CALL + 2] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr))};
+    struct sock_fprog program = {.len = 1, .filter = code};
+    for (size_t i = 0; i < COUNT(held_calls); i++) {
+        if (held_calls[i].needed_for <= hearing_of(sandbox))
+            add_call(&program, &held_calls[i]);
+    }
+    code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+
+    /* This is refused in a container whose manager has a listener of its own. The witness then
+     * hears nothing, and gives fewer alibis. */
+    int fd = attempt(
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program),
+        "watch for writes");
+    if (fd >= 0 && !parcel_send(handover[1], &(struct parcel){.count = 1, .fds = {fd}}))
+        fail("watch for writes");
+    close(fd);
+    close(handover[0]);
+    close(handover[1]);
+}
+
+void tripwire_attach(const struct sandbox *sandbox)
+{
+    if (handover[0] < 0)
+        return;
+    close(handover[1]);
+    struct parcel parcel;
+    if (parcel_receive(handover[0], &parcel)) {
+        errno = EMFILE;
+        listener = must(parcel.count == 1 ? parcel.fds[0] : -1, "watch for writes");
+        ioctl(listener, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);
+        witness_start(hearing_of(sandbox));
+    } else if (errno != EPIPE) {
+        fail("watch for writes");
+    }
+    close(handover[0]);
+}
+
+int tripwire_descriptor(void)
+{
+    return listener;
+}
+
+/* The start of the path that an open names, and its flags. The path is "" for any other call. */
+static int read_open(const struct seccomp_notif *call, char *path, size_t size)
+{
+    memset(path, 0, size);
+    for (size_t i = 0; i < COUNT(held_calls); i++) {
+        int flags = held_calls[i].flags;
+        if (held_calls[i].number != (unsigned)call->data.nr || flags == NO_FLAGS)
+            continue;
+        struct iovec ours = {path, size - 1};
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is an address in the caller. */
+        struct iovec theirs = {(void *)call->data.args[flags - 1], size - 1};
+        process_vm_readv((pid_t)call->pid, &ours, 1, &theirs, 1, 0);
+        return (int)call->data.args[flags];
+    }
+    return 0;
+}
+
+static bool give_null(const struct sandbox *sandbox, const struct seccomp_notif *call, int flags)
+{
+    int null = open_resolved(sandbox->root, "dev/null", flags & ~(O_CREAT | O_TRUNC),
+                             RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+    if (null < 0)
+        return false;
+    struct seccomp_notif_addfd gift = {
+        .id = call->id,
+        .flags = SECCOMP_ADDFD_FLAG_SEND,
+        .srcfd = (unsigned)null,
+        .newfd_flags = flags & O_CLOEXEC,
+    };
+    bool given = ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift) >= 0;
+    close(null);
+    return given;
+}
+
+static bool lacks_terminal(const struct sandbox *sandbox, pid_t thread)
+{
+    enum { FIELDS_TO_TERMINAL = 5 }; /* state, parent, group, session, terminal */
+    char path[32], status[512];
+    snprintf(path, sizeof path, "%d/stat", thread);
+    read_text(sandbox->host_proc, path, status, sizeof status);
+    const char *field = strrchr(status, ')');
+    for (int i = 0; field && i < FIELDS_TO_TERMINAL; i++)
+        field = strchr(field + 1, ' ');
+    return field && strncmp(field, " 0 ", strlen(" 0 ")) == 0;
+}
+
+/* A caller can change its path after we have read it, so every call that goes on counts as a
+ * write. Shells open two devices all the time, and those opens are answered here instead. */
+void tripwire_answer(const struct sandbox *sandbox)
+{
+    struct seccomp_notif call = {0};
+    if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
+        return;
+    char path[sizeof "/dev/null" + 1];
+    int flags = read_open(&call, path, sizeof path);
+    if (strcmp(path, "/dev/null") == 0 && !(flags & O_EXCL) && give_null(sandbox, &call, flags))
+        return;
+
+    struct seccomp_notif_resp response = {.id = call.id};
+    if (strcmp(path, "/dev/tty") == 0 && lacks_terminal(sandbox, (pid_t)call.pid))
+        response.error = -ENXIO;
+    else
+        response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
+    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+    if (!response.error)
+        witness_note_call(sandbox, (pid_t)call.pid);
+}
