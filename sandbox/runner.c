@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "command.h"
+#include "drain.h"
 #include "parcel.h"
 #include "report.h"
 #include "sandbox.h"
@@ -61,6 +62,7 @@ static void keep(const struct runner *runner, const struct parcel *parcel)
     pid_t command = must(fork(), "start another process in the sandbox");
     if (command == 0)
         command_main(parcel->fds, runner->command_rules);
+    struct streams streams = streams_of(parcel->fds);
     for (size_t i = 0; i < parcel->count; i++) {
         if (i != COMMAND_CHANNEL)
             close(parcel->fds[i]);
@@ -68,7 +70,7 @@ static void keep(const struct runner *runner, const struct parcel *parcel)
 
     int status = 0;
     bool ended = await_command(runner, channel, command, &status);
-    if (!ended || parcel->kind == 'o')
+    if (!ended || !drain(runner->proc, &streams, channel) || parcel->kind == 'o')
         tree_destroy(runner->proc);
     if (ended && WIFEXITED(status))
         report("exited %d", WEXITSTATUS(status));
