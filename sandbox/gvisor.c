@@ -22,6 +22,7 @@
 #include "root.h"
 #include "runner.h"
 #include "system.h"
+#include "tripwire.h"
 
 enum { START_PATIENCE_MS = 60000 };
 
@@ -65,9 +66,14 @@ static void attach(struct sandbox *sandbox)
     close(output[1]);
     char said[1024] = "";
     size_t length = 0;
-    struct pollfd events[] = {{output[0], POLLIN, 0}, {CONTROL_FD, POLLRDHUP, 0}};
+    struct pollfd events[] = {
+        {output[0], POLLIN, 0}, {CONTROL_FD, POLLRDHUP, 0}, {tripwire_descriptor(), POLLIN, 0}};
     while (!strstr(said, "ready\n") && poll(events, COUNT(events), START_PATIENCE_MS) > 0 &&
            !events[1].revents) {
+        if (events[2].revents & POLLIN)
+            tripwire_answer(sandbox);
+        if (!events[0].revents)
+            continue;
         ssize_t size = read(output[0], said + length, sizeof said - length - 1);
         if (size <= 0)
             break;
