@@ -10,6 +10,6 @@ from e2e.conftest import any_user, moonpool, prefix, scratch  # noqa: F401
 if "MOONPOOL_GUEST" not in os.environ:
     collect_ignore_glob = ["test_*.py"]
 elif tuple(map(int, os.uname().release.split(".")[:2])) < (5, 14):
-    collect_ignore = ["test_cgroup.py"]
+    collect_ignore = ["test_cgroup.py", "test_systemd.py"]
 else:
     collect_ignore = ["test_too_old.py"]

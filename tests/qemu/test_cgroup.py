@@ -45,7 +45,7 @@ def test_the_doctor_finds_nothing_broken(any_user, scope, isolation):
     assert "✓ Memory is limited" in report
 
 
-def test_a_desktop_terminal_is_delegated_to_its_user_only(any_user):
+def test_a_tree_without_systemd_is_delegated_to_its_owner_only(any_user):
     source = """
         assert(require("moonpool.sandbox").run { "true" })
         print(require("moonpool.sandbox.launcher").cgroups)"""

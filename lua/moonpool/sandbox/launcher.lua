@@ -36,15 +36,20 @@ local function load_libraries_now()
   end
 end
 
+---@param dead moonpool.Fd? The socket of the helper to replace.
 ---@return true?, string? message
-local function spawn()
+local function spawn(dead)
   load_libraries_now()
+  local cgroups = launcher.cgroups or require "moonpool.sandbox.cgroup"()
+  if socket ~= dead then -- Another task has done it meanwhile.
+    return true
+  end
+  launcher.cgroups = cgroups
   local ours, theirs = sys.socket_pair()
   if not ours then
     return nil, theirs --[[@as string]]
   end
   local _ <close> = theirs
-  launcher.cgroups = launcher.cgroups or require "moonpool.sandbox.cgroup"()
   local spawned, message = process.spawn { paths.helper, launcher.cgroups, stdin = theirs }
   if not spawned then
     ours:close()
@@ -61,12 +66,13 @@ end
 ---@return { [1]: moonpool.Fd, [2]: moonpool.Fd }? sockets For control, and for commands.
 ---@return string? message
 function launcher.connect(isolation)
+  local tried = socket
   local sockets, message, code
   if socket then
     sockets, message, code = wire.hand_over(socket, isolation, "ss")
   end
-  if not socket or code == "EPIPE" then -- Somebody killed it.
-    local spawned, reason = spawn()
+  if not tried or code == "EPIPE" then -- Somebody killed it.
+    local spawned, reason = spawn(tried)
     if not spawned then
       return nil, reason
     end
@@ -75,7 +81,7 @@ function launcher.connect(isolation)
   if sockets then
     connections[sockets[1]] = true
   end
-  return sockets, message
+  return sockets, message and "cannot reach the sandbox helper: " .. message
 end
 
 return launcher
