@@ -8,7 +8,9 @@
  *               `- command
  *
  * Each of them ends what it started when its socket to the host closes, so nothing outlives a
- * killed host. The launcher only ever sees descriptors, so no sandbox inherits another's data. */
+ * killed host, and the launcher ends what a killed warden leaves. The launcher only ever sees
+ * descriptors, so no sandbox inherits another's data. */
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
@@ -25,6 +27,7 @@
 #include "parcel.h"
 #include "report.h"
 #include "system.h"
+#include "tree.h"
 #include "warden.h"
 
 static const struct isolation *isolation_for(char initial)
@@ -52,7 +55,9 @@ static void launch(const struct parcel *request, const char *cgroups)
 
     pid_t warden = fork();
     if (warden < 0)
-        report("error cannot start another process");
+        report("error cannot start another process: %s", strerror(errno));
+    if (warden > 0)
+        setpgid(warden, warden); /* it does so too, but `is_orphan` may ask before it has run */
     if (warden == 0) {
         must(dup2(request->fds[1], COMMANDS_FD), "move a descriptor");
         must(dup2(request->fds[0], CONTROL_FD), "move a descriptor");
@@ -60,12 +65,42 @@ static void launch(const struct parcel *request, const char *cgroups)
         close_from(CONTROL_FD + 1);
         warden_main(&sandbox, cgroups);
     }
+    report_to(-1); /* the number is about to be free for another sandbox's socket */
 }
 
-static void reap_wardens(const char *cgroups, int flags)
+/* Of our children, only wardens lead a group in our session: runners and keepers stay in their
+ * warden's group, and commands have sessions of their own. */
+static bool is_orphan(pid_t child)
 {
-    for (pid_t warden; (warden = waitpid(-1, NULL, flags)) > 0;)
-        cgroup_remove(cgroups, warden);
+    return getpgid(child) != child || getsid(child) != getsid(0);
+}
+
+/* A warden that is killed or fails leaves its sandbox to us. Without a pid namespace that would
+ * run on, with nobody to enforce its limits. The children of what we kill become ours in turn. */
+static void kill_orphans(int proc)
+{
+    struct pids children = tree_children(proc, getpid());
+    for (size_t i = 0; i < children.count; i++) {
+        if (is_orphan(children.items[i])) {
+            tree_strike(proc, children.items[i]);
+            kill(children.items[i], SIGKILL);
+        }
+    }
+    free(children.items);
+}
+
+static void reap_children(int proc, const char *cgroups, int flags)
+{
+    for (siginfo_t ended = {0};
+         waitid(P_ALL, 0, &ended, WEXITED | WNOWAIT | flags) == 0 && ended.si_pid != 0;
+         ended.si_pid = 0) {
+        bool was_orphan = is_orphan(ended.si_pid);
+        waitpid(ended.si_pid, NULL, 0);
+        if (was_orphan || ended.si_code != CLD_EXITED || ended.si_status != EXIT_SUCCESS)
+            kill_orphans(proc);
+        if (!was_orphan)
+            cgroup_remove(cgroups, ended.si_pid);
+    }
 }
 
 /* Commands inherit all of this, whatever state the host was started in. */
@@ -108,6 +143,8 @@ int main(int argc, char **argv)
     blank_arguments(argv);
     reset_process();
 
+    prctl(PR_SET_CHILD_SUBREAPER, 1); /* a kernel without it has no Landlock either */
+    int proc = must(open("/proc", O_PATH | O_CLOEXEC), "open /proc");
     int signals = open_signals();
     for (;;) {
         struct pollfd events[] = {{STDIN_FILENO, POLLIN, 0}, {signals, POLLIN, 0}};
@@ -121,9 +158,9 @@ int main(int argc, char **argv)
         }
         if (events[1].revents) {
             drain_signals(signals);
-            reap_wardens(cgroups, WNOHANG);
+            reap_children(proc, cgroups, WNOHANG);
         }
     }
-    reap_wardens(cgroups, 0);
+    reap_children(proc, cgroups, 0);
     return EXIT_SUCCESS;
 }

@@ -77,7 +77,7 @@ int must(long result, const char *step, ...)
 static bool may_pass(int error)
 {
     return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS ||
-           error == EAGAIN || error == EINTR || error == EIO;
+           error == EAGAIN || error == EINTR || error == ETIMEDOUT || error == EIO;
 }
 
 int attempt(long result, const char *step, ...)

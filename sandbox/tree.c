@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "proc.h"
 #include "report.h"
 
 static void append(struct pids *pids, pid_t pid)
@@ -29,8 +30,8 @@ static void append_listed(struct pids *pids, int fd, bool strike)
 {
     char text[4096];
     pid_t pid = 0;
-    for (ssize_t size; (size = read(fd, text, sizeof text)) > 0;) {
-        for (ssize_t i = 0; i < size; i++) {
+    for (int size; (size = attempt(read(fd, text, sizeof text), "list processes")) > 0;) {
+        for (int i = 0; i < size; i++) {
             if (text[i] >= '0' && text[i] <= '9') {
                 pid = 10 * pid + (text[i] - '0');
             } else if (pid > 0) {
@@ -48,13 +49,12 @@ static void append_children(struct pids *pids, int proc, pid_t parent, bool stri
 {
     char path[NAME_MAX + sizeof "/children"];
     snprintf(path, sizeof path, "%d/task", parent);
-    int dir = openat(proc, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *threads = dir < 0 ? NULL : fdopendir(dir);
+    DIR *threads = proc_list(proc, path);
     if (!threads)
         return;
-    for (const struct dirent *thread; (thread = readdir(threads));) {
+    for (const struct dirent *thread; (thread = proc_next(threads));) {
         snprintf(path, sizeof path, "%s/children", thread->d_name);
-        int fd = thread->d_name[0] == '.' ? -1 : openat(dir, path, O_RDONLY | O_CLOEXEC);
+        int fd = thread->d_name[0] == '.' ? -1 : proc_open(dirfd(threads), path, O_RDONLY);
         if (fd >= 0) {
             append_listed(pids, fd, strike);
             close(fd);
@@ -69,6 +69,13 @@ static struct pids walk(int proc, pid_t ancestor, bool strike)
     append_children(&pids, proc, ancestor, strike);
     for (size_t i = 0; i < pids.count; i++)
         append_children(&pids, proc, pids.items[i], strike);
+    return pids;
+}
+
+struct pids tree_children(int proc, pid_t parent)
+{
+    struct pids pids = {0};
+    append_children(&pids, proc, parent, false);
     return pids;
 }
 
@@ -98,8 +105,8 @@ void tree_adopt(void)
 
 static void strike_marked(int proc)
 {
-    DIR *processes = fdopendir(must(openat(proc, ".", O_RDONLY | O_CLOEXEC), "list processes"));
-    for (const struct dirent *entry; processes && (entry = readdir(processes));) {
+    DIR *processes = proc_list(proc, ".");
+    for (const struct dirent *entry; processes && (entry = proc_next(processes));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         struct rlimit limit;
         if (pid > 0 && pid != getpid() && prlimit(pid, RLIMIT_RSS, NULL, &limit) == 0 &&

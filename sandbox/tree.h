@@ -12,6 +12,9 @@ struct pids {
 /* Every process below `ancestor`, parents first. The caller frees `items`. */
 struct pids tree_list(int proc, pid_t ancestor);
 
+/* The same, for children only. */
+struct pids tree_children(int proc, pid_t parent);
+
 /* Sends SIGKILL to every process below `ancestor`. One that is being born may be missed.
  * Returns how many it found. */
 size_t tree_strike(int proc, pid_t ancestor);

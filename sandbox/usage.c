@@ -10,6 +10,8 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+#include "proc.h"
+#include "report.h"
 #include "system.h"
 
 enum { KIB = 1024, STAT_BLOCK = 512, MAX_KNOWN_MEMFDS = 256 };
@@ -35,11 +37,11 @@ static bool is_new_memfd(struct tally *tally, ino_t inode)
 static void count_memfds(struct tally *tally, int process)
 {
     static const char prefix[] = "/memfd:";
-    int dir = openat(process, "fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *fds = dir < 0 ? NULL : fdopendir(dir);
+    DIR *fds = proc_list(process, "fd");
     if (!fds)
         return;
-    for (const struct dirent *fd; (fd = readdir(fds));) {
+    int dir = dirfd(fds);
+    for (const struct dirent *fd; (fd = proc_next(fds));) {
         char target[sizeof prefix] = "";
         struct stat file;
         if (readlinkat(dir, fd->d_name, target, sizeof target - 1) > 0 &&
@@ -53,14 +55,13 @@ static void count_memfds(struct tally *tally, int process)
 /* A process whose first thread has exited shows its memory and files only under the others. */
 static int open_living_thread(int process)
 {
-    int dir = openat(process, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *threads = dir < 0 ? NULL : fdopendir(dir);
+    DIR *threads = proc_list(process, "task");
     if (!threads)
         return -1;
     char last[sizeof((struct dirent *)0)->d_name] = ".";
-    for (const struct dirent *thread; (thread = readdir(threads));)
+    for (const struct dirent *thread; (thread = proc_next(threads));)
         snprintf(last, sizeof last, "%s", thread->d_name);
-    int fd = openat(dir, last, O_PATH | O_CLOEXEC);
+    int fd = proc_open(dirfd(threads), last, O_PATH);
     closedir(threads);
     return fd;
 }
@@ -68,11 +69,15 @@ static int open_living_thread(int process)
 /* In KiB. The kernel names an anonymous shared mapping after /dev/zero. */
 static uint64_t anonymous_shared(int process)
 {
-    int fd = openat(process, "smaps", O_RDONLY | O_CLOEXEC);
-    FILE *mappings = fd < 0 ? NULL : fdopen(fd, "r");
+    int fd = proc_open(process, "smaps", O_RDONLY);
+    if (fd < 0)
+        return 0;
+    FILE *mappings = fdopen(fd, "r");
+    if (!mappings)
+        fail("watch the sandbox's processes");
     uint64_t size = 0;
     bool anonymous = false;
-    for (char line[512]; mappings && fgets(line, sizeof line, mappings);) {
+    for (char line[512]; fgets(line, sizeof line, mappings);) {
         if (strstr(line, " /dev/zero (deleted)") || strstr(line, " [anon_shmem:")) {
             anonymous = true;
         } else if (strncmp(line, "Pss:", strlen("Pss:")) == 0) {
@@ -80,8 +85,7 @@ static uint64_t anonymous_shared(int process)
             anonymous = false;
         }
     }
-    if (mappings)
-        fclose(mappings);
+    fclose(mappings);
     return size;
 }
 
@@ -90,21 +94,21 @@ static void count_process(struct tally *tally, int proc, pid_t pid, bool exactly
 {
     char text[8192];
     snprintf(text, sizeof text, "%d", pid);
-    int process = openat(proc, text, O_PATH | O_CLOEXEC);
+    int process = proc_open(proc, text, O_PATH);
     if (process < 0)
         return;
-    read_text(process, "status", text, sizeof text);
+    proc_read(process, "status", text, sizeof text);
     uint64_t threads = number_after(text, "\nThreads:");
     if (threads > 1 && !strstr(text, "\nRssAnon:")) {
         int thread = open_living_thread(process);
         close(process);
         process = thread;
-        read_text(process, "status", text, sizeof text);
+        proc_read(process, "status", text, sizeof text);
     }
     uint64_t private = number_after(text, "\nRssAnon:") + number_after(text, "\nVmSwap:");
     uint64_t shared = number_after(text, "\nRssShmem:");
     uint64_t page_tables = number_after(text, "\nVmPTE:");
-    if (exactly && read_text(process, "smaps_rollup", text, sizeof text) == 0 &&
+    if (exactly && proc_read(process, "smaps_rollup", text, sizeof text) == 0 &&
         strstr(text, "\nPss_Anon:")) {
         private = number_after(text, "\nPss_Anon:") + number_after(text, "\nSwapPss:");
         shared = number_after(text, "\nPss_Shmem:");
@@ -150,7 +154,8 @@ struct usage usage_measure(const struct sandbox *sandbox, const struct pids *pro
 uint64_t usage_free_space(const struct sandbox *sandbox)
 {
     struct statfs disk;
-    if (!message_find(&sandbox->plan, "share") || fstatfs(sandbox->shares[0].visible, &disk) < 0)
+    if (!message_find(&sandbox->plan, "share") ||
+        attempt(fstatfs(sandbox->shares[0].visible, &disk), "measure the workspace's disk") < 0)
         return 0;
     return disk.f_bfree * (uint64_t)disk.f_bsize;
 }
@@ -161,7 +166,7 @@ uint64_t usage_written(const struct sandbox *sandbox, const struct pids *process
     for (size_t i = 0; i < processes->count; i++) {
         char path[32], text[512];
         snprintf(path, sizeof path, "%d/io", processes->items[i]);
-        read_text(sandbox->host_proc, path, text, sizeof text);
+        proc_read(sandbox->host_proc, path, text, sizeof text);
         bytes += number_after(text, "\nwrite_bytes:");
     }
     return bytes;
