@@ -46,8 +46,10 @@ static int place_descriptors(const struct launch *launch)
     int moved[MAX_DESCRIPTORS];
     for (int i = 0; i < launch->descriptor_count; i++) {
         moved[i] = fcntl(launch->descriptors[i], F_DUPFD_CLOEXEC, MAX_DESCRIPTORS);
-        if (moved[i] < 0)
+        if (moved[i] < 0) {
+            errno = errno == EINVAL ? EMFILE : errno; /* the limit is below MAX_DESCRIPTORS */
             return -1;
+        }
     }
     for (int i = 0; i < launch->descriptor_count; i++)
         if (dup2(moved[i], i) < 0)

@@ -13,7 +13,10 @@ local LAYOUT = "<s4s4s4" -- The source's path below the Lua folder, the source, 
 ---@param path string
 ---@return string?
 local function read(path)
-  local file <close> = fs.open(path)
+  local file <close>, message, code = fs.open(path)
+  if code == "EMFILE" or code == "ENFILE" then -- Lua's own searcher would say "not found".
+    error("no descriptor is left (see ulimit -n) to load " .. message, 0)
+  end
   local content, piece = "", file and file:try_read()
   while file and piece do
     content, piece = content .. piece, file:try_read()

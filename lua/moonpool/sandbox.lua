@@ -2,6 +2,7 @@
 local execute = require "moonpool.sandbox.execute"
 local policies = require "moonpool.sandbox.policy"
 local prepared = require "moonpool.sandbox.prepared"
+local shortage = require "moonpool.sandbox.shortage"
 local slots = require "moonpool.sandbox.slots"
 
 local sandbox = {}
@@ -23,9 +24,9 @@ local sandbox = {}
 function sandbox.run(spec)
   policies.check("sandbox.run", spec, policies.RUN)
   local _ <close> = slots:take()
-  local policy, message = policies.resolve(spec)
+  local policy, message = shortage.catch(policies.resolve, spec)
   if not policy then
-    return nil, message
+    return nil, shortage.explain(message)
   end
   local call = policies.call(spec)
   local command <close>, reason = prepared.take(policy, call)
@@ -39,7 +40,8 @@ end
 ---@param spec moonpool.SandboxOptions?
 ---@return moonpool.Container?, string? message
 function sandbox.container(spec)
-  return require("moonpool.sandbox.container").open(spec or {})
+  local box, message = shortage.catch(require("moonpool.sandbox.container").open, spec or {})
+  return box, message and shortage.explain(message)
 end
 
 --- Raises if options that are meant for `run` or `container` are wrong, and starts nothing.

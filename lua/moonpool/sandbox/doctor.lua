@@ -8,6 +8,7 @@ local process = require "moonpool.process"
 local sandbox = require "moonpool.sandbox"
 local scheduler = require "moonpool.scheduler"
 local settings = require "moonpool.settings"
+local shortage = require "moonpool.sandbox.shortage"
 
 local doctor = {}
 
@@ -46,7 +47,9 @@ local function try(probe, isolation, targets)
   end, targets)
   scheduler.check_can_wait() -- Ctrl-C is not a finding.
 
-  if refusal then
+  if refusal and shortage.is_told(refusal) then
+    return { subject = subject, status = "failed", detail = refusal }
+  elseif refusal then
     local fix = isolation == "landlock" and "This needs the namespaces isolation." or nil
     return { subject = subject, status = "unavailable", detail = refusal, fix = fix }
   elseif finished and outcome then
@@ -73,18 +76,16 @@ end
 ---@param report fun(finding: moonpool.Diagnosis)
 local function survey(targets, report)
   local works, problem = try_start "namespaces"
-  report(
-    feature(
-      "User namespaces",
-      works,
-      problem and problem:match "^(.-)%. %u" or problem,
-      fixes.namespaces()
-    )
-  )
+  if problem and shortage.is_told(problem) then
+    report { subject = "User namespaces", status = "failed", detail = problem }
+  else
+    local cause = problem and problem:match "^(.-)%. %u" or problem
+    report(feature("User namespaces", works, cause, fixes.namespaces()))
+  end
   local has_landlock = targets.landlock >= SECOND_WALL_VERSION
   report(feature("Landlock", has_landlock, "no second wall, and no fallback", fixes.landlock))
   local watched = "a watcher enforces the memory limit, which a burst can overshoot"
-  report(feature("A delegated cgroup v2", launcher.cgroups, watched, fixes.cgroup))
+  report(feature("A delegated cgroup v2", launcher.cgroups, watched, fixes.cgroup()))
   report(
     feature("gVisor's runsc", process.find "runsc", "optional, and not installed", fixes.gvisor)
   )
@@ -97,7 +98,8 @@ function doctor.examine(wanted, report)
   local isolation, message = try_start(wanted)
   local targets <close>, problem = decoys.start()
   if not targets then
-    local fix = ("The probes need %s, and room in /tmp."):format(decoys.PYTHON)
+    local fix = shortage.advice(problem)
+      or ("The probes need %s, and room in /tmp."):format(decoys.PYTHON)
     return report { subject = "Decoys", status = "failed", detail = problem, fix = fix }
   end
   survey(targets, report)

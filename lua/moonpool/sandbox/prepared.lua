@@ -5,6 +5,7 @@
 local Command = require "moonpool.sandbox.command"
 local policies = require "moonpool.sandbox.policy"
 local scheduler = require "moonpool.scheduler"
+local shortage = require "moonpool.sandbox.shortage"
 local start = require "moonpool.sandbox.start"
 local text = require "moonpool.text"
 local wire = require "moonpool.sandbox.wire"
@@ -79,6 +80,16 @@ local function discard(spare)
   scheduler.notify(spare)
 end
 
+--- Spares hold descriptors, processes and namespaces, which calls and the host need more.
+---@return boolean released
+local function release_spares()
+  local spares = table.move(shelf, 1, #shelf, 1, {})
+  for _, spare in ipairs(spares) do
+    discard(spare)
+  end
+  return spares[1] ~= nil
+end
+
 --- Builds a spare, and looks after it until it is taken.
 ---@param spare moonpool.Spare
 ---@param policy moonpool.SandboxPolicy
@@ -94,8 +105,11 @@ local function tend(spare, policy, guards, call, run_early)
     scheduler.notify(spare)
   end)
   -- Nobody has asked for it yet, so no failure counts. A call that needs it will try for itself.
-  local returned, command = pcall(build, policy, guards, call.merge_stderr)
+  local returned, command, message = pcall(build, policy, guards, call.merge_stderr)
   spare.command = returned and command or nil
+  if message and shortage.is_told(message) then
+    release_spares()
+  end
   if spare.command and run_early then
     spare.command.instance:order(wire.record "doze")
     spare.command:start(call)
@@ -133,6 +147,19 @@ local function find(key)
   end
 end
 
+--- Whether a sandbox still has its warden, who now knows these guards. Namespaces end with their
+--- warden, but without them a command would run on, so there it has to answer.
+---@param instance moonpool.Instance
+---@param guards moonpool.Guards?
+---@return boolean
+local function is_warded(instance, guards)
+  if guards or instance.isolation == "landlock" then
+    return instance:check(guards) == true
+  end
+  instance:listen()
+  return not instance.ended
+end
+
 --- A spare's command, under the guards as they are now; nil if the spare has not lasted.
 ---@param spare moonpool.Spare
 ---@param guards moonpool.Guards?
@@ -150,7 +177,7 @@ local function claim(spare, guards)
   end
   local command = spare.command
   -- One that has ended, say for want of memory, gets its second chance in a fresh sandbox.
-  usable = command and command:is_running() and (not guards or command.instance:check(guards))
+  usable = command and is_warded(command.instance, guards) and command:is_running()
   return usable and command or nil
 end
 
@@ -180,6 +207,9 @@ function prepared.take(policy, call)
   local spare = find(command_key) or find(sandbox_key)
   local command = spare and claim(spare, guards)
   if not command then
+    command, message = build(policy, guards, call.merge_stderr)
+  end
+  if not command and shortage.is_told(assert(message)) and release_spares() then
     command, message = build(policy, guards, call.merge_stderr)
   end
   if not command then

@@ -4,6 +4,9 @@ local shortage = {}
 
 local AGAIN = "Try again"
 
+--- For ENOSPC, which only restriction.lua can tell from a ban.
+shortage.USED_UP = "The namespaces or mounts that this host allows are used up"
+
 --- The helper sends only text, so each is known by libc's words for it.
 local ADVICE = {
   ["Too many open files"] = "Raise the limit on open files (ulimit -n), or use fewer mounts or "
@@ -14,6 +17,7 @@ local ADVICE = {
   ["Resource temporarily unavailable"] = "End some processes, or raise the limit on them "
     .. "(ulimit -u, or the cgroup's pids.max)",
   ["Interrupted system call"] = AGAIN,
+  ["Connection timed out"] = AGAIN,
   ["Input/output error"] = AGAIN .. ", and check the disk",
 }
 
@@ -21,7 +25,7 @@ local ADVICE = {
 ---@param message any It ends with the reason.
 ---@return string?
 function shortage.advice(message)
-  return type(message) == "string" and ADVICE[message:match ".*: (.*)"] or nil
+  return type(message) == "string" and ADVICE[message:match ".*: (.*)" or message] or nil
 end
 
 ---@param message string
@@ -29,6 +33,18 @@ end
 function shortage.explain(message)
   local advice = shortage.advice(message)
   return advice and ("%s. %s"):format(message, advice) or message
+end
+
+--- Whether an error, with its advice, tells of a failure that may pass.
+---@param message string
+---@return boolean
+function shortage.is_told(message)
+  for reason, advice in pairs(ADVICE) do
+    if message:find(("%s. %s"):format(reason, advice), 1, true) then
+      return true
+    end
+  end
+  return message:find(shortage.USED_UP, 1, true) ~= nil
 end
 
 --- Passes on what a function has returned, but raises a failure that may pass.

@@ -1,27 +1,23 @@
 -- Starts a sandbox under the isolation that its policy asks for, or the best that the host allows.
+--
+-- Landlock takes the place of namespaces only where the host forbids them: never for a failure
+-- that may pass, or that one sandbox's options cause, and never once namespaces have worked.
 local Instance = require "moonpool.sandbox.instance"
-local files = require "moonpool.files"
+local policies = require "moonpool.sandbox.policy"
 local shortage = require "moonpool.sandbox.shortage"
 local terminal = require "moonpool.terminal"
 
 local start = {}
 
-local NOTICE = "moonpool: this host forbids user namespaces, so sandboxes use Landlock; "
-  .. "see 'moonpool doctor'"
+local NOTICE = "moonpool: %s, so sandboxes use Landlock; see 'moonpool doctor'"
+local ADVICE =
+  "Namespaces need Linux 5.14 or later, and must be allowed; 'moonpool doctor' shows how"
+local ADVICE_AFTER_SUCCESS =
+  "Namespaces have worked here, so check what this sandbox shares, and run 'moonpool doctor'"
 
-local restriction ---@type string? Why this host refuses namespaces, once that is known.
+local has_had_namespaces = false
+local ban ---@type { refusal: string, summary: string, lasts: boolean }? Once one has been met.
 local noticed = false
-
---- How to get user namespaces.
----@return string
-local function advice()
-  if files.read "/proc/sys/kernel/apparmor_restrict_unprivileged_userns" == "1\n" then
-    return "Install moonpool's AppArmor profile; 'moonpool doctor' shows how"
-  elseif files.type "/.dockerenv" or files.type "/run/.containerenv" then
-    return "Start the container with user namespaces allowed; 'moonpool doctor' shows how"
-  end
-  return "Namespaces need Linux 5.14 or later with user namespaces allowed; run 'moonpool doctor'"
-end
 
 --- The guards that a workspace needs now.
 ---@param policy moonpool.SandboxPolicy
@@ -29,34 +25,102 @@ end
 ---@return moonpool.Guards?, string? message Neither, if there is no workspace.
 function start.guards(policy, shares)
   if policy.workspace then
-    local guards, message = shortage.catch(require "moonpool.sandbox.guards", policy, shares)
+    local guards, message = shortage.catch(function()
+      return require "moonpool.sandbox.guards"(policy, shares)
+    end)
     return guards, message and shortage.explain(message)
   end
+end
+
+--- Tries namespaces, or gVisor in them.
+---@param isolation moonpool.Isolation
+---@param policy moonpool.SandboxPolicy
+---@param guards moonpool.Guards?
+---@return moonpool.Instance?, string? message, boolean? forbidden
+local function start_in_namespaces(isolation, policy, guards)
+  local instance, message, unsupported = Instance.start(isolation, policy, guards)
+  if instance then
+    has_had_namespaces, ban = true, nil
+    return instance
+  end
+  ---@cast message string
+  local advice = (unsupported or message:find "^cannot mount ")
+    and require("moonpool.sandbox.restriction").used_up(message, has_had_namespaces)
+  if advice then
+    return nil, ("%s. %s"):format(message, advice)
+  end
+  return nil, message, unsupported
+end
+
+--- Whether a refusal is the host's ban on namespaces: if so, an empty sandbox meets it too.
+---@param refusal string
+---@return boolean, string? message If the empty one has failed for another reason.
+local function confirm_ban(refusal)
+  if not ban or ban.refusal ~= refusal then
+    local empty, message, forbidden = start_in_namespaces("namespaces", assert(policies.resolve {}))
+    if empty then
+      empty:close()
+    end
+    if not forbidden or has_had_namespaces then
+      return false, not forbidden and message or nil
+    end
+    local restriction = require "moonpool.sandbox.restriction"
+    ban = {
+      refusal = refusal,
+      summary = restriction.is_weak_root() and "root needs CAP_SYS_ADMIN for namespaces"
+        or "this host forbids user namespaces",
+      lasts = not restriction.is_limit(refusal), -- A limit is quick to ask about again.
+    }
+  end
+  return true
+end
+
+---@param policy moonpool.SandboxPolicy
+---@param guards moonpool.Guards?
+---@return moonpool.Instance?, string? message
+local function fall_back(policy, guards)
+  local summary, refusal = assert(ban).summary, assert(ban).refusal
+  local instance, message = Instance.start("landlock", policy, guards)
+  if instance and not noticed then
+    noticed = true
+    terminal.say("amber", NOTICE:format(summary))
+  elseif not instance and not shortage.advice(message) then
+    message = ("%s (%s), and %s. %s"):format(summary, refusal, message, ADVICE)
+  end
+  return instance, message
+end
+
+---@param policy moonpool.SandboxPolicy
+---@param guards moonpool.Guards?
+---@return moonpool.Instance?, string? message
+local function choose(policy, guards)
+  if policy.isolation == "landlock" then
+    return Instance.start("landlock", policy, guards)
+  elseif not policy.isolation and ban and ban.lasts then
+    return fall_back(policy, guards)
+  end
+  local instance, message, forbidden =
+    start_in_namespaces(policy.isolation or "namespaces", policy, guards)
+  if not forbidden then
+    return instance, message
+  elseif not policy.isolation and not has_had_namespaces then
+    local confirmed, problem = confirm_ban(assert(message))
+    if confirmed then
+      return fall_back(policy, guards)
+    elseif problem then
+      return nil, problem
+    end
+  end
+  local hint = has_had_namespaces and ADVICE_AFTER_SUCCESS or ADVICE
+  return nil, ("%s. %s"):format(message, hint)
 end
 
 ---@param policy moonpool.SandboxPolicy
 ---@param guards moonpool.Guards?
 ---@return moonpool.Instance?, string? message
 function start.instance(policy, guards)
-  local isolation = policy.isolation or restriction and "landlock" or "namespaces"
-  local instance, message, unsupported = Instance.start(isolation, policy, guards)
-  if unsupported and isolation == "namespaces" and not policy.isolation then
-    restriction, isolation = message, "landlock"
-    instance, message = Instance.start(isolation, policy, guards)
-  end
-
-  local fell_back = isolation == "landlock" and not policy.isolation
-  if instance and fell_back and not noticed then
-    noticed = true
-    terminal.say("amber", NOTICE)
-  end
-  if instance then
-    return instance
-  elseif fell_back then
-    message = ("this host forbids user namespaces (%s), and %s"):format(restriction, message)
-  end
-  local hint = (fell_back or unsupported) and ". " .. advice() or ""
-  return nil, ("cannot start the sandbox: %s%s"):format(message, hint)
+  local instance, message = shortage.catch(choose, policy, guards)
+  return instance, not instance and "cannot start the sandbox: " .. shortage.explain(message) or nil
 end
 
 return start
