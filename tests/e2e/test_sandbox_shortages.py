@@ -81,11 +81,13 @@ def test_a_host_that_was_out_of_descriptors_remembers_nothing_wrong(jail):
           table.remove(hoard):close()
         until result
         say(result.stdout)
-        say(sh [[{TRESPASS} ls /usr/src 2>/dev/null]].stdout)"""
+        say(sh [[{TRESPASS} cat /usr/src/source 2>/dev/null]].stdout)"""
     isolation = "landlock" if jail.isolation == "landlock" else None
     words = jail.words(source, workspace=".")
     words[-1] = json.dumps({"workspace": "."} | ({"isolation": isolation} if isolation else {}))
-    result = jail.host(*words, wrap=["prlimit", "--nofile=128"])
+    sources = jail.host.write(jail.host.root / "src/source", "decoy").parent
+    wrap = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", sources, "/usr/src"]
+    result = jail.host(*words, wrap=[*wrap, "prlimit", "--nofile=128"])
     folder = jail.host.cwd if isolation else "/workspace"
     assert list(map(json.loads, result.stdout.splitlines())) == [f"{folder}\n"] * 2
     assert result.stderr == ""
