@@ -68,7 +68,8 @@ def report(manager, prefix, scratch):
 @pytest.mark.parametrize("shell", [[], ["sh", "-c", '"$@"; true', "sh"]], ids=["alone", "shell"])
 def test_a_scope_that_is_not_delegated_gets_the_watcher(report, shell):
     assert report(*SCOPE, *shell)[:2] == ["out_of_memory", "nil"]
-    assert not list(MANAGER.rglob("moonpool-*"))
+    # Unlike rglob, walk passes over a scope that systemd is just removing.
+    assert not [folder for folder, _, _ in os.walk(MANAGER) if "moonpool-" in folder]
 
 
 def test_the_doctors_command_gets_a_cgroup(report):
