@@ -1,22 +1,59 @@
-"""Runs the program on standard input, as `python3 -` would, but is quicker to end."""
+"""Runs the program on standard input, as Python would run a file, but is quicker to end."""
 
 import _io
 import atexit
+import builtins
 import gc
 import os
+import pwd
 import sys
 
 NAME = "<code>"
+STANDARD_HOOK = sys.excepthook
+
+
+def make_file() -> "_io.FileIO | None":
+    """A file for the program, from which multiprocessing loads it in a new interpreter.
+
+    It is in the sandbox's own home, whatever $HOME says, and so never among the user's files. Its
+    folder is read-only, or what a program wrote beside itself would be lost without a word.
+    """
+    try:
+        folder = pwd.getpwuid(os.getuid()).pw_dir + "/.program"
+        os.mkdir(folder)
+        file = _io.FileIO(folder + "/main.py", "x")
+        os.chmod(folder, 0o555)
+    except (KeyError, OSError):  # Most programs do without.
+        return None
+    return file
+
+
+def save(source: str, file: "_io.FileIO") -> bool:
+    data = source.encode()
+    try:
+        with file:
+            return file.write(data) == len(data)
+    except OSError:  # It is larger than the limit on disk.
+        return False
+
+
+def remember_lines(source: str) -> None:
+    import linecache
+
+    linecache.cache[NAME] = (len(source), None, source.splitlines(True), NAME)
 
 
 def show(error: BaseException, source: str) -> None:
     """Prints a traceback with the program's lines and without this file's."""
+    error.__traceback__ = error.__traceback__.tb_next  # type: ignore[union-attr]
+    if sys.excepthook is not STANDARD_HOOK:
+        sys.excepthook(type(error), error, error.__traceback__)
+        return
     sys.path[:] = filter(None, sys.path)
-    import linecache
     import traceback
 
-    linecache.cache[NAME] = (len(source), None, source.splitlines(True), NAME)
-    traceback.print_exception(type(error), error, error.__traceback__.tb_next)  # type: ignore[union-attr]
+    remember_lines(source)
+    traceback.print_exception(type(error), error, error.__traceback__)
 
 
 def run(source: str, names: "dict[str, object]") -> int:
@@ -51,11 +88,18 @@ def finish(names: "dict[str, object]") -> None:
 
 def main() -> None:
     module = sys.modules["__main__"] = type(sys)("__main__")
+    vars(module)["__builtins__"] = builtins
+    file = make_file()
     compile("pass", NAME, "exec")  # The first use of the compiler is the slow one.
     if hasattr(gc, "freeze"):
         gc.freeze()
     source = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+    if file and save(source, file):
+        module.__file__ = sys.argv[0] = str(file.name)
+    if "getsource" in source:  # Only then, as linecache takes longer than most programs.
+        remember_lines(source)
     sys.path.insert(0, "")
+    sys.path.append(os.getcwd())  # A file's neighbours can still be imported after a chdir.
     status = run(source, vars(module))
     try:
         finish(vars(module))
