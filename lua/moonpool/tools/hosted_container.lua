@@ -3,6 +3,7 @@ local endpoints = require "moonpool.providers.endpoint"
 local failures = require "moonpool.providers.failure"
 local http = require "moonpool.http"
 local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 local options = require "moonpool.options"
 local run_failure = require "moonpool.run.failure"
 local scheduler = require "moonpool.scheduler"
@@ -55,7 +56,7 @@ end
 function Container:_create()
   for tries = 1, CREATE_TRIES do
     local body, failure = self:_send("POST", "/containers", CREATE_TIMEOUT, self._request)
-    local created = body and json.decode(body)
+    local created = body and limits.decode(body)
     local id = type(created) == "table" and created.id
     if type(id) == "string" and id:find "^[%w_-]+$" then
       self._id, self._is_ours = id, true

@@ -2,6 +2,7 @@
 -- chose.
 local files = require "moonpool.files"
 local interpreter = require "moonpool.tools.python.interpreter"
+local json = require "moonpool.json"
 local options = require "moonpool.options"
 local paths = require "moonpool.paths"
 local queue = require "moonpool.tools.queue"
@@ -11,14 +12,31 @@ local python = {}
 --- Bytecode would litter the workspace, and goes stale if a file is edited twice in a second.
 local ENV = { PYTHONDONTWRITEBYTECODE = "1", PYTHONUNBUFFERED = "1", MPLBACKEND = "Agg" }
 
-local sources = {} ---@type table<string, string>
+--- The modules of this folder that a program imports, each after those that it needs.
+local MODULES = {
+  kernel = { "moonpool_syntax", "moonpool_imports", "moonpool_magics", "moonpool_display" },
+}
+
+local programs = {} ---@type table<string, string>
 
 ---@param name string
 ---@return string
 local function source(name)
-  sources[name] = sources[name]
-    or assert(files.read(("%s/moonpool/tools/python/%s.py"):format(paths.lua, name)))
-  return sources[name]
+  return assert(files.read(("%s/moonpool/tools/python/%s.py"):format(paths.lua, name)))
+end
+
+--- A program with all that it needs, for `python -c`.
+---@param name string
+---@return string
+local function whole_program(name)
+  if not programs[name] then
+    local parts = { source "prelude" }
+    for _, module in ipairs(MODULES[name] or {}) do
+      parts[#parts + 1] = ("add_module(%q, %s)\n"):format(module, json.encode(source(module)))
+    end
+    programs[name] = table.concat(parts) .. source(name)
+  end
+  return programs[name]
 end
 
 --- The interpreter for a tool's sandbox. Raises if the author's choice cannot be used.
@@ -89,7 +107,7 @@ end
 ---@param chosen moonpool.Python
 ---@return string[]
 function Program:command(chosen)
-  local code = source "prelude" .. source(self._name)
+  local code = whole_program(self._name)
   return { chosen.command, "-c", code, table.unpack(self._setup.given.preload or {}) }
 end
 
@@ -120,7 +138,7 @@ end
 function Program:run(run, input, timeout)
   queue.after_edits(run)
   local spec, chosen = self:_sandbox(run, timeout)
-  spec.stdin = input
+  spec.stdin, spec.collapse = input, true
   local result, message = require("moonpool.sandbox").run(spec)
   return result or error(message, 0), spec, chosen
 end

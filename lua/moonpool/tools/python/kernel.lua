@@ -1,6 +1,7 @@
 -- The host's side of kernel.py. A cell can take the kernel over, so its replies are untrusted.
-local Capture = require "moonpool.sandbox.capture"
+local Frames = require "moonpool.sandbox.frames"
 local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 local params = require "moonpool.params"
 local policies = require "moonpool.sandbox.policy"
 local scheduler = require "moonpool.scheduler"
@@ -75,7 +76,7 @@ end
 function Kernel:_exchange(code, keep)
   stream.write(self._process.stdin, json.encode { code = code } .. "\n")
   for line in self._next_line do
-    local reply = json.decode(line)
+    local reply = limits.decode(line)
     reply = json.type(reply) == "object" and schema.conform(reply, REPLY)
     if reply then
       return reply
@@ -126,7 +127,7 @@ function Kernel:run(code, spec)
   local _ <close> = require("moonpool.sandbox.slots"):take()
   self:_guard()
 
-  local capture, ends_line = Capture.new(policies.limit(spec, "max_output")), true
+  local capture, ends_line = Frames.new(policies.limit(spec, "max_output")), true
   local function keep(output)
     capture:add(output)
     ends_line = output:sub(-1) == "\n"

@@ -4,7 +4,10 @@ Each line of standard input is a request in JSON, and gets one line of JSON on s
 cells see neither: their input is empty, and all their output goes to standard output.
 """
 
+import __future__
+
 import ast
+import builtins
 import json
 import linecache
 import os
@@ -15,13 +18,19 @@ import traceback
 import types
 import warnings
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import count, dropwhile, islice
 from typing import Any
+
+import moonpool_display
+import moonpool_imports
+import moonpool_magics
+import moonpool_syntax
 
 MAX_VALUE = 50_000  # Characters.
 MAX_SUMMARY = 60
 MAX_SHOWN_ITEMS = 20
 MAX_FILES_SEEN = 5000
+CO_COROUTINE = 0x80  # As in `inspect`, which is slow to import.
 IMAGES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 OUTPUTS = os.path.join(os.environ["TMPDIR"], "outputs")
 
@@ -82,14 +91,32 @@ def files(folders: list[str]) -> dict[str, tuple[int, int]]:
     return found
 
 
+def show_error(error: BaseException, cell: str, is_translated: bool) -> None:
+    """Prints a traceback without the kernel's own frames."""
+    if isinstance(error, moonpool_magics.UsageError):
+        print(f"UsageError: {error}", file=sys.__stderr__)
+        return
+    report = traceback.TracebackException.from_exception(error)
+    frames = [frame for frame in report.stack if frame.filename != "<string>"]
+    frames = list(dropwhile(lambda frame: "/asyncio/" in frame.filename, frames))
+    report.stack[:] = frames if frames and frames[0].filename == cell else []
+    for frame in frames:
+        if is_translated and frame.filename == cell and hasattr(frame, "colno"):
+            frame.colno = None  # It counts in the translation.
+    print(*report.format(), sep="", end="", file=sys.__stderr__)
+
+
 class Kernel:
     def __init__(self) -> None:
         self.module = sys.modules["__main__"] = types.ModuleType("__main__")
         self.names = vars(self.module)
+        self.names["__builtins__"] = builtins
         self.names["OUTPUTS"] = os.environ["OUTPUTS"] = OUTPUTS
         os.makedirs(OUTPUTS, exist_ok=True)
         self.folders = [OUTPUTS] + [os.getcwd()] * os.access(".", os.W_OK)
-        self.cells, self.figures = count(1), count(1)
+        self.cells = count(1)
+        self.flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.loop: Any = None
         self.busy = False
         self.pid = os.getpid()
 
@@ -97,13 +124,35 @@ class Kernel:
         if self.busy:
             raise KeyboardInterrupt
 
-    def evaluate(self, tree: ast.Module, name: str) -> str:
+    def wait(self, coroutine: Any) -> Any:
+        """One loop serves every cell, as what an `await` has opened belongs to its loop."""
+        import asyncio
+
+        self.loop = self.loop or asyncio.new_event_loop()
+        task = self.loop.create_task(coroutine)
+        try:
+            return self.loop.run_until_complete(task)
+        finally:
+            task.cancel()  # An interrupted cell must not go on during a later one.
+
+    def compile(self, tree: "ast.Module | ast.Expression", name: str) -> types.CodeType:
+        mode = "exec" if isinstance(tree, ast.Module) else "eval"
+        code: types.CodeType = compile(tree, name, mode, self.flags)
+        self.flags |= code.co_flags & __future__.annotations.compiler_flag
+        return code
+
+    def evaluate(self, tree: ast.Module, python: str, name: str) -> str:
         last = tree.body[-1] if tree.body else None
-        body = tree.body[:-1] if isinstance(last, ast.Expr) else tree.body
-        exec(compile(ast.Module(body, []), name, "exec"), self.names)
-        if not isinstance(last, ast.Expr):
-            return ""
-        value = eval(compile(ast.Expression(last.value), name, "eval"), self.names)
+        moonpool_display.stand_in_for_ipython(tree)
+        moonpool_imports.add_checks(tree)
+        parts: list[ast.Module | ast.Expression] = [tree]
+        if isinstance(last, ast.Expr) and not moonpool_syntax.ends_in_semicolon(last, python):
+            parts = [ast.Module(tree.body[:-1], []), ast.Expression(last.value)]
+        for part in parts:
+            code = self.compile(part, name)
+            value = eval(code, self.names)
+            if code.co_flags & CO_COROUTINE:
+                value = self.wait(value)
         if value is None:
             return ""
         self.names["_"] = value
@@ -116,37 +165,30 @@ class Kernel:
         name = f"<cell {next(self.cells)}>"
         linecache.cache[name] = (len(code), None, code.splitlines(True), name)
         signal.signal(signal.SIGINT, self.interrupt)
+        tree, python = ast.Module([], []), code
         try:
             try:
                 self.busy = True
-                tree = ast.parse(code, name)
-                return self.evaluate(tree, name), set(changed_in_place(tree))
+                tree, python = moonpool_syntax.parse(code, name)
+                moonpool_imports.before_cell()
+                return self.evaluate(tree, python, name), set(changed_in_place(tree))
             finally:
                 self.busy = False
                 if os.getpid() != self.pid:  # The cell forked.
                     os._exit(0)
+                while moonpool_magics.cell_timings:
+                    moonpool_magics.cell_timings.pop().report()
+                moonpool_imports.warn_of_changes(tree, self.names)
         except BaseException as error:
-            report = traceback.TracebackException.from_exception(error)
-            frames = [frame for frame in report.stack if frame.filename != "<string>"]
-            report.stack[:] = frames if frames and frames[0].filename == name else []
-            print(*report.format(), sep="", end="", file=sys.__stderr__)
+            show_error(error, name, python is not code)
             return "", set()
-
-    def close_figures(self, save: bool) -> None:
-        pyplot = sys.modules.get("matplotlib.pyplot")
-        if pyplot:
-            try:
-                for number in pyplot.get_fignums() if save else ():
-                    pyplot.figure(number).savefig(f"{OUTPUTS}/figure-{next(self.figures)}.png")
-            except Exception as error:
-                print(f"A figure could not be drawn: {error}", file=sys.__stderr__)
-            pyplot.close("all")
 
     def answer(self, code: str) -> dict[str, Any]:
         old_variables, old_files = variables(self.names), files(self.folders)
         value, assigned = self.execute(code)
         made = files(self.folders).items() - old_files.items()
-        self.close_figures(save=not any(path.lower().endswith(IMAGES) for path, _ in made))
+        has_saved_image = any(path.lower().endswith(IMAGES) for path, _ in made)
+        moonpool_display.close_figures(None if has_saved_image else OUTPUTS)
         made = files(self.folders).items() - old_files.items()
 
         new_variables = variables(self.names)
@@ -174,6 +216,9 @@ def main() -> None:
     # The host learns of a crash when the replies end, so no child may keep them open.
     os.register_at_fork(after_in_child=lambda: os.dup2(nothing, replies))
     warnings.filterwarnings("ignore", ".*(non-interactive|non-GUI backend)")
+    vars(builtins)["display"] = moonpool_display.display
+    moonpool_display.watch_pyplot()
+    moonpool_imports.watch()
     kernel = Kernel()
     sys.path.insert(0, "")
     with os.fdopen(replies, "w", encoding="utf-8", errors="replace") as channel:

@@ -18,3 +18,9 @@ while sys.argv[1:]:
     except Exception:  # The code's own import will say what is wrong.
         pass
 sys.path += editable
+
+
+def add_module(name: str, source: str) -> None:
+    """Makes another file of this folder importable. The sandbox cannot see the folder."""
+    module = sys.modules[name] = type(sys)(name)
+    exec(source, vars(module))
