@@ -32,12 +32,13 @@ end
 ---@return moonpool.SandboxResult
 function bash.run(run, command, spec, box)
   queue.after_edits(run)
+  local call = options.merge(invocation(command), { collapse = true })
   local result, message
   if box then
     local limits = { timeout = spec.timeout, max_output = spec.max_output }
-    result, message = box:run(options.merge(limits, invocation(command)))
+    result, message = box:run(options.merge(limits, call))
   else
-    result, message = require("moonpool.sandbox").run(options.merge(spec, invocation(command)))
+    result, message = require("moonpool.sandbox").run(options.merge(spec, call))
   end
   return result or error(message, 0)
 end

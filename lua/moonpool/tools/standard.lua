@@ -16,7 +16,7 @@ local COMMON = {
 
 --- The options that go to the sandbox as they are.
 local FOR_SANDBOX = options.merge(policies.CONTAINER)
-for _, name in ipairs { "timeout", "max_output", "merge_stderr", "idle" } do
+for _, name in ipairs { "timeout", "max_output", "merge_stderr", "collapse", "idle" } do
   FOR_SANDBOX[name] = nil
 end
 
