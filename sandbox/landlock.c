@@ -42,7 +42,8 @@ int landlock_version(void)
     static int version;
     if (version == 0)
         version =
-            (int)syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+            attempt(syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION),
+                    "ask for Landlock's version");
     return version;
 }
 

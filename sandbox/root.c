@@ -36,7 +36,7 @@ static void lend_ownership(int tree, const struct record *entry, struct identity
         return;
     int users = identity_translation((struct identity){status.st_uid, status.st_gid}, *user);
     host_must(users, "create a user namespace");
-    int mapped = mount_map_owners(tree, users);
+    int mapped = attempt(mount_map_owners(tree, users), "map the owners of %s", entry->value);
     close(users);
     if (mapped == 0 || record_is(entry, "mount"))
         return;
@@ -83,9 +83,11 @@ int *root_gather(const struct message *plan, struct identity *user)
     return trees;
 }
 
+/* Negative if it is not there. */
 static int open_inside(int root, const char *path)
 {
-    return open_resolved(root, path, O_PATH, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
+    return attempt(open_resolved(root, path, O_PATH, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS),
+                   "open %s in the sandbox", path);
 }
 
 static bool same_device(int first, int second)
@@ -95,23 +97,29 @@ static bool same_device(int first, int second)
 }
 
 /* Opens the folder that is to hold `path`, making what is missing of it. Nothing is ever made in
- * a folder of the host's. */
-static int open_parent(int root, const char *path)
+ * a folder of the host's. Negative if the way is blocked. */
+static int make_way(int root, const char *path)
 {
     char partial[PATH_MAX];
     errno = EINVAL;
     if (path[0] != '/' || snprintf(partial, sizeof partial, "%s", path) >= (int)sizeof partial)
         fail("make %s in the sandbox", path);
     int dir = must(dup(root), "copy a descriptor");
-    for (char *name = partial + 1, *slash; (slash = strchr(name, '/')); name = slash + 1) {
+    for (char *name = partial + 1, *slash; dir >= 0 && (slash = strchr(name, '/')); name = slash + 1) {
         *slash = '\0';
         int next = open_inside(root, partial);
         if (next < 0 && same_device(root, dir) && mkdirat(dir, name, 0755) == 0)
             next = open_inside(root, partial);
         *slash = '/';
         close(dir);
-        dir = must(next, "make %s in the sandbox", path);
+        dir = next;
     }
+    return dir;
+}
+
+static int open_parent(int root, const char *path)
+{
+    int dir = must(make_way(root, path), "make %s in the sandbox", path);
     errno = ENOENT;
     if (!same_device(root, dir))
         fail("mount on %s, which is inside a folder of the host's", path);
@@ -178,9 +186,10 @@ static void add_share(struct sandbox *sandbox, int tree, const struct record *en
 static void add_veil(int root, const struct record *entry)
 {
     int place = open_inside(root, entry->path);
-    struct stat status;
-    if (place < 0 || fstat(place, &status) < 0)
+    if (place < 0)
         return;
+    struct stat status;
+    must(fstat(place, &status), "hide %s", entry->path);
     int blank = S_ISDIR(status.st_mode) ? open_place(root, "/var/empty", S_IFDIR | 0755)
                                         : open_place(root, "/" BLANK_FILE, S_IFREG);
     int tree = must(mount_clone(blank, ""), "hide %s", entry->path);
@@ -189,6 +198,17 @@ static void add_veil(int root, const struct record *entry)
     close(tree);
     close(blank);
     close(place);
+}
+
+/* Whatever else has this place, or the way to it, keeps it. */
+static void add_alias(int root, const struct record *entry)
+{
+    int dir = make_way(root, entry->path);
+    if (dir < 0)
+        return;
+    if (same_device(root, dir))
+        attempt(symlinkat(entry->value, dir, last_name(entry->path)), "link %s", entry->path);
+    close(dir);
 }
 
 static void add_own_entry(int root, const struct record *entry)
@@ -203,6 +223,8 @@ static void add_own_entry(int root, const struct record *entry)
         int dir = open_parent(root, entry->path);
         must(symlinkat(entry->value, dir, last_name(entry->path)), "link %s", entry->path);
         close(dir);
+    } else if (record_is(entry, "alias")) {
+        add_alias(root, entry);
     } else if (record_is(entry, "folder")) {
         close(open_place(root, entry->path, S_IFDIR | 0755));
     } else if (record_is(entry, "scratch")) {
@@ -257,7 +279,8 @@ void root_enter(const struct sandbox *sandbox, enum proc_use use)
     attach(sandbox->root, host_must(proc, "mount a fresh /proc"), "/proc");
     if (use == PROC_FOR_COMMANDS) {
         must(mount_seal(proc), "protect /proc/sys and /proc/sysrq-trigger");
-        int keys = openat(proc, "keys", O_PATH | O_CLOEXEC); /* names the user's kernel keys */
+        /* It names the user's kernel keys. */
+        int keys = attempt(openat(proc, "keys", O_PATH | O_CLOEXEC), "cover /proc/keys");
         if (keys >= 0)
             must(mount_attach(mount_clone(sandbox->root, "dev/null"), keys), "cover /proc/keys");
     }

@@ -11,7 +11,8 @@
  *   folder     an empty read-only folder
  *   file       a read-only file that holds `value`
  *   veil       nothing, in place of what an earlier record put there
- *   link       a symbolic link to `value` */
+ *   link       a symbolic link to `value`
+ *   alias      the same, but only if its place is free */
 #pragma once
 
 #include "identity.h"

@@ -23,15 +23,24 @@ struct walk {
     uint64_t bytes;
 };
 
-/* A command may have closed a folder to hide what is in it. */
-static int open_folder(int parent, const char *name)
+/* A command may have closed a folder to hide what is in it. Then this opens it up, and sets
+ * `forced`. */
+static DIR *open_folder(int parent, const char *name, bool *forced)
 {
     int path = openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (path < 0)
+        return NULL;
     int fd = openat(path, ".", O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && errno == EACCES && change_mode(path, S_IRWXU) == 0)
+    *forced = fd < 0 && errno == EACCES && change_mode(path, S_IRWXU) == 0;
+    if (*forced)
         fd = openat(path, ".", O_RDONLY | O_CLOEXEC);
+    DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+    int error = errno;
+    if (fd >= 0 && !entries)
+        close(fd);
     close(path);
-    return fd;
+    errno = error;
+    return entries;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by MAX_DEPTH. */
@@ -41,11 +50,14 @@ static void visit(struct walk *walk, int parent, const char *name, int depth)
     if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return;
     walk->bytes += (uint64_t)status.st_blocks * STAT_BLOCK + INODE_COST;
-    int fd = S_ISDIR(status.st_mode) ? open_folder(parent, name) : -1;
-    DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+    bool forced = false;
+    errno = 0;
+    DIR *entries = S_ISDIR(status.st_mode) ? open_folder(parent, name, &forced) : NULL;
+    bool is_short = !entries && (errno == EMFILE || errno == ENFILE || errno == ENOMEM);
+    int fd = entries ? dirfd(entries) : -1;
     if (entries && walk->removing)
         fchmod(fd, S_IRWXU);
-    if (entries && depth == MAX_DEPTH) {
+    if (entries ? depth == MAX_DEPTH : is_short && (depth > 1 || !walk->removing)) {
         char hoisted[32]; /* to the top, for the next pass */
         snprintf(hoisted, sizeof hoisted, "%lu", (unsigned long)status.st_ino);
         walk->too_deep |= !walk->removing || renameat(parent, name, walk->top, hoisted) == 0;
@@ -55,6 +67,8 @@ static void visit(struct walk *walk, int parent, const char *name, int depth)
                 visit(walk, fd, entry->d_name, depth + 1);
         }
     }
+    if (forced && !walk->removing) /* no command has changed it since: we answer their calls */
+        fchmod(fd, status.st_mode & ~(mode_t)S_IFMT);
     if (entries)
         closedir(entries);
     if (walk->removing)

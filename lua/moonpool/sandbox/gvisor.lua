@@ -1,5 +1,5 @@
 -- Plans a sandbox under gVisor: the file tree of namespaces, with runsc to run inside it.
-local fs = require "moonpool.sys.fs"
+local fs = require "moonpool.sandbox.strict_fs"
 local json = require "moonpool.json"
 local namespaces = require "moonpool.sandbox.namespaces"
 local path = require "moonpool.sandbox.path"
