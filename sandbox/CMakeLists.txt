@@ -18,10 +18,14 @@ set_target_properties(moonpool-sandbox PROPERTIES
 target_include_directories(moonpool-sandbox PRIVATE ${SECCOMP_INCLUDE_DIR})
 target_link_libraries(moonpool-sandbox PRIVATE ${SECCOMP_LIBRARY})
 
-add_library(moonpool-statx MODULE preload/statx.c)
-set_target_properties(moonpool-statx PROPERTIES
-  PREFIX ""
-  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/libexec/moonpool)
-add_dependencies(moonpool-sandbox moonpool-statx)
+install(TARGETS moonpool-sandbox DESTINATION libexec/moonpool)
 
-install(TARGETS moonpool-sandbox moonpool-statx DESTINATION libexec/moonpool)
+foreach(name retry statx)
+  add_library(moonpool-${name} MODULE preload/${name}.c)
+  set_target_properties(moonpool-${name} PROPERTIES
+    PREFIX ""
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/libexec/moonpool)
+  target_link_libraries(moonpool-${name} PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(moonpool-sandbox moonpool-${name})
+  install(TARGETS moonpool-${name} DESTINATION libexec/moonpool)
+endforeach()

@@ -14,6 +14,7 @@
 #include "filter.h"
 #include "identity.h"
 #include "landlock.h"
+#include "opening.h"
 #include "parcel.h"
 #include "report.h"
 #include "runner.h"
@@ -49,6 +50,7 @@ static void build(struct sandbox *sandbox)
     errno = 0;
     if (landlock_version() < LANDLOCK_MIN_VERSION)
         fail("use Landlock, which needs Linux 5.19 or later and landlock among its lsm= modules");
+    opening_prepare(&sandbox->plan);
     if (geteuid() == 0)
         stop_being_root(&sandbox->plan);
     identity_drop_privileges();
@@ -111,8 +113,12 @@ static void attach(struct sandbox *sandbox)
 {
     close(handover[1]);
     struct parcel parcel;
-    if (parcel_receive(handover[0], &parcel) && parcel.count == 1)
-        sandbox->supervised = parcel.fds[0];
+    if (parcel_receive(handover[0], &parcel)) {
+        errno = EMFILE;
+        sandbox->supervised = must(parcel.count == 1 ? parcel.fds[0] : -1, "take the supervisor");
+    } else if (errno != EPIPE) { /* or else the runner has failed, and said why */
+        fail("take the supervisor");
+    }
     close(handover[0]);
 }
 

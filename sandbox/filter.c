@@ -1,5 +1,6 @@
 #include "filter.h"
 
+#include <asm/termbits.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
@@ -20,6 +21,7 @@
 #include <unistd.h>
 
 #include "report.h"
+#include "stand_in.h"
 #include "syscalls.h"
 
 _Static_assert(sizeof(long) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
@@ -27,8 +29,11 @@ _Static_assert(sizeof(long) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 
 #define BITS(argument, mask, value) SCMP_CMP64(argument, SCMP_CMP_MASKED_EQ, mask, value)
 #define EQUALS(argument, value) SCMP_CMP64(argument, SCMP_CMP_EQ, value)
+#define NUMBER_OFFSET offsetof(struct seccomp_data, nr)
+#define ARGUMENT_OFFSET(index) (offsetof(struct seccomp_data, args) + (index) * sizeof(uint64_t))
 
 enum {
+    SANDBOX_ID = 1000, /* as in namespaces.c */
     ANY_NAMESPACE = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC |
                     CLONE_NEWUTS | CLONE_NEWCGROUP,
     ANY_CREATION = O_CREAT | (O_TMPFILE & ~O_DIRECTORY),
@@ -59,9 +64,25 @@ static const struct exception landlock_exceptions[] = {
     {SYS_fcntl, F_SETLEASE},
 };
 
-/* Landlock does not cover ioctl on ordinary files, through which their owner can change them. */
-static const unsigned harmless_ioctls[] = {TCGETS,  TIOCGWINSZ, TIOCGPGRP, FIONREAD,
-                                           FIONBIO, FIOCLEX,    FIONCLEX};
+/* Landlock does not cover ioctl on ordinary files, through which their owner can change them. These
+ * are about a descriptor, or about a terminal, which can only be the sandbox's own. */
+static const unsigned harmless_ioctls[] = {
+    FIONREAD,   FIONBIO,    FIOCLEX,   FIONCLEX,  TCGETS,    TCSETS,    TCSETSW,  TCSETSF,
+    TCGETS2,    TCSETS2,    TCSETSW2,  TCSETSF2,  TCFLSH,    TCSBRK,    TCXONC,   TIOCOUTQ,
+    TIOCGWINSZ, TIOCSWINSZ, TIOCGPGRP, TIOCSPGRP, TIOCSCTTY, TIOCNOTTY, TIOCGSID, TIOCPKT,
+    TIOCGPTN,   TIOCSPTLCK,
+};
+
+/* Calls that take the ids of users or groups, and in which arguments. */
+static const struct id_taker {
+    unsigned call, first, count;
+} id_takers[] = {
+    {SYS_setuid, 0, 1},    {SYS_setgid, 0, 1},    {SYS_setreuid, 0, 2}, {SYS_setregid, 0, 2},
+    {SYS_setresuid, 0, 3}, {SYS_setresgid, 0, 3}, {SYS_fchown, 1, 2},   {SYS_fchownat, 2, 2},
+#ifdef SYS_chown
+    {SYS_chown, 1, 2},     {SYS_lchown, 1, 2},
+#endif
+};
 
 /* A set-id file in a shared folder would run as that folder's owner, who may be root. */
 static const struct mode_setter {
@@ -143,15 +164,44 @@ static void add_exceptions(struct sock_fprog *program, const struct exception *l
 {
     for (size_t i = 0; i < count; i++) {
         const struct sock_filter test[] = {
-            BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+            BPF_STMT(BPF_LD | BPF_W | BPF_ABS, NUMBER_OFFSET),
             BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, list[i].call, 0, 3),
-            BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+            BPF_STMT(BPF_LD | BPF_W | BPF_ABS, ARGUMENT_OFFSET(1)),
             BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, list[i].value, 0, 1),
             BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
         };
         memcpy(program->filter + program->len, test, sizeof test);
         program->len += COUNT(test);
     }
+}
+
+/* A user namespace calls any id but its own invalid. An ordinary user on the host is told EPERM,
+ * which is the error that programs are prepared for. */
+static void refuse_other_ids(struct sock_fprog *program, const struct id_taker *taker)
+{
+    enum { EACH = 4 }; /* instructions for an argument */
+    struct sock_filter *next = program->filter + program->len;
+    *next++ = (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, NUMBER_OFFSET);
+    *next++ = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, taker->call, 0,
+                                           EACH * taker->count);
+    for (unsigned i = taker->first; i < taker->first + taker->count; i++, next += EACH) {
+        const struct sock_filter test[EACH] = {
+            BPF_STMT(BPF_LD | BPF_W | BPF_ABS, ARGUMENT_OFFSET(i)),
+            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SANDBOX_ID, 2, 0),
+            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)-1, 1, 0), /* "as it is" */
+            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        };
+        memcpy(next, test, sizeof test);
+    }
+    program->len = (unsigned short)(next - program->filter);
+}
+
+static void supervise_stand_ins(scmp_filter_ctx rules, const char *name)
+{
+    uint64_t first = FIRST_STAND_IN_FD, mask = ~(uint64_t)(STAND_IN_FDS - 1);
+    add_if(rules, SCMP_ACT_NOTIFY, name, BITS(0, mask, first));
+    add_if(rules, SCMP_ACT_ALLOW, name, SCMP_CMP64(0, SCMP_CMP_LT, first));
+    add_if(rules, SCMP_ACT_ALLOW, name, SCMP_CMP64(0, SCMP_CMP_GE, first + STAND_IN_FDS));
 }
 
 static struct sock_fprog new_program(void)
@@ -188,6 +238,8 @@ const struct sock_fprog *filter_for_namespaces(void)
     const struct scmp_arg_cmp routes[] = {EQUALS(0, AF_NETLINK), EQUALS(2, NETLINK_ROUTE)};
     add_rule(rules, SCMP_ACT_ALLOW, "socket", COUNT(routes), routes);
     program = new_program();
+    for (size_t i = 0; i < COUNT(id_takers); i++)
+        refuse_other_ids(&program, &id_takers[i]);
     compile(&program, rules);
     return &program;
 }
@@ -208,6 +260,9 @@ const struct sock_fprog *filter_for_landlock(void)
     add_rule(rules, SCMP_ACT_ALLOW, "socketpair", COUNT(streams), streams);
     add_rule(rules, SCMP_ACT_ALLOW, "socketpair", COUNT(packets), packets);
     add_if(rules, SCMP_ACT_ALLOW, "prlimit64", EQUALS(0, 0));
+    add_if(rules, SCMP_ACT_NOTIFY, "prlimit64", SCMP_CMP64(0, SCMP_CMP_NE, 0));
+    supervise_stand_ins(rules, "fstat");
+    supervise_stand_ins(rules, "newfstatat");
     for (size_t i = 0; i < COUNT(harmless_ioctls); i++)
         add_if(rules, SCMP_ACT_ALLOW, "ioctl", EQUALS(1, harmless_ioctls[i]));
     program = new_program();

@@ -64,6 +64,10 @@ static int judge(const struct sandbox *sandbox, const struct seccomp_notif *call
     case SYS_rt_sigqueueinfo:
     case SYS_rt_tgsigqueueinfo:
     case SYS_sched_setaffinity:
+    case SYS_sched_setattr:
+    case SYS_sched_setparam:
+    case SYS_sched_setscheduler:
+    case SYS_prlimit64:
     case SYS_setpriority:
         return judge_target(sandbox, call);
     default:
@@ -71,17 +75,21 @@ static int judge(const struct sandbox *sandbox, const struct seccomp_notif *call
     }
 }
 
-void supervisor_answer(const struct sandbox *sandbox)
+void supervisor_respond(const struct sandbox *sandbox, const struct seccomp_notif *call, int answer)
 {
-    struct seccomp_notif call = {0};
-    if (ioctl(sandbox->supervised, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
-        return;
-    int answer = judge(sandbox, &call);
-    struct seccomp_notif_resp response = {.id = call.id};
+    struct seccomp_notif_resp response = {.id = call->id};
     if (answer == PROCEED)
         response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
     else
         response.error = answer;
     if (answer != ANSWERED)
         ioctl(sandbox->supervised, SECCOMP_IOCTL_NOTIF_SEND, &response);
+}
+
+void supervisor_answer(const struct sandbox *sandbox)
+{
+    struct seccomp_notif call = {0};
+    if (ioctl(sandbox->supervised, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
+        return;
+    supervisor_respond(sandbox, &call, judge(sandbox, &call));
 }

@@ -13,3 +13,6 @@ enum {
 
 /* Call it when `sandbox->supervised` is readable. */
 void supervisor_answer(const struct sandbox *sandbox);
+
+/* Ends a call with 0, a negative errno or PROCEED. For ANSWERED it does nothing. */
+void supervisor_respond(const struct sandbox *sandbox, const struct seccomp_notif *call, int answer);

@@ -8,8 +8,8 @@
 static const char calls_always_allowed[] =
     /* files */
     "access chdir close close_range copy_file_range dup dup2 dup3 faccessat faccessat2 fadvise64 "
-    "fallocate fchdir fcntl fdatasync flock fstat fstatfs fsync ftruncate getcwd getdents "
-    "getdents64 lseek lstat newfstatat pipe pipe2 pread64 preadv "
+    "fallocate fchdir fcntl fdatasync flock fstatfs fsync ftruncate getcwd getdents "
+    "getdents64 lseek lstat pipe pipe2 pread64 preadv "
     "preadv2 pwrite64 pwritev pwritev2 read readahead readlink readlinkat readv "
     "sendfile splice stat statfs statx sync sync_file_range "
     "syncfs tee umask write writev fgetxattr flistxattr "
@@ -41,10 +41,11 @@ static const char calls_always_allowed[] =
     "getpeername getsockname getsockopt recvfrom recvmmsg recvmsg sendmmsg sendmsg sendto "
     "setsockopt shutdown";
 
-/* These name a file, process, address or IPC object that only namespaces keep private. */
+/* These name a file, process, address or IPC object that only namespaces keep private, or else are
+ * supervised in some cases where there are none. */
 static const char calls_allowed_in_namespaces[] =
     "ioctl link linkat mkdir mkdirat rename renameat renameat2 rmdir symlink symlinkat unlink "
-    "unlinkat "
+    "unlinkat fstat newfstatat "
     "accept accept4 bind connect listen socketpair "
     "chown fchown fchownat lchown futimesat utime utimensat utimes truncate "
     "fremovexattr fsetxattr getxattr lgetxattr listxattr llistxattr lremovexattr lsetxattr "
@@ -60,7 +61,8 @@ static const char calls_supervised[] =
     "chmod chown creat fchmod fchmodat fchown fchownat lchown link linkat mkdir mkdirat mknod "
     "mknodat open openat rename renameat renameat2 rmdir symlink symlinkat truncate unlink "
     "unlinkat utimensat "
-    "kill rt_sigqueueinfo rt_tgsigqueueinfo sched_setaffinity setpriority tgkill tkill";
+    "kill rt_sigqueueinfo rt_tgsigqueueinfo sched_setaffinity sched_setattr sched_setparam "
+    "sched_setscheduler setpriority tgkill tkill";
 
 /* And these fail as on a file system without extended attributes. */
 static const char calls_unsupported[] =

@@ -1,5 +1,6 @@
 -- Plans a sandbox without namespaces, with the records of sandbox/bare.c and sandbox/scratch.h.
-local fs = require "moonpool.sys.fs"
+local fs = require "moonpool.sandbox.strict_fs"
+local git_view = require "moonpool.sandbox.git_view"
 local path = require "moonpool.sandbox.path"
 local record = require("moonpool.sandbox.wire").record
 local system = require "moonpool.sandbox.system"
@@ -7,8 +8,10 @@ local text = require "moonpool.text"
 
 local UNPRIVILEGED_ID = 65529 -- As in sandbox/identity.h.
 
+local PRELOAD = "/dev/moonpool-retry.so" -- No file is there: the broker serves it.
+
 --- What programs expect to read, beside the system folders.
-local STAND_INS = [[
+local ALSO_READABLE = [[
   /etc/nsswitch.conf /etc/python3 /proc/cpuinfo /proc/meminfo /proc/stat /proc/filesystems
   /proc/loadavg /proc/uptime /sys/devices/system/cpu
 ]]
@@ -58,7 +61,7 @@ local function allow_system(records, guards)
       allow_reading(records, entry.from, veils)
     end
   end
-  for file in STAND_INS:gmatch "%S+" do
+  for file in ALSO_READABLE:gmatch "%S+" do
     records[#records + 1] = record("read", fs.realpath(file) or file)
   end
   for name in pairs(fs.list "/etc" or {}) do -- Debian's Python insists on its sitecustomize.
@@ -67,6 +70,7 @@ local function allow_system(records, guards)
   for _, device in ipairs(system.DEVICES) do
     records[#records + 1] = record("device", device)
   end
+  records[#records + 1] = record("device", "/dev/tty") -- A command's session starts with none.
 end
 
 ---@return string
@@ -96,14 +100,14 @@ return function(policy, guards)
     record("scratch", scratch .. "/tmp"),
     record("scratch", scratch .. "/shm"),
     record("scratch", home),
-    record("file", system.GIT_CONFIG:format(home .. "/.gitignore"), home .. "/.gitconfig"),
-    record("file", system.GIT_IGNORE, home .. "/.gitignore"),
+    git_view.records(home .. "/.git", guards),
     record("scratch", scratch .. "/etc"),
     record("file", passwd, scratch .. "/etc/passwd"),
     record("file", group, scratch .. "/etc/group"),
     record("redirect", scratch .. "/etc/passwd", "/etc/passwd"),
     record("redirect", scratch .. "/etc/group", "/etc/group"),
     record("redirect", scratch .. "/shm", "/dev/shm"), -- For POSIX semaphores.
+    record("preload", system.RETRY_LIBRARY, PRELOAD),
     owned and record("owner", owned),
   }
   allow_system(records, guards)
@@ -127,7 +131,13 @@ return function(policy, guards)
   return {
     records = table.concat(records),
     workspace = workspace,
-    env = { HOME = home, TMPDIR = scratch .. "/tmp", GIT_CONFIG_NOSYSTEM = "1" },
+    env = {
+      HOME = home,
+      TMPDIR = scratch .. "/tmp",
+      TZ = system.time_zone(),
+      GIT_CONFIG_NOSYSTEM = "1",
+      LD_PRELOAD = PRELOAD,
+    },
     secrets = secrets,
   }
 end

@@ -1,4 +1,6 @@
 -- Plans a sandbox in namespaces, with the records of sandbox/root.h.
+local fs = require "moonpool.sandbox.strict_fs"
+local git_view = require "moonpool.sandbox.git_view"
 local path = require "moonpool.sandbox.path"
 local record = require("moonpool.sandbox.wire").record
 local system = require "moonpool.sandbox.system"
@@ -6,12 +8,12 @@ local system = require "moonpool.sandbox.system"
 local PROXY_PORT = 3128
 
 local HOME = "/home/sandbox"
+local PRELOAD = "/etc/moonpool-retry.so"
+local OTHERS_READ = 4
 
 local own_files = {
   record("file", "127.0.0.1 localhost sandbox\n::1 localhost\n", "/etc/hosts"),
   record("file", "hosts: files\n", "/etc/nsswitch.conf"),
-  record("file", system.GIT_CONFIG:format "/etc/gitignore", "/etc/gitconfig"),
-  record("file", system.GIT_IGNORE, "/etc/gitignore"),
   record("link", "/proc/self/mounts", "/etc/mtab"),
   record("folder", "", "/proc"),
   record("link", "/proc/self/fd", "/dev/fd"),
@@ -56,6 +58,44 @@ local function veils(guards, from, to)
   return table.concat(records)
 end
 
+--- Absolute links, shebangs and build caches name the workspace by the host's path, so that leads to
+--- /workspace too. A mount below it then lands in the workspace, which must make no difference.
+---@param policy moonpool.SandboxPolicy
+---@return string? record
+local function host_path_link(policy)
+  local workspace = policy.workspace
+  if not workspace or policy.isolation == "gvisor" and path.within(workspace, "/run") then
+    return nil -- runsc's own files are there.
+  end
+  local read_only = {}
+  for _, mount in ipairs(policy.mounts) do
+    if policy.read_only or path.is_own_place(mount, workspace) then
+      read_only[mount.from] = true
+    end
+  end
+  for _, mount in ipairs(policy.mounts) do
+    if path.within(mount.to, workspace) and not (mount.to == mount.from and read_only[mount.to]) then
+      return nil
+    end
+  end
+  return record("alias", "/workspace", workspace)
+end
+
+--- With a writable share, the tripwire holds opens. An image may have another C library, and runsc
+--- does its own retrying.
+---@param policy moonpool.SandboxPolicy
+---@return string? records
+local function preload(policy)
+  if not policy.workspace or policy.read_only or policy.root or policy.isolation == "gvisor" then
+    return nil
+  end
+  local library = fs.realpath(system.RETRY_LIBRARY) or system.RETRY_LIBRARY
+  local status = fs.stat(library)
+  local is_public = status and status.mode & OTHERS_READ ~= 0
+  return record(is_public and "system" or "mount", library, PRELOAD)
+    .. record("file", PRELOAD .. "\n", "/etc/ld.so.preload")
+end
+
 local host_records ---@type string?
 
 ---@type moonpool.Planner
@@ -66,6 +106,7 @@ return function(policy, guards)
   local passwd, group = system.accounts({ policy.isolation == "gvisor" and 0 or 1000 }, HOME)
   records[#records + 1] = record("file", passwd, "/etc/passwd")
   records[#records + 1] = record("file", group, "/etc/group")
+  records[#records + 1] = git_view.records("/etc/git", guards)
   for _, file in ipairs(policy.root and {} or system.veils(guards)) do
     records[#records + 1] = record("veil", "", file)
   end
@@ -75,6 +116,8 @@ return function(policy, guards)
   if not guards then
     records[#records + 1] = record(policy.read_only and "folder" or "scratch", "", "/workspace")
   end
+  records[#records + 1] = host_path_link(policy)
+  records[#records + 1] = preload(policy)
 
   -- A folder goes on before whatever is mounted inside it.
   table.sort(policy.mounts, function(a, b)
@@ -89,7 +132,7 @@ return function(policy, guards)
   return {
     records = table.concat(records),
     workspace = "/workspace",
-    env = { HOME = HOME, TMPDIR = "/tmp" },
+    env = { HOME = HOME, TMPDIR = "/tmp", TZ = system.time_zone() },
     proxy_port = PROXY_PORT,
   }
 end

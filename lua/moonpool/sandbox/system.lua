@@ -1,6 +1,6 @@
 -- The parts of the host, or of an unpacked image, that every sandbox gets to read.
-local files = require "moonpool.files"
-local fs = require "moonpool.sys.fs"
+local fs = require "moonpool.sandbox.strict_fs"
+local paths = require "moonpool.paths"
 local text = require "moonpool.text"
 
 local system = {}
@@ -8,29 +8,8 @@ local system = {}
 system.PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 system.DEVICES = { "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom" }
 
---- So that `git commit` works, whoever owns the repository and whatever it has set.
-system.GIT_CONFIG = [[
-[user]
-name = moonpool sandbox
-email = sandbox@moonpool.invalid
-[safe]
-directory = *
-[core]
-excludesFile = %s
-checkStat = minimal
-trustctime = false
-]]
-
---- Git would stop at a hidden file. With the settings above it takes a tracked one as unchanged.
-system.GIT_IGNORE = [[
-.env
-.envrc
-.env.*
-!.env.example
-!.env.sample
-!.env.template
-!.env.dist
-]]
+--- For programs whose calls wait for the warden. See sandbox/preload/retry.c.
+system.RETRY_LIBRARY = paths.parent(paths.helper) .. "/moonpool-retry.so"
 
 ---@class moonpool.SystemEntry
 ---@field path string Inside the sandbox.
@@ -44,7 +23,7 @@ local ETC = text.set [[
   alternatives crypto-policies fonts ld.so.cache localtime matplotlibrc mime.types os-release
   protocols R services terminfo texmf ca-certificates/extracted pki/ca-trust pki/java
   pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf ssl/ca-bundle.pem ssl/cert.pem ssl/certs
-  ssl/openssl.cnf maven/m2.conf maven/logging
+  ssl/openssl.cnf maven/m2.conf maven/logging groff locale.alias papersize timezone
 ]]
 local VERSIONED_ETC = { "^java", "^ImageMagick" }
 
@@ -52,6 +31,7 @@ local VERSIONED_ETC = { "^java", "^ImageMagick" }
 local PROVIDED = text.set [[
   /dev /proc /sys /run /tmp /home /workspace /var/tmp /etc/passwd /etc/group /etc/hosts
   /etc/hostname /etc/nsswitch.conf /etc/resolv.conf /etc/gitconfig /etc/gitignore /etc/mtab
+  /etc/gitattributes
 ]]
 
 ---@param entries moonpool.SystemEntry[]
@@ -65,7 +45,7 @@ local function add_from_host(entries, path)
   end
 end
 
-local has_sources = next(fs.list "/usr/src" or {}) ~= nil
+local has_sources ---@type boolean?
 local host_entries ---@type moonpool.SystemEntry[]?
 
 ---@return moonpool.SystemEntry[]
@@ -104,20 +84,37 @@ function system.accounts(ids, home)
       group = group .. ("sandbox:x:%d:\n"):format(id)
     end
   end
-  return passwd .. "nobody:x:65534:65534::/:/bin/false\n", group .. "nogroup:x:65534:\n"
+  -- Root comes second, so that a sandbox whose own id is 0 keeps its name and home.
+  return passwd .. "root:x:0:0::/root:/bin/false\nnobody:x:65534:65534::/:/bin/false\n",
+    group .. "root:x:0:\nnogroup:x:65534:\n"
+end
+
+--- The host's TZ, if it is the name of a zone or a rule. A path would mean nothing inside, unless it
+--- is that of a zone. Without it a command has /etc/localtime, as the host then does.
+---@return string?
+function system.time_zone()
+  local zone = os.getenv "TZ"
+  if zone and zone:find "^:?/" then
+    zone = (fs.realpath(zone:match "/.*") or ""):match "^/usr/share/zoneinfo/(.+)"
+  end
+  return zone and zone:match "^[%w_+%-/:,.<>]*$"
 end
 
 --- What must not show of the host's system folders: images often keep a project in /usr/src.
 ---@param guards moonpool.Guards?
 ---@return string[]
 function system.veils(guards)
+  if has_sources == nil then
+    has_sources = next(fs.list "/usr/src" or {}) ~= nil
+  end
   local veils = { has_sources and "/usr/src" or nil }
   local function add(file)
     if file and file:find "^/usr/" and not file:find "^/usr/src/" then
       veils[#veils + 1] = file
     end
   end
-  add(files.type ".env" == "file" and fs.realpath ".env")
+  local own = fs.stat ".env"
+  add(own and own.type == "file" and fs.realpath ".env")
   for file, guard in pairs(guards and guards.by_path or {}) do
     add(guard == "hide" and file)
   end
