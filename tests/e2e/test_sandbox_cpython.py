@@ -1,0 +1,79 @@
+"""CPython's own tests of the operating system end in a sandbox as they do outside it, apart from
+the cases listed here. docs/host.md explains those to users."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.sandboxing import NATIVE
+
+RUNNER = Path(__file__).parents[1] / "support/cpython_cases.py"
+PYTHON = "/usr/bin/python3.11"
+MODULES = """test_os test_subprocess test_shutil test_tempfile test_signal test_pty
+    test_posix test_fcntl test_glob test_pathlib""".split()
+
+# These race against a clock, or mostly sleep.
+TIMED = r"""timeout|_dead$|test_utime_current|test_waitpid|test_kill$|test_leaking_fds_on_error
+    |test_communicate_repeated_call|test_communicate_eintr|test_zombie|test_leak_fast
+    |ItimerTest|SiginterruptTest|StressTest|PendingSignalsTests|WakeupSignalTests
+    |test_interprocess_signal|test_keyboard_interrupt_exit_code|test_lockf_|TimerfdTests"""
+# The same cases as ProcessTestCase, with select in place of poll.
+REPEATED = "ProcessTestCaseNoPoll"
+# Under Landlock, the watcher of disk use opens a closed private folder for an instant.
+RACES_THE_WATCHER = "test_cleanup_with_symlink_modes"
+LEFT_OUT = "|".join(["".join(TIMED.split()), REPEATED, RACES_THE_WATCHER])
+
+NO_SET_ID = {"test_os.MakedirTests.test_exist_ok_s_isgid_directory": "skipped"}
+NO_SOCKETS = dict.fromkeys(
+    [
+        "test_os.TestSendfile.test_invalid_offset",
+        "test_os.TestSendfile.test_keywords",
+        "test_os.TestSendfile.test_offset_overflow",
+        "test_os.TestSendfile.test_send_at_certain_offset",
+        "test_os.TestSendfile.test_send_whole_file",
+        "test_pathlib.PathTest.test_is_socket_true",
+        "test_pathlib.PosixPathTest.test_is_socket_true",
+        "test_signal.WakeupFDTests.test_invalid_socket",
+        "test_signal.WakeupFDTests.test_set_wakeup_fd_socket_result",
+    ],
+    "failed",
+)
+NO_LISTING_OF_THE_HOSTS_ROOT = {"test_os.Pep383Tests.test_listdir": "failed"}
+NO_EXTENDED_ATTRIBUTES = {
+    f"test_os.ExtendedAttributeTests.test_{name}": "skipped" for name in ("fds", "lpath", "simple")
+}
+NO_PIDFDS = {
+    "test_posix.PosixTester.test_pidfd_open": "skipped",
+    "test_signal.PidfdSignalTest.test_pidfd_send_signal": "skipped",
+}
+MUST_DIFFER = {
+    "namespaces": NO_SET_ID,
+    "landlock": NO_SET_ID
+    | NO_SOCKETS
+    | NO_LISTING_OF_THE_HOSTS_ROOT
+    | NO_EXTENDED_ATTRIBUTES
+    | NO_PIDFDS,
+}
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("any_user", ["user"], indirect=True)  # Many cases skip for root.
+def test_cpythons_cases_end_as_on_the_host(any_user):
+    if not Path("/usr/lib/python3.11/test/test_os.py").exists():
+        pytest.skip("libpython3.11-testsuite is not installed")
+    command = [PYTHON, "-c", RUNNER.read_text(), LEFT_OUT, *MODULES]
+    user = {"user": any_user.uid, "group": any_user.uid, "extra_groups": []} if any_user.uid else {}
+    options = {"cwd": any_user.home, "env": any_user.env, "stdin": subprocess.DEVNULL, **user}
+    outside = json.loads(subprocess.check_output(command, **options))
+    passing = [case for case, outcome in outside.items() if outcome == "passed"]
+    assert len(passing) > 1000
+
+    for isolation in NATIVE:
+        flags = ["--isolation", isolation, "--workspace", ".", "--timeout", "1200"]
+        result = any_user("exec", *flags, "--", *command, timeout=1300)
+        inside = json.loads(result.stdout)
+        found = {case: inside.get(case) for case in passing if inside.get(case) != "passed"}
+        expected = {case: end for case, end in MUST_DIFFER[isolation].items() if case in passing}
+        assert found == expected, f"under {isolation}:\n{result.stderr}"
