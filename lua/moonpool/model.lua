@@ -3,6 +3,7 @@ local catalog = require "moonpool.providers.catalog"
 local endpoint = require "moonpool.providers.endpoint"
 local keys = require "moonpool.keys"
 local options = require "moonpool.options"
+local quirks = require "moonpool.providers.quirks"
 local text = require "moonpool.text"
 
 local model = { redact = keys.redact }
@@ -46,7 +47,7 @@ no model is set. Choose one in any of these ways:
 ---@field endpoint moonpool.model.Endpoint
 ---@field _model_name string
 ---@field _provider moonpool.model.Provider
----@field _quirks moonpool.model.Quirks?
+---@field _quirks moonpool.model.Quirks
 ---@field _server moonpool.LlamaServer?
 ---@field _notify fun(text: string)?
 local Model = {}
@@ -67,6 +68,27 @@ function Model:ask(question)
     self.endpoint = running
   end
   return require "moonpool.providers.ask"(self, question)
+end
+
+--- Whether the model is known to refuse its reasoning once anything before it has changed.
+---@return boolean
+function Model:binds_reasoning()
+  return self._quirks.bound_reasoning == true
+end
+
+--- A copy of a history item without this model's signed reasoning, or nil if it has none.
+---@param item moonpool.model.Item
+---@return moonpool.model.Item?
+function Model:without_reasoning(item)
+  local native, strip = item.native, self._provider._without_reasoning
+  local is_ours = native
+    and native.provider == self.provider_name
+    and native.model == self._model_name
+  local rest = is_ours and strip and strip(assert(native))
+  if rest then
+    rest.provider, rest.model = self.provider_name, self._model_name
+    return options.merge(item, { native = rest })
+  end
 end
 
 ---@param notify fun(text: string)
@@ -161,7 +183,7 @@ function model.resolve(choice)
     return nil, message or model_name
   end
 
-  local self = { provider_name = row.name, _provider = provider, _quirks = row.quirks }
+  local self = { provider_name = row.name, _provider = provider }
   if row.is_local and choice.base_url then
     message = "local starts its own server; for one that is running, use --model compat/NAME"
   elseif row.is_local then
@@ -178,6 +200,7 @@ function model.resolve(choice)
     return nil, message
   end
   self.name, self._model_name = row.name .. "/" .. model_name, model_name
+  self._quirks = quirks.known(row, assert(model_name))
   return (setmetatable(self, Model))
 end
 

@@ -23,7 +23,9 @@ point moonpool here, and `server.url` ends in /v1. Other APIs, such as container
 `server.route("POST", "/v1/containers", lambda request: json_response({...}))`.
 
 A request that a real provider would reject (`support.strict`), or that has no step left, gets a
-400 and is noted in `server.violations`, which fails the test.
+400 and is noted in `server.violations`, which fails the test. One that a client cannot know to be
+wrong, such as with a stale signature (`support.refusals`), gets the provider's own error, takes no
+step, and is noted in `server.refused`.
 
 For benchmarks it runs alone, checks and keeps nothing, and prints its URL. It calls the first tool
 on offer until the conversation holds `--calls` results, and then answers:
@@ -43,7 +45,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Self
 
-from support import strict, wire
+from support import refusals, strict, wire
 from support.request import Request
 from support.steps import Broken, Call, Error, Hangup, Raw, Step, as_reply, json_response
 
@@ -108,6 +110,7 @@ class ModelServer:
         self.requests: list[Request] = []  # questions to the model
         self.other_requests: list[Request] = []  # those that went to a route
         self.violations: list[str] = []
+        self.refused: list[Request] = []
         self._checked = checked
         self._steps: deque[Step] = deque()
         self._routes: list[tuple[str, str, Step]] = []
@@ -167,6 +170,9 @@ class ModelServer:
             self.requests.append(request)
             if problems := strict.violations(request, self.extra_fields):
                 return self._reject(problems)
+            if refusal := refusals.find(request):
+                self.refused.append(request)
+                return refusal
         if self._steps:
             return self._steps.popleft()
         if self.default is None:
@@ -197,6 +203,7 @@ class ModelServer:
             await asyncio.sleep(reply.delay)
             pace = reply.pace
             body = wire.BODY[request.protocol](reply, request.body["model"])
+            refusals.bind(body, request)
             streamed = request.body.get("stream") and not reply.whole
             step = Raw(wire.events(request.protocol, body)) if streamed else json_response(body)
         writer.write(_head(step.status, step.content_type, step.headers))

@@ -34,6 +34,7 @@ class Reply:
     reasoning: str = ""
     refusal: str = ""
     length: bool = False  # stopped at the token limit
+    ending: str | None = None  # the reason that it gives for its end, if not the usual one
     items: Sequence[Json] = ()  # Responses only: output items, such as `shell_call`, sent first
     input_tokens: int = 10
     output_tokens: int = 5

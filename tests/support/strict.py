@@ -65,12 +65,13 @@ def _tools(request: Request) -> Iterator[str]:
 def _signed(protocol: str, reasoning: str, signature: str) -> bool:
     """Signatures from recordings can't be verified, so any that is not ours passes."""
     if signature.startswith("scripted-"):
-        return signature == wire.signature(protocol, reasoning)
+        return signature.partition(".")[0] == wire.signature(protocol, reasoning)
     return bool(signature)
 
 
 def _responses(body: Json) -> Iterator[str]:
     items = body["input"] if isinstance(body["input"], list) else []
+    reasoned = False
     for item, following in zip(items, [*items[1:], {"role": "user"}], strict=False):
         if item.get("type") == "reasoning":
             summary = "".join(part["text"] for part in item["summary"])
@@ -78,11 +79,31 @@ def _responses(body: Json) -> Iterator[str]:
                 yield "a reasoning item lacks its encrypted content"
             if following.get("role") == "user":
                 yield "a reasoning item was provided without its required following item"
+        if item.get("type") == "function_call" and item.get("id") and not reasoned:
+            yield "a function_call item was provided without its required reasoning item"
+        reasoned = item.get("type") == "reasoning" or (reasoned and item.get("role") != "user")
         if "created_by" in item:
             yield "unknown parameter: created_by"
 
 
+def _alternation(messages: list[Json]) -> Iterator[str]:
+    """As strict chat templates demand. Calls and their results are part of the assistant's turn."""
+    expected = {"system", "user"}
+    for message in messages:
+        role = message["role"]
+        if role not in expected:
+            yield f"conversation roles must alternate: got {role} for {sorted(expected)}"
+            return
+        expected = {
+            "system": {"user"},
+            "user": {"assistant"},
+            "assistant": {"tool"} if message.get("tool_calls") else {"user"},
+            "tool": {"tool", "assistant"},
+        }[role]
+
+
 def _chat(body: Json) -> Iterator[str]:
+    yield from _alternation(body["messages"])
     if body.get("tools") == []:
         yield "tools must not be empty"
     for message in body["messages"]:
@@ -132,8 +153,11 @@ def _standard_part(request: Request, extra_fields: Collection[str]) -> Json:
     if request.headers.get("anthropic-version") == "2023-06-01":
         body.pop("temperature", None)  # in this version of the API, but not in the SDK's own
     if request.protocol == "chat":
+        body.pop("thinking", None)  # DeepSeek's
         body["messages"] = [_without(message, _CHAT_EXTENSIONS) for message in body["messages"]]
         for message in body["messages"]:
+            if isinstance(message.get("content"), list):  # Mistral's thinking
+                message["content"] = [p for p in message["content"] if p["type"] != "thinking"]
             if "tool_calls" in message:
                 message["tool_calls"] = [
                     _without(c, _CHAT_EXTENSIONS) for c in message["tool_calls"]

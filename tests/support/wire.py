@@ -57,13 +57,14 @@ def _responses_body(reply: Reply, model: str) -> Json:
                 "status": "incomplete" if reply.length and call is reply.calls[-1] else "completed",
             }
         )
+    reason = reply.ending or ("max_output_tokens" if reply.length else None)
     return {
         "id": _new_id("resp"),
         "object": "response",
         "created_at": 0,
         "model": model,
-        "status": "incomplete" if reply.length else "completed",
-        "incomplete_details": {"reason": "max_output_tokens"} if reply.length else None,
+        "status": "incomplete" if reason else "completed",
+        "incomplete_details": {"reason": reason} if reason else None,
         "error": None,
         "output": output,
         "parallel_tool_calls": True,
@@ -120,7 +121,7 @@ def _chat_body(reply: Reply, model: str) -> Json:
         "object": "chat.completion",
         "created": 0,
         "model": model,
-        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+        "choices": [{"index": 0, "message": message, "finish_reason": reply.ending or finish}],
         "usage": {
             "prompt_tokens": reply.input_tokens,
             "prompt_tokens_details": {"cached_tokens": reply.cached_tokens},
@@ -180,7 +181,7 @@ def _anthropic_body(reply: Reply, model: str) -> Json:
         "role": "assistant",
         "model": model,
         "content": content,
-        "stop_reason": "refusal" if reply.refusal else stop,
+        "stop_reason": "refusal" if reply.refusal else reply.ending or stop,
         "stop_details": {"type": "refusal", "explanation": reply.refusal}
         if reply.refusal
         else None,

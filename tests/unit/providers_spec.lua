@@ -30,6 +30,25 @@ describe("a provider's error", function()
     { 500, said "tools param requires --jinja flag", "other" },
     { 400, said("bad field", "server_error"), "other" },
     { 422, '{"detail": [{"msg": "Extra inputs are not permitted"}]}', "other" },
+    { 429, said("Out of credit", "credit_balance_exhausted"), "quota" },
+    { 429, said("Insufficient balance", "1113"), "quota" },
+    { 429, '{"error": {"type": "exceeded_current_quota_error"}}', "quota" },
+    { 429, '{"error": {"details": [{"violations": [{"quotaId": "RequestsPerDay"}]}]}}', "quota" },
+    { 429, said "Rate limit exceeded: free-models-per-day", "quota" },
+    { 429, said "Request too large for gpt-4o on tokens per min (TPM)", "overflow" },
+    { 400, said "You have reached your specified API usage limits.", "quota" },
+    { 400, said "Current length is 9000 while limit is 8192", "overflow" },
+    { 400, said "Input is too long for requested model.", "overflow" },
+    { 400, said "The prompt is longer than the maximum model length of 4096.", "overflow" },
+    { 422, said "`inputs` tokens + `max_new_tokens` must be <= 4096", "overflow" },
+    { 400, said(said "Invalid `signature` in `thinking` block"), "stale_reasoning" },
+    { 400, said(said("Busy", 529)), "server", true },
+    { 400, said(said("Busy", "overloaded_error")), "server", true },
+    { 502, '{"error": {"metadata": {"raw": "prompt is too long"}}}', "overflow" },
+    { 403, said "Your input was flagged for violence", "filtered" },
+    { 500, said "error parsing tool call: raw='{'", "bad_call", true },
+    { 500, said "model requires more system memory (9 GiB) than is available", "other" },
+    { 498, said "Flex tier capacity exceeded", "server", true },
     { 408, "", "server", true },
     { 529, said "Overloaded", "server", true },
   } do
@@ -39,6 +58,46 @@ describe("a provider's error", function()
       assert.same({ kind, transient }, { found.kind, found.transient })
     end)
   end
+
+  it("inside a stream is known by its code or its words", function()
+    for body, kind in pairs {
+      [said("Reduce the length of your prompt, or wait", "rate_limit_exceeded")] = "rate_limit",
+      [said("Reduce the length of your prompt")] = "overflow",
+      [said("Too Many Requests")] = "rate_limit",
+      [said("No money", "insufficient_quota")] = "quota",
+      [said("Later", "503")] = "server",
+      ['{"error": {"status": "UNAVAILABLE"}}'] = "server",
+      [said("Bad", "invalid_prompt")] = "other",
+    } do
+      assert.equal(kind, failure.from_body(json.decode(body)).kind, body)
+    end
+  end)
+
+  it("may say in words how long to wait", function()
+    for words, seconds in pairs {
+      ["Please try again in 1m2.5s. Need more?"] = 62.5,
+      ["Please retry after 6 seconds."] = 6,
+      ["Please try again in a while."] = false,
+    } do
+      assert.equal(seconds or nil, failure.from_response(429, {}, said(words)).retry_after)
+    end
+  end)
+
+  it("has only signs that are looked for, in patterns that can match", function()
+    local names = require("moonpool.text").set [[bad_call quota stale_reasoning overflow filtered
+      container_expired auth model other rate_limit server]]
+    for _, quirk in ipairs(require("moonpool.providers.quirks").LEARNT) do
+      names[quirk.name] = true
+    end
+    for _, provider in pairs(require "moonpool.providers.errors") do
+      for name, signs in pairs(provider) do
+        assert.is_true(names[name], name)
+        for _, pattern in ipairs(signs.words or signs.limit_words or {}) do
+          assert.equal(pattern:lower(), pattern)
+        end
+      end
+    end
+  end)
 
   it("says how long to wait, in any of the three ways", function()
     local function wait(headers)

@@ -1,6 +1,8 @@
 -- Anthropic's Messages API.
 
+local endings = require "moonpool.providers.endings"
 local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 local wire = require "moonpool.providers.wire"
 
 local anthropic = {}
@@ -8,13 +10,8 @@ local anthropic = {}
 local DEFAULT_MAX_TOKENS = 32000 -- the API needs a limit, and every current model allows this one
 local CACHE = { type = "ephemeral" }
 local CHOICES = { auto = "auto", none = "none", required = "any" }
+local EFFORTS = { none = "low", minimal = "low" }
 local THINKING = { thinking = true, redacted_thinking = true }
-local STOPS = {
-  max_tokens = "length",
-  model_context_window_exceeded = "length",
-  refusal = "refusal",
-  pause_turn = "pause",
-}
 
 ---@param key string?
 ---@return table<string, string>
@@ -72,6 +69,10 @@ local fold_history = wire.fold(function(fold, item, query)
   local blocks = wire.native(item, query) and encode_native(item) or encode_plain(item)
   if blocks ~= "" then
     local role = item.role == "assistant" and "assistant" or "user"
+    if role == "assistant" and not fold.side then -- The user must speak first.
+      wire.append(fold, '{"role":"user","content":[', json.encode(text_block "(continue)"))
+      fold.side = "user"
+    end
     local separator = role == fold.side and ","
       or (fold.side and "]}," or "") .. '{"role":"' .. role .. '","content":['
     wire.append(fold, separator, blocks)
@@ -95,7 +96,7 @@ end)
 ---@return table body
 function anthropic.request(query)
   local settings, tools = query.settings, encode_tools(query.tools)
-  local choice, effort = tools and settings.tool_choice, settings.reasoning_effort
+  local choice, effort = tools and wire.tool_choice(query), settings.reasoning_effort
   local system = text_block(query.prompt)
   local body = {
     model = query.model,
@@ -110,13 +111,23 @@ function anthropic.request(query)
     temperature = settings.temperature,
     stream = true,
   }
-  if effort == "none" then
-    body.thinking = { type = "disabled" }
+  if effort == "none" and not query.quirks.always_thinks then
+    body.thinking = { type = query.quirks.thinks_between_tools and "between_tools" or "disabled" }
   elseif effort then
     body.thinking = { type = "adaptive" }
-    body.output_config = { effort = effort == "minimal" and "low" or effort }
+    body.output_config = { effort = EFFORTS[effort] or effort }
   end
   return "/messages", body
+end
+
+---@param native table
+---@return table?
+function anthropic._without_reasoning(native)
+  local blocks = json.array()
+  for block in wire.each(native.blocks) do
+    blocks[#blocks + 1] = not THINKING[block.type] and block or nil
+  end
+  return #blocks < #wire.table(native.blocks) and { blocks = blocks } or nil
 end
 
 local DELTA_FIELDS = {
@@ -147,12 +158,15 @@ function anthropic.collect(stream)
       local field = DELTA_FIELDS[delta.type]
       local pieces = growing.pieces[field] or { wire.text(growing.block[field]) }
       growing.pieces[field], pieces[#pieces + 1] = pieces, wire.text(delta[field])
+      wire.keep(stream, wire.text(delta[field]) or "")
       stream.show(delta.text)
     elseif event.type == "content_block_start" and wire.table(event.content_block).type then
       content[#content + 1] = event.content_block
       open[wire.count(event.index)] = { block = event.content_block, pieces = {} }
+      wire.keep(stream)
       stream.show(event.content_block.text)
     elseif event.type == "message_start" or event.type == "message_delta" then
+      wire.keep(stream)
       update(message, delta)
       update(usage, event.usage or wire.table(event.message).usage)
     elseif event.type == "message_stop" then
@@ -190,10 +204,11 @@ end
 ---@return table? reply
 function anthropic.read(message)
   local content = message.content
-  if type(content) ~= "table" or not wire.text(message.stop_reason) then
+  if type(content) ~= "table" then
     return nil
   end
-  local stop = STOPS[message.stop_reason] or "done"
+  local ending = endings.read(message.stop_reason)
+  local stop = ending.stop
   local cut_off = stop == "length" and content[#content]
   local texts, calls, blocks, is_plain = {}, {}, {}, true
   for block in wire.each(content) do
@@ -205,7 +220,7 @@ function anthropic.read(message)
       calls[#calls + 1] = { id = block.id, name = block.name, raw = streamed or block.input }
       blocks[#blocks + 1] = { call = #calls }
     elseif block ~= cut_off then -- thinking, or a tool that Anthropic runs: it goes back untouched
-      block.input, block.partial_json = streamed and json.decode(streamed) or block.input, nil
+      block.input, block.partial_json = streamed and limits.decode(streamed) or block.input, nil
       blocks[#blocks + 1], is_plain = block, false
     end
   end
@@ -216,6 +231,7 @@ function anthropic.read(message)
     text = table.concat(texts),
     calls = calls,
     stop = stop,
+    _ending = ending,
     refusal = stop == "refusal" and wire.text(wire.table(message.stop_details).explanation) or nil,
     native = not is_plain and { blocks = blocks } or nil,
     usage = read_usage(wire.table(message.usage)),

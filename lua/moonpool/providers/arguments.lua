@@ -1,6 +1,6 @@
 -- Reads the JSON text of a call's arguments, mending the slips that can mean only one thing.
 -- Anything that needs a guess, such as a missing end or a stray backslash, stays an error.
-local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 
 local arguments = {}
 
@@ -27,16 +27,18 @@ end
 
 --- Like `json.decode`. A problem is that of the text as the model wrote it.
 ---@param raw string
----@param how { keep_order: boolean? }?
+---@param how table? For `limits.decode`.
 ---@return any value
 ---@return string text_or_problem Valid JSON for the value, or why there is no value.
 function arguments.decode(raw, how)
-  local value, problem = json.decode(raw, how)
+  local value, problem, kind = limits.decode(raw, how)
   if value ~= nil then
     return value, raw
+  elseif kind == "too_large" then
+    return nil, assert(problem)
   end
   local mended = mend(raw:match "^%s*```%a*(%s.*)```%s*$" or raw)
-  value = json.decode(mended, how)
+  value = limits.decode(mended, how)
   return value, value ~= nil and mended or problem --[[@as string]]
 end
 

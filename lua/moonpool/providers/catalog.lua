@@ -10,6 +10,7 @@
 ---@field url_variables? string[]
 ---@field complete_url? fun(url: string, variable: string?): string
 ---@field quirks? moonpool.model.Quirks
+---@field model_quirks? table<string, string[]> for each quirk, the families of models that have it
 ---@field is_local? boolean served by a llama-server that we start
 
 ---@type moonpool.model.Row[]
@@ -25,6 +26,18 @@ return {
     protocol = "anthropic",
     base_url = "https://api.anthropic.com/v1",
     default_model = "claude-sonnet-5",
+    model_quirks = {
+      always_thinks = { "fable-5", "mythos-5", "mythos-preview", "opus-5-5" },
+      thinks_between_tools = { "sonnet-5-5" },
+      bound_reasoning = {
+        "fable-5-1",
+        "fable-5-2",
+        "mythos-5-2",
+        "opus-5-5",
+        "sonnet-5-5",
+        "haiku-5-5",
+      },
+    },
     complete_url = function(url) -- Anthropic's SDK takes the address without its /v1
       return url:find "/v1$" and url or url .. "/v1"
     end,
@@ -35,11 +48,7 @@ return {
     base_url = "https://generativelanguage.googleapis.com/v1beta/openai",
     default_model = "gemini-flash-latest",
     key_variables = { "GEMINI_API_KEY", "GOOGLE_API_KEY" },
-    quirks = { -- what Google asks for on a call that another model made
-      unsigned_call_content = {
-        google = { thought_signature = "skip_thought_signature_validator" },
-      },
-    },
+    quirks = { signed_calls = true },
   },
   {
     name = "openrouter",
@@ -57,15 +66,15 @@ return {
     name = "deepseek",
     protocol = "compat",
     base_url = "https://api.deepseek.com/v1",
-    default_model = "deepseek-v4-flash",
-    quirks = { reasoning_required = "reasoning_content" },
+    default_model = "deepseek-flash",
+    quirks = { reasoning_required = true, thinks_unless_forced = true },
   },
   {
     name = "mistral",
     protocol = "compat",
     base_url = "https://api.mistral.ai/v1",
     default_model = "mistral-medium-latest",
-    quirks = { no_stream_options = true, call_id_length = 9, assistant_after_results = true },
+    quirks = { no_stream_options = true, short_call_ids = true },
   },
   {
     name = "ollama",

@@ -7,12 +7,16 @@ local wire = require "moonpool.providers.wire"
 local compat =
   { collect = output.collect, is_keep_alive = output.is_keep_alive, read = output.read }
 
+local SHORT_ID = 9
+-- What Google asks for on a call that has no signature, such as another model's.
+local UNSIGNED = { google = { thought_signature = "skip_thought_signature_validator" } }
+
 ---@param id string
 ---@param quirks moonpool.model.Quirks
 ---@return string
 local function call_id(id, quirks)
-  local length = quirks.call_id_length
-  return length and (#id ~= length or id:find "%W") and wire.short_id(id, length) or id
+  local is_unfit = quirks.short_call_ids and (#id ~= SHORT_ID or id:find "%W")
+  return is_unfit and wire.short_id(id, SHORT_ID) or id
 end
 
 ---@param item moonpool.model.Item
@@ -27,17 +31,24 @@ local function assistant_message(item, native, quirks)
       type = "function",
       id = call_id(call.id, quirks),
       ["function"] = { name = wire.tool_name(call), arguments = wire.arguments_text(call) },
-      extra_content = signature or index == 1 and quirks.unsigned_call_content or nil,
+      extra_content = signature or index == 1 and quirks.signed_calls and UNSIGNED or nil,
     }
   end
   message.tool_calls = calls[1] and calls
   if quirks.reasoning_required then
-    message[quirks.reasoning_required] = ""
+    message.reasoning_content = ""
   end
   for field, value in pairs(wire.table(native.fields)) do
     message[field] = value
   end
-  return (calls[1] or message.content ~= "") and message or nil
+  if not calls[1] and not message.content:find "%S" then
+    return nil
+  elseif native.thinking then -- Mistral's is a part of the content.
+    local said = wire.text(item.text) and { type = "text", text = item.text }
+    local thought = { type = "text", text = native.thinking }
+    message.content = { { type = "thinking", thinking = { thought } }, said }
+  end
+  return message
 end
 
 ---@param item moonpool.model.Item
@@ -63,12 +74,8 @@ local fold_history = wire.fold(function(fold, item, query)
   local quirks, native = query.quirks, wire.native(item, query)
   local encode = encoders(quirks)
   local message = (native and encode.native or encode.plain)(item, wire.table(native), quirks)
-  if quirks.assistant_after_results and fold.previous == "tool" and item.role == "user" then
-    wire.append(fold, ",", '{"role":"assistant","content":"(interrupted)"}')
-  end
   if message ~= "" then
-    wire.append(fold, fold.previous and "," or "", message)
-    fold.previous = item.role
+    wire.append_in_turn(fold, item.role, message)
   end
 end)
 
@@ -77,6 +84,12 @@ end)
 local function encode_messages(query)
   local fold = fold_history(query, query.quirks)
   local system = query.prompt and json.encode { role = "system", content = query.prompt }
+  if system and query.quirks.no_system_role then
+    system = wire.members {
+      { role = "user", content = query.prompt },
+      { role = "assistant", content = "Understood." },
+    }
+  end
   return json._raw { "[", system or "", system and fold.previous and "," or "", fold.pieces, "]" }
 end
 
@@ -89,7 +102,7 @@ end)
 ---@return table? tools
 ---@return any choice
 local function offer_tools(query)
-  local choice = query.settings.tool_choice
+  local choice = wire.tool_choice(query)
   if type(choice) ~= "table" then
     return encode_tools(query.tools), choice
   end
@@ -106,21 +119,33 @@ end
 ---@return table body
 function compat.request(query)
   local settings, tools, choice = query.settings, offer_tools(query)
+  local quirks = query.quirks
   -- OpenAI's reasoning models reject the old name, and some other servers know no other.
-  local is_openai = wire.is_azure(query.base_url)
+  local is_openai = quirks.max_completion_tokens
+    or wire.is_azure(query.base_url)
     or query.base_url:find "^https://api%.openai%.com/"
-  return "/chat/completions",
-    {
-      model = query.model,
-      messages = encode_messages(query),
-      tools = tools,
-      tool_choice = tools and choice,
-      temperature = settings.temperature,
-      reasoning_effort = settings.reasoning_effort,
-      [is_openai and "max_completion_tokens" or "max_tokens"] = settings.max_tokens,
-      stream = true,
-      stream_options = not query.quirks.no_stream_options and { include_usage = true } or nil,
-    }
+  local body = {
+    model = query.model,
+    messages = encode_messages(query),
+    tools = tools,
+    tool_choice = tools and choice,
+    temperature = settings.temperature,
+    reasoning_effort = settings.reasoning_effort,
+    [is_openai and "max_completion_tokens" or "max_tokens"] = settings.max_tokens,
+    stream = true,
+    stream_options = not quirks.no_stream_options and { include_usage = true } or nil,
+  }
+  if quirks.thinks_unless_forced and tools and choice and choice ~= "auto" and choice ~= "none" then
+    body.thinking, body.reasoning_effort = { type = "disabled" }, nil
+  end
+  return "/chat/completions", body
+end
+
+--- All that is kept of a reply here is reasoning, or signatures of it.
+---@param native table
+---@return table?
+function compat._without_reasoning(native)
+  return (native.fields or native.call_content or native.thinking) and {}
 end
 
 return compat

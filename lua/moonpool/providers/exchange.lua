@@ -1,13 +1,18 @@
 -- One request and its response: streamed, whole or failed.
 local endpoint = require "moonpool.providers.endpoint"
+local gather = require("moonpool.stream").gather
 local http = require "moonpool.http"
-local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 local options = require "moonpool.options"
-local task = require "moonpool.task"
+local scheduler = require "moonpool.scheduler"
+local wire = require "moonpool.providers.wire"
 
 local CONNECT_TIMEOUT = 10
 local DRAIN_TIMEOUT = 0.25
 local LARGEST_REPLY = 64 << 20
+local LARGEST_STREAM = 4 * LARGEST_REPLY -- Events wrap each word in much more.
+local MOST_VALUES = 2000000 -- Kept from one stream. Each costs far more than its text.
+local FEW_BYTES = 1 << 18 -- Too few to be worth counting the values in.
 local LARGEST_ERROR = 1 << 20
 local PERMANENT = { url = true, redirect = true }
 local FIXED_HEADERS = { ["content-type"] = "application/json" }
@@ -26,11 +31,20 @@ local function failures()
   return require "moonpool.providers.failure"
 end
 
+---@param message string
+---@return moonpool.model.Failure
+local function too_large(message)
+  return { kind = "too_large", message = message }
+end
+
 ---@param exchange moonpool.model.Exchange
 ---@param message string?
 ---@param kind string?
 ---@return moonpool.model.Failure
 local function broken(exchange, message, kind)
+  if kind == "too_large" then
+    return too_large(assert(message))
+  end
   message = kind == "timeout" and ("no progress for %g s"):format(exchange.stall_timeout)
     or message and "the reply broke off: " .. message
     or "the reply ended before it was complete"
@@ -51,17 +65,18 @@ end
 ---@return string text What arrived.
 ---@return moonpool.model.Failure?
 local function read_text(exchange, response, limit)
-  local pieces, size, deadline = {}, 0, task.now() + exchange.stall_timeout
+  local pieces, size, deadline = {}, 0, scheduler.now() + exchange.stall_timeout
   while size <= limit do
     local piece, message, kind = response:_read_by(deadline)
     if not piece then
       return table.concat(pieces), message and broken(exchange, message, kind)
     elseif piece:find "%S" then -- Some servers send blank lines while the model works.
-      deadline = task.now() + exchange.stall_timeout
+      deadline = scheduler.now() + exchange.stall_timeout
     end
-    pieces[#pieces + 1], size = piece, size + #piece
+    gather(pieces, piece)
+    size = size + #piece
   end
-  return table.concat(pieces), { kind = "other", message = "the reply is larger than 64 MB" }
+  return table.concat(pieces), too_large "the reply is larger than 64 MB"
 end
 
 ---@param exchange moonpool.model.Exchange
@@ -70,9 +85,14 @@ end
 ---@return moonpool.model.Failure?
 local function read_whole(exchange, response)
   local text, failure = read_text(exchange, response, LARGEST_REPLY)
-  local body = not failure and json.decode(text, { keep_order = true })
-  if type(body) == "table" or failure then
-    return body or nil, failure
+  if failure then
+    return nil, failure
+  end
+  local body, problem, kind = limits.decode(text, { keep_order = true })
+  if type(body) == "table" then
+    return body
+  elseif kind == "too_large" then
+    return nil, too_large("the reply is too large: " .. problem)
   elseif not text:find "^%s*[^%s{]" then
     return nil, broken(exchange)
   end
@@ -82,9 +102,9 @@ end
 --- A connection can be used again only once its response has been read to the end.
 ---@param response moonpool.http.Stream
 local function drain(response)
-  local deadline = task.now() + DRAIN_TIMEOUT
+  local deadline = scheduler.now() + DRAIN_TIMEOUT
   repeat
-  until not response:_read_by(deadline) or task.now() > deadline
+  until not response:_read_by(deadline) or scheduler.now() > deadline
 end
 
 ---@param exchange moonpool.model.Exchange
@@ -93,14 +113,44 @@ end
 ---@return table? data Nil too for an event that means nothing.
 ---@return moonpool.model.Failure?
 local function decode_event(exchange, name, text)
-  local data = json.decode(text)
+  local data, problem, kind = limits.decode(text)
   local is_table = type(data) == "table"
-  if name == "error" or is_table and is_error(data) then
+  if name == "error" or is_table and is_error(wire.table(data[1] or data)) then
     return nil, failures().from_body(data, nil, text)
   elseif is_table then
     return data
+  elseif kind == "too_large" then
+    return nil, too_large("an event is too large: " .. problem)
   elseif text:find "^%s*{" then -- Skipping it would leave a hole in the reply.
     return nil, broken(exchange, "an event is not valid JSON")
+  end
+end
+
+---@param text string JSON.
+---@return integer
+local function count_values(text)
+  local _, count = text:gsub("\\.", ""):gsub('"[^"]*"', ""):gsub("[[{,]", "")
+  return count
+end
+
+--- Gives a function that is told of each event, and says when the stream has passed a limit.
+---@param stream moonpool.model.Stream
+---@return fun(text: string): moonpool.model.Failure?
+local function meter(stream)
+  local size, values, previous = 0, 0, ""
+  return function(text)
+    if stream._keeps_event then
+      stream._keeps_event, stream._kept = false, stream._kept + #previous
+      values = values + (stream._kept > FEW_BYTES and count_values(previous) or 0)
+    end
+    size, previous = size + #text, text
+    if stream._kept > LARGEST_REPLY or stream._shown > LARGEST_REPLY then
+      return too_large "the reply is larger than 64 MB"
+    elseif values > MOST_VALUES then
+      return too_large "the reply has more than 2,000,000 JSON values"
+    elseif size > LARGEST_STREAM then
+      return too_large "the reply's events are larger than 256 MB"
+    end
   end
 end
 
@@ -111,12 +161,16 @@ end
 ---@return moonpool.model.Failure?
 local function read_events(exchange, response)
   local provider, on_delta = exchange.provider, exchange.on_delta
-  local deadline, size = task.now() + exchange.stall_timeout, 0
-  local stream, failure = {}, nil
+  local deadline = scheduler.now() + exchange.stall_timeout
+  local stream, failure = { _kept = 0, _shown = 0 }, nil
+  local measure = meter(stream)
 
   function stream.show(text)
-    if on_delta and type(text) == "string" and text ~= "" then
-      on_delta(text)
+    if type(text) == "string" and text ~= "" then
+      stream._shown = stream._shown + #text
+      if on_delta then
+        on_delta(text)
+      end
     end
   end
 
@@ -129,9 +183,8 @@ local function read_events(exchange, response)
         return nil
       end
       ---@cast text string
-      size = size + #text
-      if size > LARGEST_REPLY * 4 then -- Events wrap each word in much more.
-        failure = { kind = "other", message = "the reply's events are larger than 256 MB" }
+      failure = measure(text)
+      if failure then
         return nil
       end
       local data, is_progress = nil, provider._skim and provider._skim(name, text)
@@ -139,7 +192,7 @@ local function read_events(exchange, response)
         data, failure = decode_event(exchange, name, text)
         is_progress = data and not (provider.is_keep_alive and provider.is_keep_alive(data))
       end
-      local now = task.now()
+      local now = scheduler.now()
       deadline = is_progress and now + exchange.stall_timeout or deadline
       if failure or data and now < deadline then
         return data
@@ -155,8 +208,7 @@ local function read_events(exchange, response)
   end
   failure = failure or body and failures().from_body(body) or broken(exchange)
   if stream.has_side_effects and failure.transient then
-    failure.transient = false
-    failure.message = failure.message .. " (not tried again: a hosted command may have run)"
+    return nil, failures().after_side_effects(failure)
   end
   return nil, failure
 end
@@ -220,6 +272,24 @@ local function open(exchange)
 end
 
 ---@param exchange moonpool.model.Exchange
+---@param response moonpool.http.Stream
+---@return table? body
+---@return moonpool.model.Failure?
+local function read_reply(exchange, response)
+  local start, message, kind = response:_peek(exchange.stall_timeout)
+  if not start then
+    return nil, broken(exchange, message, kind)
+  elseif exchange.provider.collect and is_event_stream(response, start) then
+    return read_events(exchange, response)
+  end
+  local body, failure = read_whole(exchange, response)
+  if body and is_error(wire.table(body[1] or body)) then
+    return nil, failures().from_body(body)
+  end
+  return body, failure
+end
+
+---@param exchange moonpool.model.Exchange
 ---@return table? body
 ---@return moonpool.model.Failure?
 return function(exchange)
@@ -230,15 +300,9 @@ return function(exchange)
     local text = read_text(exchange, response, LARGEST_ERROR)
     return nil, failures().from_response(response.status, response:_headers(), text)
   end
-  local start, message, kind = response:_peek(exchange.stall_timeout)
-  if not start then
-    return nil, broken(exchange, message, kind)
-  elseif exchange.provider.collect and is_event_stream(response, start) then
-    return read_events(exchange, response)
-  end
-  local body, failure = read_whole(exchange, response)
-  if body and is_error(body) then
-    return nil, failures().from_body(body)
+  local body, failure = read_reply(exchange, response)
+  if failure then
+    failure.retry_after = failures().retry_after(response:_headers()) or failure.retry_after
   end
   return body, failure
 end

@@ -4,7 +4,10 @@ local input = require "moonpool.providers.openai_input"
 local keys = require "moonpool.keys"
 local wire = require "moonpool.providers.wire"
 
-local openai = { read = require "moonpool.providers.openai_output" }
+local openai = {
+  read = require "moonpool.providers.openai_output",
+  _without_reasoning = input.without_reasoning,
+}
 
 local ACCOUNT_HEADERS =
   { ["openai-organization"] = "OPENAI_ORG_ID", ["openai-project"] = "OPENAI_PROJECT_ID" }
@@ -34,7 +37,7 @@ end)
 ---@param query moonpool.model.Query
 ---@return any
 local function tool_choice(query)
-  local choice = query.settings.tool_choice
+  local choice = wire.tool_choice(query)
   if type(choice) ~= "table" then
     return choice
   elseif choice.name == "shell" and input.shell_environment(query) then
@@ -93,27 +96,37 @@ local ENDINGS = {
   ["response.incomplete"] = "incomplete",
   ["response.failed"] = "failed",
 }
+local UNFINISHED = { incomplete = true, failed = true, cancelled = true }
 
 ---@param stream moonpool.model.Stream
 ---@return table? response
 function openai.collect(stream)
-  local output = {}
+  local output, failed = {}, false
   for event in stream.next do
     local item = wire.table(event.item)
     if event.type == "response.output_text.delta" then
       stream.show(event.delta)
     elseif ENDINGS[event.type] and type(event.response) == "table" then
       local response = event.response
-      response.status = ENDINGS[event.type]
+      if event.type ~= "response.completed" or not UNFINISHED[response.status] then
+        response.status = ENDINGS[event.type]
+      end
       -- Some servers end with an empty output, so the items as they were finished count first.
       response.output = output[1] and output or response.output
-      return response
+      if response.status ~= "failed" or type(response.error) == "table" then
+        return response
+      end
+      failed = true -- Azure says why in an event that follows.
     elseif event.type == "response.output_item.done" and item.type then
       output[#output + 1] = item
+      wire.keep(stream)
     end
     if item.type == "shell_call_output" or wire.text(wire.table(item.environment).container_id) then
       stream.has_side_effects = true
     end
+  end
+  if failed then
+    return { error = { code = "server_error", message = "the reply failed, with no explanation" } }
   end
 end
 
@@ -123,16 +136,13 @@ function openai.is_keep_alive(event)
   return event.type == "keepalive" or event.type == "ping" or event.type == "response.in_progress"
 end
 
----Items from another account, or from a container that has expired, fail every later request.
+---Items from a container that has expired fail every later request.
 ---@param failure moonpool.model.Failure
 ---@param query moonpool.model.Query
 ---@return boolean try_again
 function openai.recover(failure, query)
-  if failure.kind == "container_expired" then
-    local automatic = wire.table(input.shell_environment(query)).type == "container_auto"
-    return automatic and input.reject_native(query.history, true)
-  end
-  return failure.code == "invalid_encrypted_content" and input.reject_native(query.history, false)
+  local automatic = wire.table(input.shell_environment(query)).type == "container_auto"
+  return failure.kind == "container_expired" and automatic and input.reject_hosted(query.history)
 end
 
 return openai

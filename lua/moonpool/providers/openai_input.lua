@@ -2,11 +2,12 @@
 -- request carries the whole conversation, encrypted reasoning included.
 
 local json = require "moonpool.json"
+local options = require "moonpool.options"
 local wire = require "moonpool.providers.wire"
 
 local input = {}
 
--- Replies whose native items OpenAI has turned down. They go as plain messages from then on.
+-- Replies whose container has expired. They go as plain messages from then on.
 local rejected = setmetatable({}, { __mode = "k" })
 local rejections = 0
 
@@ -127,7 +128,9 @@ local fold_history = wire.fold(function(fold, item, query)
   else
     members = encode_plain(item)
   end
-  if members ~= "" then
+  if members ~= "" and query.quirks.roles_alternate then
+    wire.append_in_turn(fold, item.role, members)
+  elseif members ~= "" then
     wire.append(fold, fold.pieces[1] and "," or "", members)
   end
 end)
@@ -135,24 +138,48 @@ end)
 ---@param query moonpool.model.Query
 ---@return table
 function input.encode(query)
-  local shell = input.shell_environment(query)
-  local context = shell and ("%s %s %d"):format(shell.type, shell.container_id, rejections)
-  return json._raw { "[", fold_history(query, context or rejections).pieces, "]" }
+  local shell = wire.table(input.shell_environment(query))
+  local context = ("%s %s %d %s"):format(
+    shell.type,
+    shell.container_id,
+    rejections,
+    query.quirks.roles_alternate
+  )
+  return json._raw { "[", fold_history(query, context).pieces, "]" }
 end
 
----Stops sending the native items of a history's replies.
+---Stops sending the items that name a container.
 ---@param history moonpool.model.Item[]
----@param only_hosted boolean
 ---@return boolean changed
-function input.reject_native(history, only_hosted)
+function input.reject_hosted(history)
   local changed = false
   for _, item in ipairs(history) do
     local native = item.native
-    if native and not rejected[native] and (native.hosted or not only_hosted) then
+    if native and native.hosted and not rejected[native] then
       rejected[native], changed, rejections = true, true, rejections + 1
     end
   end
   return changed
+end
+
+local NEEDS_NO_ID = { function_call = true, shell_call = true, shell_call_output = true }
+
+---An item's id ties it to its reasoning, so the ids go too, and the items that cannot do without.
+---@param native table
+---@return table?
+function input.without_reasoning(native)
+  local items, had_reasoning = json.array(), false
+  for kept in wire.each(native.items) do
+    had_reasoning = had_reasoning or kept.type == "reasoning"
+    local text = wire.text(kept.content) or wire.text(wire.table(wire.table(kept.content)[1]).text)
+    if kept.role and text then
+      items[#items + 1] = { role = kept.role, content = text, phase = kept.phase }
+    elseif NEEDS_NO_ID[kept.type] then
+      items[#items + 1] = options.merge(kept)
+      items[#items].id = nil
+    end
+  end
+  return had_reasoning and options.merge(native, { items = items }) or nil
 end
 
 return input

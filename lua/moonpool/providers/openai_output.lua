@@ -1,5 +1,6 @@
 -- Reads a response of OpenAI's Responses API.
 
+local endings = require "moonpool.providers.endings"
 local json = require "moonpool.json"
 local wire = require "moonpool.providers.wire"
 
@@ -8,6 +9,7 @@ local wire = require "moonpool.providers.wire"
 ---@field refusals string[]
 ---@field calls moonpool.model.Call[]
 ---@field hosted table[]
+---@field hosted_by_id table<string, table>
 ---@field native table
 ---@field answered table<string, boolean> the shell calls that came with their output
 ---@field cut_off? table the item that the token limit interrupted
@@ -85,7 +87,8 @@ function readers.shell_call(item, reading)
   if reading.answered[item.call_id] then
     reading.native.hosted, reading.native.container = true, container
     local action = type(item.action) == "table" and item.action or {}
-    table.insert(reading.hosted, { id = item.call_id, name = "shell", arguments = action })
+    local call = { id = item.call_id, name = "shell", arguments = action }
+    reading.hosted[#reading.hosted + 1], reading.hosted_by_id[call.id] = call, call
     return without_creator(item)
   elseif not container then -- one meant for a container is never run here
     reading.native.local_shell = true
@@ -112,11 +115,10 @@ local function describe_shell_output(entries)
 end
 
 function readers.shell_call_output(item, reading)
-  for _, call in ipairs(reading.hosted) do
-    if call.id == item.call_id then
-      call.output, call.is_error = describe_shell_output(item.output)
-      return without_creator(item)
-    end
+  local call = reading.hosted_by_id[item.call_id]
+  if call then
+    call.output, call.is_error = describe_shell_output(item.output)
+    return without_creator(item)
   end
 end
 
@@ -135,16 +137,36 @@ local function worth_keeping(native)
 end
 
 ---@param response table
+---@return moonpool.model.Ending
+local function ending_of(response)
+  if response.status ~= "incomplete" then
+    return endings.read(response.status)
+  end
+  local ending = endings.read(wire.text(wire.table(response.incomplete_details).reason) or "length")
+  return ending.meaning == "unknown" and endings.read("incomplete: " .. ending.reason) or ending
+end
+
+---@param response table
 ---@return table? reply
 return function(response)
-  local output = response.output
-  if type(output) ~= "table" or response.status == "in_progress" then
+  local output, ending = response.output, ending_of(response)
+  if
+    type(output) ~= "table" and ending.meaning == "unknown" or response.status == "in_progress"
+  then
     return nil
   end
+  output = wire.table(output)
   local incomplete = response.status == "incomplete"
   ---@type moonpool.openai.Reading
-  local reading =
-    { texts = {}, refusals = {}, calls = {}, hosted = {}, answered = {}, native = { items = {} } }
+  local reading = {
+    texts = {},
+    refusals = {},
+    calls = {},
+    hosted = {},
+    hosted_by_id = {},
+    answered = {},
+    native = { items = {} },
+  }
   reading.cut_off = incomplete and output[#output] or nil
   for item in wire.each(output) do
     if item.type == "shell_call_output" and wire.text(item.call_id) then
@@ -157,13 +179,13 @@ return function(response)
   end
 
   local refusal = wire.text(table.concat(reading.refusals))
-  local filtered = wire.table(response.incomplete_details).reason == "content_filter"
   local usage = wire.table(response.usage)
   return {
     text = table.concat(reading.texts),
     calls = reading.calls,
     hosted = reading.hosted[1] and reading.hosted,
-    stop = (refusal or filtered) and "refusal" or incomplete and "length" or "done",
+    stop = refusal and "refusal" or ending.stop,
+    _ending = ending,
     refusal = refusal,
     native = worth_keeping(reading.native),
     usage = {

@@ -9,19 +9,6 @@ local fold_ids = wire.fold(function(fold, item)
   end
 end)
 
----@param query moonpool.model.Query
----@param calls moonpool.model.Call[]
----@param id string
----@return boolean
-local function is_taken(query, calls, id)
-  for _, call in ipairs(calls) do
-    if call.id == id then
-      return true
-    end
-  end
-  return wire.table(fold_ids(query).ids)[id] ~= nil
-end
-
 ---@param raw any
 ---@return string
 local function arguments_text(raw)
@@ -37,11 +24,13 @@ end
 return function(given, query)
   local stop, calls = given.stop or "done", json.array()
   local refused = stop == "refusal" -- It may have stopped in the middle of a call.
+  local taken = {}
   for call in wire.each(not refused and given.calls) do
     local id = wire.text(call.id) -- Some servers send none, and others "0" every time.
-    while not id or is_taken(query, calls, id) do
+    while not id or taken[id] or wire.table(fold_ids(query).ids)[id] do
       id = ("call_%016x"):format(math.random(0))
     end
+    taken[id] = true
     calls[#calls + 1] =
       { id = id, name = wire.text(call.name) or "", raw = arguments_text(call.raw) }
   end
@@ -49,12 +38,15 @@ return function(given, query)
   if native then
     native.provider, native.model = query.provider, query.model
   end
+  local is_filtered = wire.table(given._ending).meaning == "filtered"
   local usage = wire.table(given.usage)
   return {
     text = given.text or "",
     calls = calls,
     stop = stop,
-    refusal = given.refusal,
+    refusal = given.refusal or is_filtered and ("the provider's filter stopped it (%s)"):format(
+      given._ending.reason
+    ) or nil,
     hosted = given.hosted,
     native = native,
     usage = {

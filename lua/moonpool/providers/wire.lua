@@ -6,6 +6,7 @@ local json = require "moonpool.json"
 local wire = {}
 
 local LONG_PIECE = 16384
+local SLOT = 16 -- Bytes that a list spends on each member.
 
 local NOTHING = setmetatable({}, {
   __newindex = function()
@@ -122,6 +123,47 @@ function wire.fold(add)
     folds[history] = fold
     return fold
   end
+end
+
+local STAND_INS = {
+  assistant = '{"role":"assistant","content":"(I gave no reply here.)"}',
+  user = '{"role":"user","content":"(continue)"}',
+}
+
+---Adds a message to a history whose roles must alternate, as many chat templates demand. Ctrl-C, an
+---error, a compaction or an edit can leave a turn out, and a stand-in then takes its place.
+---@param fold moonpool.model.Fold
+---@param role string
+---@param text string
+function wire.append_in_turn(fold, role, text)
+  local previous, missing = fold.previous, nil
+  if role == "user" and previous and previous ~= "assistant" then
+    missing = STAND_INS.assistant
+  elseif role == "assistant" and (not previous or previous == "assistant") then
+    missing = STAND_INS.user
+  end
+  wire.append(fold, (previous and "," or "") .. (missing and missing .. "," or ""), text)
+  fold.previous = role
+end
+
+---Counts what a protocol holds on to against the limit on a reply: a piece of text, or without
+---one, all of the latest event.
+---@param stream moonpool.model.Stream
+---@param piece string?
+function wire.keep(stream, piece)
+  if piece then
+    stream._kept = (stream._kept or 0) + #piece + SLOT
+  else
+    stream._keeps_event = true
+  end
+end
+
+---The setting, as far as the model can obey it.
+---@param query moonpool.model.Query
+---@return any
+function wire.tool_choice(query)
+  local choice = query.settings.tool_choice
+  return choice and choice ~= "none" and query.quirks.no_forced_choice and "auto" or choice
 end
 
 ---Gives a function that encodes a tool list, or gives nil for an empty one.

@@ -3,6 +3,7 @@ local call = require "moonpool.run.call"
 local failure = require "moonpool.run.failure"
 local json = require "moonpool.json"
 local options = require "moonpool.options"
+local reasoning = require "moonpool.run.reasoning"
 local refresh = require "moonpool.run.refresh"
 local toolbox = require "moonpool.run.toolbox"
 local usage = require "moonpool.run.usage"
@@ -139,6 +140,34 @@ local function recover(run, box, failed)
   failure.raise("%s", failed.message)
 end
 
+--- Whether a tool has done something since the user last spoke. A handoff only passes the work on.
+---@param items moonpool.Item[]
+---@return boolean
+local function has_worked(items)
+  for index = #items, 1, -1 do
+    local item = items[index]
+    local is_result = item.role == "tool" and not item.is_error
+    if item.role == "user" then
+      break
+    elseif is_result and not (item.name or ""):find "^transfer_to_" then
+      return true
+    end
+  end
+  return false
+end
+
+--- A model that has done the work need add nothing, and `output` may ask for any JSON.
+---@param run moonpool.Run
+---@param text string Blank, or what reads like a call.
+---@return boolean
+local function is_answer(run, text)
+  if not text:find "%S" then
+    return has_worked(run._ledger.items)
+  end
+  local rules = run:_output_schema()
+  return rules ~= nil and require("moonpool.run.output").conform(rules, text) ~= nil
+end
+
 ---@param run moonpool.Run
 ---@param request table
 ---@param box moonpool.Toolbox
@@ -155,18 +184,27 @@ local function from_provider(run, request, box)
     end
   end
   toolbox.prepare(run, box)
-  for tries = 0, MAX_RECOVERIES do
-    request.history, request.tools = run._ledger.items, toolbox.offer(run, box)
+  local recoveries = 0
+  while true do
+    request.tools = toolbox.offer(run, box)
+    reasoning.drop_stale(run, model, request.prompt, request.tools)
+    request.history = run._ledger.items
     local reply, failed = model:ask(request)
     if reply then
+      run._answered = request
       return reply, model.name
-    elseif tries < MAX_RECOVERIES then
-      recover(run, box, failed --[[@as moonpool.model.Failure]])
+    end
+    ---@cast failed moonpool.model.Failure
+    if failed.kind == "stale_reasoning" and reasoning.drop(run, model, 1) then
+      local message = "the provider refused the model's earlier reasoning (going on without it)"
+      request.on_retry { attempt = 1, wait = 0, message = message, rate_limited = false }
+    elseif recoveries < MAX_RECOVERIES then
+      recoveries = recoveries + 1
+      recover(run, box, failed)
     else
-      failure.raise("%s", assert(failed).message)
+      failure.raise("%s", failed.message)
     end
   end
-  error "unreachable"
 end
 
 ---@param run moonpool.Run
@@ -184,6 +222,9 @@ local function ask_once(run, settings)
     on_retry = retry_listener(run),
     on_delta = function(text)
       run:_emit { type = "delta", text = text }
+    end,
+    accepts = function(text)
+      return is_answer(run, text)
     end,
   }
   local forced = request.settings.tool_choice

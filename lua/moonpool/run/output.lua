@@ -1,5 +1,6 @@
 -- An agent's `output`: the answer must be JSON that fits a schema.
 local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 local schema = require "moonpool.schema"
 
 local output = {}
@@ -16,10 +17,10 @@ end
 ---@param answer string
 ---@return string?, string? problem
 function output.conform(rules, answer)
-  local value, problem = json.decode(answer)
+  local value, problem = limits.decode(answer)
   local fenced = value == nil and answer:match "```%a*\r?\n(.*)```"
   if fenced then
-    value, problem = json.decode(fenced)
+    value, problem = limits.decode(fenced)
   end
   if value == nil then
     return nil, "it is not JSON: " .. problem

@@ -53,6 +53,12 @@
 ---@field code? string
 ---@field transient? boolean worth another try
 ---@field retry_after? number
+---@field correction? moonpool.model.Correction
+---@field _evidence? moonpool.model.Evidence
+
+---@class moonpool.model.Correction What to tell the model when it is asked again.
+---@field said? string its faulty reply
+---@field note string
 
 ---@class moonpool.model.Query
 ---@field provider string
@@ -64,19 +70,14 @@
 ---@field settings moonpool.model.Settings
 ---@field quirks moonpool.model.Quirks
 
----@class moonpool.model.Quirks How a Chat Completions server departs from the others.
----@field no_stream_options? boolean
----@field no_named_choice? boolean
----@field call_id_length? integer
----@field assistant_after_results? boolean
----@field unsigned_call_content? table
----@field reasoning_required? string
-
 ---@class moonpool.model.Stream
 ---@field next fun(): table? the next event's data
 ---@field show fun(text: any) passes on a piece of the answer, if that is what it is
 ---@field done? boolean whether the server said `[DONE]`
 ---@field has_side_effects? boolean set by a provider whose server has begun to run a tool
+---@field _kept integer bytes that the protocol holds
+---@field _keeps_event? boolean whether it holds all of the latest event too
+---@field _shown integer bytes
 
 ---@class moonpool.model.Provider
 ---@field name string
@@ -88,4 +89,6 @@
 ---@field is_keep_alive? fun(event: table): boolean
 ---For an event that need not be read, whether it shows progress. For any other, nil.
 ---@field _skim? fun(name: string, text: string): boolean?
+---What is left of a reply's `native` without its reasoning, or nil if it has none.
+---@field _without_reasoning? fun(native: table): table?
 ---@field recover? fun(failure: moonpool.model.Failure, query: moonpool.model.Query): boolean

@@ -1,0 +1,67 @@
+-- Signed reasoning can go stale: newer Claude models accept it only after the very prompt, tools
+-- and messages that led to it. Stale reasoning is taken out of the history, so that the journal
+-- remembers, and neither the next turn nor the next process sends it again.
+local json = require "moonpool.json"
+
+local reasoning = {}
+
+--- Takes the model's reasoning out of the items from `first` on.
+---@param run moonpool.Run
+---@param model moonpool.Model
+---@param first integer
+---@return boolean changed
+function reasoning.drop(run, model, first)
+  local items, changed = run._ledger.items, false
+  for index = first, #items do
+    local plainer = model:without_reasoning(items[index])
+    if plainer then
+      run.history[index], changed = plainer, true
+    end
+  end
+  if changed then
+    run:_settle_history()
+  end
+  return changed
+end
+
+---@param tool moonpool.model.Tool
+---@return string
+local function describe(tool)
+  return json.encode { name = tool.name, description = tool.description, schema = tool.schema }
+end
+
+---@param old moonpool.model.Tool[]
+---@param new moonpool.model.Tool[]
+---@return boolean
+local function same_tools(old, new)
+  for index = 1, math.min(#old, #new) do
+    if old[index] ~= new[index] and describe(old[index]) ~= describe(new[index]) then
+      return false
+    end
+  end
+  return #old == #new
+end
+
+--- Saves a request that would be refused. What was answered in another process is known only by
+--- its prompt; other changes since then come to light through the refusal.
+---@param run moonpool.Run
+---@param model moonpool.Model
+---@param prompt string?
+---@param tools moonpool.model.Tool[]
+function reasoning.drop_stale(run, model, prompt, tools)
+  if not model:binds_reasoning() then
+    return
+  end
+  local answered, items = run._answered, run._ledger.items
+  if (prompt or "") ~= run._prompt or answered and not same_tools(answered.tools, tools) then
+    reasoning.drop(run, model, 1)
+  elseif answered and answered.history ~= items then -- An edited history is a new list.
+    local first = 1
+    while items[first] and items[first] == answered.history[first] do
+      first = first + 1
+    end
+    reasoning.drop(run, model, first)
+  end
+end
+
+return reasoning
