@@ -102,6 +102,45 @@ static int valid_utf8(lua_State *L)
     return 1;
 }
 
+static lua_Integer count_members(lua_State *L, int table)
+{
+    lua_Integer count = 0;
+    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
+        count++;
+    }
+    return count;
+}
+
+static bool are_same(lua_State *L, int a, int b, int depth)
+{
+    if (!lua_istable(L, a) || !lua_istable(L, b)) {
+        return lua_compare(L, a, b, LUA_OPEQ);
+    }
+    if (depth > JSON_MAX_DEPTH || !lua_checkstack(L, LUA_MINSTACK)) {
+        return false;
+    }
+    int top = lua_gettop(L);
+    lua_Integer count = 0;
+    for (lua_pushnil(L); lua_next(L, a); lua_pop(L, 2)) {
+        lua_pushvalue(L, top + 1);
+        lua_rawget(L, b);
+        if (!are_same(L, top + 2, top + 3, depth + 1)) {
+            lua_settop(L, top);
+            return false;
+        }
+        count++;
+    }
+    return count == count_members(L, b) &&
+           (count > 0 || json_is_array(L, a) == json_is_array(L, b));
+}
+
+static int same(lua_State *L)
+{
+    lua_settop(L, 2);
+    lua_pushboolean(L, are_same(L, 1, 2, 0));
+    return 1;
+}
+
 int open_json(lua_State *L)
 {
     static const luaL_Reg functions[] = {
@@ -112,6 +151,7 @@ int open_json(lua_State *L)
         {"array", mark_array},
         {"object", mark_object},
         {"type", type_of},
+        {"same", same},
         {"raw", mark_raw},
         {"valid_utf8", valid_utf8},
         {NULL, NULL},

@@ -23,8 +23,12 @@ function Stream:_headers()
   if not self.headers then
     local headers = {}
     for name, value in self._head:gsub("\r?\n[ \t]+", " "):gmatch "\n([^:\n]+):[ \t]*([^\r\n]*)" do
-      name, value = name:lower(), value:match "^.*[^ \t]" or ""
-      headers[name] = headers[name] and headers[name] .. ", " .. value or value
+      name = name:lower()
+      headers[name] = headers[name] or {}
+      table.insert(headers[name], value:match "^.*[^ \t]" or "")
+    end
+    for name, values in pairs(headers) do
+      headers[name] = table.concat(values, ", ")
     end
     self.headers = headers
   end
@@ -182,8 +186,14 @@ metatable.__close = Stream.close
 ---@param deadline number? For the headers. After it, the failure's kind is "stalled".
 ---@return moonpool.http.Stream?, string?, string?
 local function open(transfer, origin, ends, deadline)
-  local stream =
-    { _transfer = transfer, _origin = origin, _ends = ends, status = nil, _head = nil, _parser = nil }
+  local stream = {
+    _transfer = transfer,
+    _origin = origin,
+    _ends = ends,
+    status = nil,
+    _head = nil,
+    _parser = nil,
+  }
   scheduler.hold(setmetatable(stream, metatable))
   local _ <close> = scheduler.defer(function()
     if not stream.status then

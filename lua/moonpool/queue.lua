@@ -6,34 +6,35 @@ local queue = {}
 ---@class moonpool.Queue
 ---@field taken integer Turns in progress.
 ---@field _limit integer
----@field _waiting { admitted: boolean? }[]
+---@field _waiting table<integer, { admitted: boolean?, left: boolean? }> From `_first` to `_last`.
+---@field _first integer
+---@field _last integer
 local Queue = {}
 Queue.__index = Queue
 
 ---@param limit integer
 ---@return moonpool.Queue
 function queue.new(limit)
-  return setmetatable({ taken = 0, _limit = limit, _waiting = {} }, Queue)
+  return setmetatable({ taken = 0, _limit = limit, _waiting = {}, _first = 1, _last = 0 }, Queue)
 end
 
 function Queue:_admit()
-  while self._waiting[1] and self.taken < self._limit do
-    local ticket = table.remove(self._waiting, 1)
-    ticket.admitted, self.taken = true, self.taken + 1
-    scheduler.notify(ticket)
+  while self._first <= self._last and self.taken < self._limit do
+    local ticket = self._waiting[self._first]
+    self._waiting[self._first], self._first = nil, self._first + 1
+    if not ticket.left then
+      ticket.admitted, self.taken = true, self.taken + 1
+      scheduler.notify(ticket)
+    end
   end
 end
 
 ---@param ticket table
 function Queue:_leave(ticket)
+  ticket.left = true
   if ticket.admitted then
     ticket.admitted, self.taken = false, self.taken - 1
-    return self:_admit()
-  end
-  for index, waiting in ipairs(self._waiting) do
-    if waiting == ticket then
-      return table.remove(self._waiting, index)
-    end
+    self:_admit()
   end
 end
 
@@ -51,7 +52,8 @@ function Queue:take()
   local _ <close> = scheduler.defer(function()
     return served or self:_leave(ticket)
   end)
-  table.insert(self._waiting, ticket)
+  self._last = self._last + 1
+  self._waiting[self._last] = ticket
   self:_admit()
   while not ticket.admitted do
     scheduler.wait(ticket)

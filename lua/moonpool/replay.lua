@@ -10,7 +10,7 @@ local replay = {}
 ---@field header table
 ---@field masks string[]
 ---@field _path string
----@field _all moonpool.Event[]
+---@field _by_parent table<string, moonpool.Event[]> The main conversation's are under "".
 ---@field _parent string?
 ---@field _steps moonpool.Event[] Messages, replies and endings, in order.
 ---@field _position integer
@@ -37,14 +37,14 @@ local function scope(base, parent)
   local self = options.merge(base, { _steps = {}, _results = {}, _position = 0, _prompt = "" })
   self._parent = parent
   local hosted = {}
-  for _, event in ipairs(base._all) do
-    if event.parent == parent and event.hosted then
+  for _, event in ipairs(base._by_parent[parent or ""] or {}) do
+    if event.hosted then
       hosted[#hosted + (event.type == "tool_call" and 1 or 0)] =
         options.merge(event.type == "tool_result" and hosted[#hosted] or nil, event)
-    elseif event.parent == parent and event.type == "tool_result" then
+    elseif event.type == "tool_result" then
       self._results[event.id] = self._results[event.id] or {}
       table.insert(self._results[event.id], event)
-    elseif event.parent == parent and STEPS[event.type] then
+    elseif STEPS[event.type] then
       self._steps[#self._steps + 1], hosted = options.merge(event, { hosted = hosted }), {}
     end
   end
@@ -178,11 +178,17 @@ function replay.open(path, masks)
   if not content then
     return nil, message
   end
+  local by_parent = {}
+  for _, event in ipairs(content.events) do
+    local parent = event.parent or ""
+    by_parent[parent] = by_parent[parent] or {}
+    table.insert(by_parent[parent], event)
+  end
   local self = scope {
     header = content.header,
     masks = { table.unpack(masks or {}) },
     _path = require("moonpool.paths").shown(path),
-    _all = content.events,
+    _by_parent = by_parent,
     _shared = {},
   }
   if not self:messages()[1] then

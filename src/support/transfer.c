@@ -72,7 +72,7 @@ static size_t on_body(char *data, size_t unit, size_t length, void *pointer)
 {
     (void)unit;
     struct transfer *transfer = pointer;
-    if (transfer->body.length >= HIGH_WATER) {
+    if (transfer->body.length >= HIGH_WATER && !transfer->resuming) {
         transfer->paused = true;
         return CURL_WRITEFUNC_PAUSE; /* takes nothing: libcurl offers these bytes again */
     }
@@ -202,7 +202,9 @@ void transfer_consume(struct transfer *transfer)
     if (transfer->paused) {
         transfer->paused = false;
         /* This delivers the bytes held back, and a failure then is reported nowhere else. */
+        transfer->resuming = true;
         CURLcode result = curl_easy_pause(transfer->job.easy, CURLPAUSE_CONT);
+        transfer->resuming = false;
         if (result != CURLE_OK) {
             on_done(&transfer->job, result);
         }

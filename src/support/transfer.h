@@ -9,9 +9,9 @@
 struct transfer_request {
     const char *url, *method;
     size_t max_body;
-    long connect_timeout_ms; /* 0 for libcurl's own */
-    const char *proxy;                   /* "" for none; NULL to follow the environment */
-    const char *ca_file, *ca_folder;     /* NULL for libcurl's own */
+    long connect_timeout_ms;         /* 0 for libcurl's own */
+    const char *proxy;               /* "" for none; NULL to follow the environment */
+    const char *ca_file, *ca_folder; /* NULL for libcurl's own */
 };
 
 /* Start from a zeroed transfer with `on_change` and `upload` set. */
@@ -24,6 +24,9 @@ struct transfer {
     struct curl_slist *request_headers;
     size_t body_allowance;
     bool paused;
+    /* All that libcurl held back during a pause is taken at once. It can be megabytes of a
+     * compressed body, and libcurl would copy the rest again at each new pause. */
+    bool resuming;
 
     long status;       /* 0 until the head is complete */
     struct bytes head; /* the response's header lines */

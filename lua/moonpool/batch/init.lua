@@ -164,12 +164,16 @@ end
 --- Starts a conversation for each entry, reading no further ahead than one.
 ---@param file moonpool.Fd
 function Batch:_dispatch(file)
-  local next_entry = input.entries(file)
+  local next_entry, bad_in_a_row = input.entries(file), 0
   local entry, message = next_entry()
   while entry do
     if self:_owns(entry) then
       local wanted, problem = self:_admit(entry)
-      if wanted then
+      bad_in_a_row = problem and bad_in_a_row + 1 or 0
+      if bad_in_a_row > input.MAX_USELESS then
+        message = ("it is past the limit of %d bad lines in a row"):format(input.MAX_USELESS)
+        break
+      elseif wanted then
         while self._running >= self.jobs or self._problem do
           scheduler.wait(self)
         end

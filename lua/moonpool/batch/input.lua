@@ -3,12 +3,17 @@ local fd = require "moonpool.sys.fd"
 local files = require "moonpool.files"
 local fs = require "moonpool.sys.fs"
 local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 local stream = require "moonpool.stream"
 local task = require "moonpool.task"
 local terminal = require "moonpool.terminal"
 
 local input = {}
 
+--- Lines in a row that are blank or bad. An endless input of those would never do anything else.
+input.MAX_USELESS = 100000
+
+local MAX_LINES = 100000000 -- Every id is kept.
 local LINES_A_TURN = 1000 -- A file is always ready, so reading it would never let other tasks run.
 local EXAMPLE = '{"id": 1, "prompt": "..."}'
 local ID_TYPES = { string = true, integer = true, number = true, bigint = true }
@@ -65,8 +70,10 @@ local function parse(entry, line)
   if not utf8.len(line) then
     return "it is not UTF-8; save the file as UTF-8"
   end
-  local row, problem = json.decode(line)
-  if problem then
+  local row, problem, kind = limits.decode(line)
+  if kind == "too_large" then
+    return problem
+  elseif problem then
     problem = problem:gsub("line 1, (column %d+).*", "%1")
     return ("it is not JSON (%s); write one object a line, such as %s"):format(problem, EXAMPLE)
   elseif json.type(row) ~= "object" then
@@ -109,12 +116,14 @@ end
 function input.entries(file)
   local next_line, number = stream.lines(file), 0
   return function()
-    while true do
+    for _ = 0, input.MAX_USELESS do
       local line, message = next_line()
-      if not line then
-        return nil, message --[[@as string?]]
-      end
       number = number + 1
+      if not line then
+        return nil, message and ("line %d: %s"):format(number, message) or nil
+      elseif number > MAX_LINES then
+        return nil, ("it is past the limit of %d lines; split it"):format(MAX_LINES)
+      end
       if number % LINES_A_TURN == 0 then
         task.sleep(0)
       end
@@ -126,6 +135,7 @@ function input.entries(file)
         return entry
       end
     end
+    return nil, ("it is past the limit of %d blank lines in a row"):format(input.MAX_USELESS)
   end
 end
 

@@ -61,7 +61,7 @@ function Chat:send(message)
   local count = #self.run.history
   self._last_agent, self._unsent = self.run.agent, nil
   local problem = select(2, self.run:send(message))
-  -- With no usable model, it fails before the message is added.
+  -- With no usable model it is never added, and a loop that fails at once has it taken back.
   self._unsent = problem and #self.run.history == count and message or nil
   return nil, problem
 end
@@ -154,6 +154,7 @@ function Chat:_welcome(input)
   if agent.greeting and self.screen and not self.events[1] then
     self.screen:show_text(agent.greeting)
   end
+  self.run:_announce() -- Before the user types anything for the wrong project.
 
   return function()
     io.stderr:write "\n"
@@ -189,13 +190,11 @@ function chat.run(agent, options, flags)
     lines = self:_welcome(input)
   else
     self:start()
-    lines =
-      require("moonpool.stream").lines(assert(require("moonpool.sys.fd").duplicate(terminal.STDIN)))
+    lines = require("moonpool.cli.standard_input").lines()
   end
 
   local status = 0
   for line in lines do
-    line = text.normalize(line):gsub("\r$", "")
     if FAREWELLS[text.trim(line)] then
       break
     elseif line:find "%S" and not self:handle(line, interactive) then

@@ -2,6 +2,7 @@
 local fd = require "moonpool.sys.fd"
 local files = require "moonpool.files"
 local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 local paths = require "moonpool.paths"
 local scheduler = require "moonpool.scheduler"
 local stream = require "moonpool.stream"
@@ -23,6 +24,7 @@ Input.__index = Input
 
 local PASTE_ON, PASTE_OFF, PASTE_END = "\27[?2004h", "\27[?2004l", "\27[201~"
 local HISTORY_BYTES = 100 << 10
+local LONGEST_PASTE = 8 << 20
 local LONGEST_REMEMBERED = 4096
 
 --- Erases the line being edited, which may have wrapped.
@@ -47,14 +49,18 @@ end
 
 --- Takes a bracketed paste. One with several lines is shown as a placeholder.
 function Input:_paste()
-  local bytes = {}
+  local pieces, size, last = {}, -#PASTE_END, ""
   -- A byte at a time, so that the keys after the paste stay for the editor.
   repeat
-    local byte = stream.read(self._keys, 1)
-    bytes[#bytes + 1] = byte
-    local last = byte == "~" and table.concat(bytes, "", math.max(#bytes - #PASTE_END + 1, 1))
-  until not byte or last == PASTE_END
-  local pasted = json._valid_utf8(table.concat(bytes):sub(1, -#PASTE_END - 1)):gsub("\r\n?", "\n")
+    local byte = stream.read(self._keys, 1) or ""
+    size, last = size + 1, last:sub(1 - #PASTE_END) .. byte
+    stream.gather(pieces, size <= LONGEST_PASTE and byte or "")
+  until byte == "" or last == PASTE_END
+  if size > LONGEST_PASTE then
+    local problem = "the paste is dropped, as it is past the limit of %s; pipe it to 'moonpool run'"
+    return terminal.say("red", problem:format(limits.shown(LONGEST_PASTE)))
+  end
+  local pasted = json._valid_utf8(table.concat(pieces):sub(1, -#PASTE_END - 1)):gsub("\r\n?", "\n")
 
   if pasted:find "%c" or #pasted > LONGEST_REMEMBERED then
     local _, newlines = pasted:gsub("\n$", ""):gsub("\n", "")

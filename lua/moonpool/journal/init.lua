@@ -3,6 +3,7 @@ local files = require "moonpool.files"
 local fs = require "moonpool.sys.fs"
 local json = require "moonpool.json"
 local keys = require "moonpool.keys"
+local limits = require "moonpool.limits"
 local paths = require "moonpool.paths"
 local protected = require "moonpool.sandbox.protected"
 local stream = require "moonpool.stream"
@@ -46,6 +47,11 @@ local SHAPES = {
 local TYPE_FIRST = getmetatable(json.object({}, { "type" })) -- One mark serves every event.
 local PRELIMINARY = { notice = true, reload = true, error = true }
 local HEADER_START = '{"type":"journal"'
+local DECODING = { max_values = limits.STORED_VALUES }
+
+--- A pipe or a device may never end, and all that is read from it is kept.
+local FILE_LIMITS = { bytes = 4 << 30, lines = math.maxinteger, line = limits.STORED_LINE }
+local PIPE_LIMITS = { bytes = limits.TEXT, lines = 500000, line = limits.TEXT }
 
 ---@param event any
 ---@return string? problem
@@ -61,6 +67,11 @@ local function misshapen(event)
   for _, call in ipairs(event.type == "reply" and event.calls or {}) do
     if type(call) ~= "table" or type(call.id) ~= "string" or type(call.name) ~= "string" then
       return "a call has no id or name"
+    end
+  end
+  for _, item in ipairs((SHAPES[event.type] or {}).items and event.items or {}) do
+    if json.type(item) ~= "object" then
+      return "an item is not an object"
     end
   end
 end
@@ -79,6 +90,31 @@ local function foreign(header)
       header.format,
       journal.FORMAT
     )
+  elseif type(header.folder or "") ~= "string" or type(header.workspace or "") ~= "string" then
+    return "its header's 'folder' or 'workspace' is not a string; mend it"
+  end
+end
+
+--- An iterator over a journal's lines, as `stream.lines` gives, that keeps to the limits.
+---@param path string
+---@param file moonpool.Fd
+---@return fun(): string?, boolean|string|nil
+local function bounded_lines(path, file)
+  local status = fs.stat(path)
+  local is_file = status and status.type == "file"
+  local most = is_file and FILE_LIMITS or PIPE_LIMITS
+  local next_line, count, size = stream.lines(file, most.line), 0, 0
+  return function()
+    if is_file and status and math.max(size, status.size) > most.bytes then
+      return nil, "it is larger than a journal's limit of " .. limits.shown(most.bytes)
+    elseif size > most.bytes or count > most.lines then
+      local problem =
+        "it is past the limit of %s or %d lines for a journal from a pipe; save it to a file"
+      return nil, problem:format(limits.shown(most.bytes), most.lines)
+    end
+    local line, terminated = next_line(count == 0 and limits.TEXT or nil)
+    count, size = count + 1, size + #(line or "") + 1
+    return line, terminated
   end
 end
 
@@ -88,7 +124,7 @@ end
 ---@return moonpool.JournalContent?, string? message
 local function parse(path, file, header_only)
   local content, number = { header = {}, events = {}, size = 0 }, 0
-  local next_line = stream.lines(file)
+  local next_line = bounded_lines(path, file)
   while not (header_only and content.header.type) do
     local line, terminated = next_line()
     number = number + 1
@@ -97,7 +133,10 @@ local function parse(path, file, header_only)
     elseif not line then
       break
     elseif line:find "%S" then
-      local value, problem = json.decode(line)
+      local value, problem, kind = limits.decode(line, DECODING)
+      if kind == "too_large" then
+        return nil, ("%s:%d: %s"):format(path, number, problem)
+      end
       local is_header = not content.header.type
       local could_be_ours = not is_header
         or HEADER_START:sub(1, #line) == line:sub(1, #HEADER_START)
@@ -176,10 +215,27 @@ local function encode(value)
   return (line:gsub("\\.", set_aside):gsub('"[^"]*"', keys.redact):gsub("[\1\2]", set_aside))
 end
 
+--- Why a line could not be read back, if it could not.
+---@param line string
+---@return string?
+local function excess(line)
+  if #line > limits.STORED_LINE then
+    return "it is longer than the limit of " .. limits.shown(limits.STORED_LINE)
+  elseif #line > 2 * limits.STORED_VALUES then -- A value and its comma take two bytes at least.
+    return (select(2, limits.decode(line, DECODING)))
+  end
+end
+
 ---@param event moonpool.Event
 ---@return true?, string? message
 function Journal:_write(event)
-  local line = self._early .. encode(setmetatable(event, TYPE_FIRST))
+  local line = encode(setmetatable(event, TYPE_FIRST))
+  local problem = excess(line)
+  if problem then
+    local advice = "make it smaller, or use --no-journal"
+    return nil, ("cannot journal a '%s' event: %s; %s"):format(event.type, problem, advice)
+  end
+  line = self._early .. line
   -- A file with no conversation in it would still be the one that --continue picks.
   self._early = not self._file and PRELIMINARY[event.type] and line or ""
   if self._early ~= "" then

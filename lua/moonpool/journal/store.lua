@@ -2,6 +2,7 @@
 local fs = require "moonpool.sys.fs"
 local journal = require "moonpool.journal"
 local paths = require "moonpool.paths"
+local place = require "moonpool.journal.place"
 
 local store = {}
 
@@ -32,7 +33,7 @@ function store.list(name)
     for file in pairs(store.folder and fs.list(folder) or {}) do
       local path = folder .. "/" .. file
       local status = file:find "%.jsonl$" and fs.stat(path)
-      if status then
+      if status and status.type == "file" then
         found[#found + 1], modified[path] = path, status.modified
       end
     end
@@ -43,20 +44,31 @@ function store.list(name)
   return found
 end
 
---- The agent's latest conversation. Agents of one name from different scripts are kept apart.
+--- The agent's latest conversation here, or else the nearest from elsewhere. Agents of one name
+--- from different scripts are kept apart.
 ---@param agent moonpool.Agent
+---@param here moonpool.Place
 ---@return string? path, string? message
-function store.latest(agent)
+function store.latest(agent, here)
+  local nearest, least = nil, math.huge
   for _, path in ipairs(store.list(agent.name)) do
     local content = journal.read(path, true)
-    local script = content and content.header.script
-    -- One that cannot be read is chosen too: its error is better than a silently older one. So is
-    -- one whose script has moved.
-    if not content or script == agent._path or type(script) == "string" and not fs.stat(script) then
-      return path
+    if not content then
+      return path -- Its error is better than a silently older conversation.
+    end
+    local script, distance = content.header.script, place.distance(content.header, here)
+    local has_moved = type(script) == "string" and not fs.stat(script)
+    if distance < least and (script == agent._path or has_moved) then
+      nearest, least = path, distance
+    end
+    if least == place.NEAREST then
+      break
     end
   end
-  return nil, ("'%s' has no conversation to continue; leave out --continue"):format(agent.name)
+  if not nearest then
+    return nil, ("'%s' has no conversation to continue; leave out --continue"):format(agent.name)
+  end
+  return nearest
 end
 
 return store

@@ -31,6 +31,12 @@ function approval.seek(run, call)
   end
 
   local answer, reason = approver(call, run)
+  if answer and answer ~= true and answer ~= "always" then
+    local notice = 'the approver gave %s, which denies the call; give true, "always" or false'
+    run:_notice(
+      notice:format(type(answer) == "string" and ("%q"):format(answer) or "a " .. type(answer))
+    )
+  end
   approvals.always[key] = answer == "always" or nil
   return answer == true or answer == "always", reason
 end

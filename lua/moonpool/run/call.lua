@@ -1,5 +1,6 @@
 -- run:call. Calls are checked and approved one by one, run all at once, and each gets one result.
 local approval = require "moonpool.run.approval"
+local decode_arguments = require("moonpool.providers.arguments").decode
 local failure = require "moonpool.run.failure"
 local history = require "moonpool.run.history"
 local json = require "moonpool.json"
@@ -26,6 +27,11 @@ local call = {}
 
 local NOT_RUN = "this call was not run."
 local INTERRUPTED = "this call was interrupted. It may or may not have taken effect."
+local BEFORE_CALL_RETURNED = "what before_call returned is ignored, and the call runs; "
+  .. "change call.arguments, or refuse with false, reason"
+local AFTER_CALL_RETURNED = "what after_call returned is ignored; change result.output"
+local TOOL_RETURNED_FALSE = "the tool '%s' returned false and a message, so the model got only "
+  .. "'false'; to fail, return nil, message"
 local LONG_ARGUMENTS = 500 -- Shorter ones cannot be nested too deeply.
 
 --- The call that each task is running.
@@ -47,13 +53,13 @@ function call.parse(raw)
   if not raw:find "%S" then
     return {}
   end
-  local value, problem = json.decode(raw)
+  local value, problem = decode_arguments(raw)
   if type(value) == "string" then
-    value = json.decode(value) or value -- Encoded twice.
+    value = decode_arguments(value) or value -- Encoded twice.
   end
   if value == json.null then
     return {}
-  elseif problem then
+  elseif value == nil then
     return {},
       ("the arguments are not valid JSON: %s. You sent: %s"):format(problem, text.head(raw, 200))
   elseif json.type(value) ~= "object" then
@@ -103,6 +109,16 @@ local function seek_approval(run, tool, work)
   end
 end
 
+--- Whether a hook has returned what looks like a replacement or a verdict, which has no effect.
+---@param returned any
+---@param subject table What the hook was given to change.
+---@param part any The part of it that is usually changed.
+---@return boolean
+local function is_lost(returned, subject, part)
+  local kind = type(returned)
+  return (kind == "string" or kind == "table") and returned ~= subject and returned ~= part
+end
+
 --- Everything that happens before a call runs. It leaves the final arguments in `work`.
 ---@param run moonpool.Run
 ---@param box moonpool.Toolbox
@@ -137,7 +153,12 @@ local function admit(run, box, work)
   local refusal = conform()
   if not refusal and run.agent.before_call then
     local allowed, reason = run.agent.before_call(work, run)
-    work.name = tool.name -- What is approved must be what runs.
+    if work.name ~= tool.name then
+      run:_notice "before_call cannot change a call's name; it can refuse, with false, reason"
+      work.name = tool.name -- What is approved must be what runs.
+    elseif is_lost(allowed, work, work.arguments) then
+      run:_notice(BEFORE_CALL_RETURNED)
+    end
     if allowed == false or allowed == nil and reason then
       return error_result("this call was refused%s", reason and ": " .. reason or ".")
     end
@@ -163,6 +184,8 @@ local function execute(run, tool, work)
   scheduler.let_go()
   if value == nil and problem ~= nil then
     return error_result("%s", tostring(problem))
+  elseif value == false and type(problem) == "string" then
+    run:_notice(TOOL_RETURNED_FALSE:format(tool.name))
   end
   return { output = as_output(value), is_error = false }
 end
@@ -188,25 +211,55 @@ local function report(run, given, result)
   end
 end
 
+--- Finds the reply whose results are still to come, in a history that may have been edited.
+---@param ledger moonpool.Ledger
+---@param items moonpool.Item[]
+---@return integer? place Where they belong. Nil if the reply has been taken out.
+---@return table<string, true>? ids Those of its calls that are still there.
+local function place_for_results(ledger, items)
+  for index = #items, 1, -1 do
+    local calls = type(items[index]) == "table" and items[index].calls
+    local ids = {}
+    for _, each in ipairs(type(calls) == "table" and calls or {}) do
+      if type(each) == "table" and ledger.results[each.id] ~= nil then
+        ids[each.id] = true
+      end
+    end
+    if next(ids) then
+      local place = index + 1
+      while type(items[place]) == "table" and items[place].role == "tool" do
+        place = place + 1
+      end
+      return place, ids
+    end
+  end
+end
+
 --- Gives each call that the model still waits for a result that says why it has none.
 ---@param run moonpool.Run
 function call.abandon(run)
-  if not run._ledger.calls[1] then
+  local ledger = run._ledger
+  if not ledger.calls[1] then
     return
   end
   local items = run.history
-  local place = history.place_for_results(run._ledger, items)
-  if not place then
+  local place, ids = place_for_results(ledger, items)
+  if not place or not ids then
     return
   end
   local later = table.move(items, place, #items, 1, {}) -- What the author has added since.
   table.move({}, 1, #later, place, items)
-  for _, waiting in ipairs { table.unpack(run._ledger.calls) } do
-    if history.awaits(run._ledger, waiting.id) then
+  for _, waiting in ipairs(ledger.calls) do
+    if history.awaits(ledger, waiting.id) then
       local event = error_result(run._started[waiting.id] and INTERRUPTED or NOT_RUN)
       local about = { type = "tool_result", id = waiting.id, name = waiting.name }
       run:_emit(options.merge(event, about, { interrupted = true }))
     end
+  end
+  local results = table.move(items, place, #items, 1, {})
+  table.move({}, 1, #results, place, items)
+  for _, result in ipairs(results) do
+    items[#items + 1] = ids[result.id] and result or nil
   end
   table.move(later, 1, #later, #items + 1, items)
 end
@@ -221,9 +274,39 @@ local function identify(run, given)
     run._started[given.id] = true
     return given
   end
+  for _, field in ipairs(given.arguments == nil and not given.raw and text.keys(given) or {}) do
+    if type(given[field]) == "table" then
+      run:_notice(("run:call ignores '%s'; a call's values go in 'arguments'"):format(field))
+    end
+  end
   -- The loop's own call: the model did not ask for it, so history does not get its result.
   run._own_calls = run._own_calls + 1
   return options.merge(given, { id = "own_" .. run._own_calls, arguments = given.arguments or {} })
+end
+
+--- Keeps a list of calls in `run._in_progress` until the result is closed.
+---@param run moonpool.Run
+---@param calls moonpool.Call[]
+---@return table
+local function mark_in_progress(run, calls)
+  run._in_progress[calls] = true
+  return scheduler.defer(function()
+    run._in_progress[calls] = nil
+  end)
+end
+
+--- Whether the model is waiting for the result of a call that is running now.
+---@param run moonpool.Run
+---@return boolean
+function call.is_answering(run)
+  for calls in pairs(run._in_progress) do
+    for _, each in ipairs(calls) do
+      if history.awaits(run._ledger, each.id) then
+        return true
+      end
+    end
+  end
+  return false
 end
 
 ---@param run moonpool.Run
@@ -235,6 +318,7 @@ function call.all(run, calls)
   for index, given in ipairs(calls) do
     identified[index] = identify(run, given)
   end
+  local _ <close> = mark_in_progress(run, identified)
   for index, given in ipairs(identified) do
     run:_emit { type = "tool_call", id = given.id, name = given.name, arguments = given.arguments }
     local work = options.merge(given)
@@ -246,7 +330,9 @@ function call.all(run, calls)
         local result = assert(guarded(execute, run, box.by_name[given.name], work))
         results[index] = agent.after_call
             and guarded(function()
-              agent.after_call(work, result, run)
+              if is_lost(agent.after_call(work, result, run), result, result.output) then
+                run:_notice(AFTER_CALL_RETURNED)
+              end
               result.output = as_output(result.output)
             end)
           or result

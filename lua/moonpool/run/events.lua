@@ -37,6 +37,30 @@ local function attach_state(run, event)
   end
 end
 
+--- Whether `run.state` has changed since it was last journalled.
+---@param run moonpool.Run
+---@return boolean
+function events.has_new_state(run)
+  local ok, encoded = pcall(json.encode, run.state)
+  return not ok or encoded ~= run._state
+end
+
+--- Takes an event into the run and its journal, and tells nobody.
+---@param run moonpool.Run
+---@param event moonpool.Event
+---@return true?, string? message
+function events.record(run, event)
+  event.time = loop.time() * 1000 // 1 / 1000
+  if not event.parent and event.type ~= "notice" then
+    attach_state(run, event)
+  end
+  events.absorb(run, event)
+  if run._journal then
+    return run._journal:append(event)
+  end
+  return true
+end
+
 --- An author's listener cannot break the run.
 ---@param run moonpool.Run
 ---@param event moonpool.Event
@@ -52,16 +76,9 @@ end
 ---@param run moonpool.Run
 ---@param event moonpool.Event
 function events.emit(run, event)
-  local written, problem = true, nil
+  local written, problem = true, nil ---@type boolean?, string?
   if event.type ~= "delta" then
-    event.time = loop.time() * 1000 // 1 / 1000
-    if not event.parent and event.type ~= "notice" then
-      attach_state(run, event)
-    end
-    events.absorb(run, event)
-    if run._journal then
-      written, problem = run._journal:append(event)
-    end
+    written, problem = events.record(run, event)
   end
   for _, listener in ipairs(run._listeners) do
     listener(event)

@@ -2,6 +2,7 @@
 local approval = require "moonpool.run.approval"
 local ask = require "moonpool.run.ask"
 local call = require "moonpool.run.call"
+local edits = require "moonpool.run.edits"
 local events = require "moonpool.run.events"
 local history = require "moonpool.run.history"
 local json = require "moonpool.json"
@@ -26,7 +27,7 @@ local run = {}
 ---@field max_turns integer?
 ---@field max_tokens_total integer?
 ---@field journal (string|boolean)? A file to resume or create, or false for none.
----@field continue boolean? Resume the agent's latest conversation.
+---@field continue boolean? Resume the agent's latest conversation in this folder.
 ---@field replay string? A journal that stands in for the model.
 ---@field reload boolean? False turns hot reload off.
 ---@field approver (fun(call: moonpool.Call, run: moonpool.Run): boolean|"always", string?)?
@@ -77,13 +78,20 @@ function Run:_notice(message)
   end
 end
 
+--- Tells the user what was found as the run began, when nobody was listening yet.
+function Run:_announce()
+  for _, message in ipairs(self._opening_notices) do
+    self:_notice(message)
+  end
+end
+
 --- Makes the history one that a provider accepts, and journals whatever was done to it directly.
 ---@param compaction table? Fields for the event, if the edit is a compaction.
 function Run:_settle_history(compaction)
   call.abandon(self)
   local keep, items
   if rawget(self, "history") then
-    keep, items = history.difference(self._ledger, self.history)
+    keep, items = edits.find(self._ledger, self.history)
   end
   if keep or compaction then
     keep, items = keep or #self.history, items or json.array {}
@@ -177,7 +185,10 @@ function Run:ask(text, settings)
   if type(text) == "table" then
     text, settings = nil, text
   end
-  if settings then
+  if call.is_answering(self) then
+    options.raise "run:ask: the model is still waiting for a call's result, so a tool or a hook \z
+      cannot ask it; use a sub-agent, or another run"
+  elseif settings then
     options.check("run:ask", settings, require("moonpool.model").SETTINGS)
   end
   if text then
@@ -223,9 +234,28 @@ function Run:sandbox(given)
   return require("moonpool.run.workspace").options(self, given)
 end
 
+--- Journals what was done to the history and the state after the last event, which no later event
+--- will carry.
+function Run:_save_last_changes()
+  local ledger = self._ledger
+  if rawget(self, "history") and edits.find(ledger, self.history) then
+    self:_settle_history()
+  elseif ledger.items[1] and not ledger.calls[1] and events.has_new_state(self) then
+    -- No listener is told: one that changed the state again would never be done.
+    assert(events.record(self, { type = "history", keep = #ledger.items, items = json.array {} }))
+  end
+end
+
 --- Releases the journal and everything kept. Calling it again does nothing.
 function Run:close()
+  local is_whole = self._journal and not self._closed and not self._sending
   self._closed = true
+  if is_whole then
+    local saved, problem = pcall(self._save_last_changes, self)
+    if not saved then
+      self:_notice("the last changes to the run are not journalled: " .. tostring(problem))
+    end
+  end
   if self._journal then
     self._journal:close()
   end
@@ -242,9 +272,12 @@ function Run:__index(key)
   if key ~= "history" then
     return Run[key]
   end
-  local items = self._ledger.items
-  self.history = table.move(items, 1, #items, 1, {})
-  return self.history
+  local items = {}
+  for index, item in ipairs(self._ledger.items) do
+    items[index] = history.lend(item)
+  end
+  self.history = items
+  return items
 end
 
 ---@param agent moonpool.Agent
@@ -263,7 +296,9 @@ function run.start(agent, given)
     _listeners = {},
     _approvals = approval.new(),
     _noticed = {},
+    _opening_notices = {},
     _started = {},
+    _in_progress = {},
     _kept = {},
     _making = {},
     _state = "{}",
@@ -287,7 +322,7 @@ function run.start(agent, given)
     self._replay, message = require("moonpool.replay").open(given.replay, agent.mask)
     ready = self._replay
     self:_recall_vars(ready and ready.header.vars)
-    self._opening_notice = REPLAY_NOTICE:format(require("moonpool.paths").shown(given.replay))
+    self._opening_notices[1] = REPLAY_NOTICE:format(require("moonpool.paths").shown(given.replay))
   end
   if ready and (given.journal ~= false or given.continue) then
     ready, message = require("moonpool.run.resume").attach_journal(self)

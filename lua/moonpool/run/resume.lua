@@ -3,9 +3,13 @@ local events = require "moonpool.run.events"
 local journal = require "moonpool.journal"
 local json = require "moonpool.json"
 local options = require "moonpool.options"
+local place = require "moonpool.journal.place"
 local store = require "moonpool.journal.store"
 
 local resume = {}
+
+local UNKNOWN_PLACE = "this conversation's journal does not record its folder, "
+  .. "so it may have begun in another one"
 
 ---@param vars table
 ---@return table?
@@ -61,10 +65,8 @@ local function restore(run, content)
   run._new_vars = content.header.type and storable(run.vars)
   run:_recall_vars(vars)
   if (content.header.agent or run._root.name) ~= run._root.name then
-    run._opening_notice = ("this journal holds a conversation with '%s', not '%s'"):format(
-      content.header.agent,
-      run._root.name
-    )
+    local notice = "this journal holds a conversation with '%s', not '%s'"
+    table.insert(run._opening_notices, notice:format(content.header.agent, run._root.name))
   end
   if active then
     return activate(run, active)
@@ -77,9 +79,12 @@ end
 function resume.attach_journal(run)
   local given, agent = run._options, run._root
   local path, message = type(given.journal) == "string" and given.journal or nil, nil
-  local is_new = not path and not given.continue
-  if not path then
-    path, message = (is_new and store.new_path or store.latest)(agent)
+  local is_new, is_latest = not path and not given.continue, not path and given.continue
+  local here = place.here(given.workspace)
+  if is_new then
+    path, message = store.new_path(agent)
+  elseif is_latest then
+    path, message = store.latest(agent, here)
   end
   if not path then
     return nil, message
@@ -89,13 +94,17 @@ function resume.attach_journal(run)
   if given.journal == false then
     content, message = journal.read(path)
   else
-    local header = { agent = agent.name, script = agent._path, vars = storable(run.vars) }
+    local header =
+      options.merge(here, { agent = agent.name, script = agent._path, vars = storable(run.vars) })
     run._journal, message = journal.open(path, header, is_new)
     run.journal, content = path, run._journal and run._journal:take_content()
   end
   if not content then
     return nil, message
   end
+  local is_unknown = is_latest and not content.header.folder
+  local notices = run._opening_notices
+  notices[#notices + 1] = is_unknown and UNKNOWN_PLACE or place.change(content.header, here)
   return restore(run, content)
 end
 

@@ -1,9 +1,14 @@
 -- run:send. Takes one message from the user to its answer, through loops and handoffs.
+local edits = require "moonpool.run.edits"
 local failure = require "moonpool.run.failure"
+local history = require "moonpool.run.history"
 local json = require "moonpool.json"
 local keys = require "moonpool.keys"
+local limits = require "moonpool.limits"
 local refresh = require "moonpool.run.refresh"
+local same = require("moonpool.sys.json").same
 local scheduler = require "moonpool.scheduler"
+local trim = require("moonpool.text").trim
 local usage = require "moonpool.run.usage"
 
 local send = {}
@@ -34,7 +39,7 @@ end
 local function run_loops(run)
   while true do
     local ok, answer, reason = pcall(run.agent.loop or default_loop, run)
-    if ok and answer == nil then
+    if ok and (answer == nil or answer == false and type(reason) == "string") then
       local silent = ("the loop of '%s' returned nothing; return the answer"):format(run.agent.name)
       failure.raise("%s", reason or silent)
     elseif ok then
@@ -45,6 +50,48 @@ local function run_loops(run)
   end
 end
 
+--- Runs the loops for a new message. If they fail before any request, as a loop that screens
+--- messages does, it is taken back: or it would reach the model along with the next one.
+---@param run moonpool.Run
+---@return string
+local function run_loops_or_take_back(run)
+  local items = run._ledger.items
+  local message = items[#items]
+  local ok, outcome = pcall(run_loops, run)
+  if ok then
+    return outcome
+  elseif run._turns == 0 then
+    edits.take_back(run.history, message)
+  end
+  error(outcome, 0)
+end
+
+--- Whether a loop has made up an answer, which the history therefore lacks.
+---@param run moonpool.Run
+---@param answer string
+---@return boolean
+local function is_loops_own(run, answer)
+  if not run.agent.loop or not answer:find "%S" then
+    return false
+  end
+  local items = run._ledger.items
+  local index = #items
+  while index > 0 and items[index].role == "tool" do
+    index = index - 1
+  end
+  if index == 0 or items[index].role ~= "assistant" then
+    return true
+  end
+  local said, rules = items[index].text, run:_output_schema()
+  if trim(said) == trim(answer) then
+    return false
+  end
+  -- A loop may give back the model's JSON as a value, and `output` tidies it.
+  said = rules and require("moonpool.run.output").conform(rules, said) or said
+  local value = limits.decode(answer)
+  return value == nil or not same(value, (limits.decode(said)))
+end
+
 ---@param run moonpool.Run
 ---@param text string
 ---@return string
@@ -53,12 +100,10 @@ local function answer_message(run, text)
   if not run._replay then
     run:_model_now() -- Without a model, fail before the message is added.
   end
-  if run._opening_notice then
-    run:_notice(run._opening_notice)
-  end
+  run:_announce()
   run:_say(text)
   for tries = 1, OUTPUT_TRIES do
-    local answer = run_loops(run)
+    local answer = (tries == 1 and run_loops_or_take_back or run_loops)(run)
     local rules = run:_output_schema()
     if not rules then
       return answer
@@ -68,6 +113,10 @@ local function answer_message(run, text)
       return valid
     elseif tries == OUTPUT_TRIES then
       failure.raise("the answer does not fit 'output' after %d tries: %s", tries, problem)
+    end
+    run:_settle_history()
+    if is_loops_own(run, answer) then
+      table.insert(run.history, history.own_answer(answer))
     end
     run:_say(
       ("That answer cannot be used: %s. Give only the corrected JSON."):format(problem),
@@ -89,7 +138,8 @@ local function conclude(run, ok, outcome)
     if run._replay then
       run._replay:check_answer(answer)
     end
-    run:_emit { type = "answer", text = answer, usage = run._message_usage }
+    local by = is_loops_own(run, answer) and "loop" or nil
+    run:_emit { type = "answer", text = answer, by = by, usage = run._message_usage }
     return answer
   end
   local cancelled = outcome == scheduler.CANCELLED

@@ -1,5 +1,6 @@
 local args = require "moonpool.cli.args"
 local flags = require "moonpool.cli.flags"
+local place = require "moonpool.journal.place"
 local view = require "moonpool.cli.view"
 
 local LISTED = 20
@@ -8,6 +9,14 @@ local LISTED = 20
 ---@return string
 local function started(header)
   return os.date("%Y-%m-%d %H:%M", math.floor(tonumber(header.time) or 0)) --[[@as string]]
+end
+
+--- Marks a conversation that is not this folder's.
+---@param header table
+---@return string
+local function origin(header)
+  local folder = place.other_folder(header, place.here())
+  return folder and ("  (in %s)"):format(folder) or ""
 end
 
 ---@param number integer
@@ -26,12 +35,13 @@ local function summary_line(number, path)
     end
   end
   local tokens = usage.input_tokens + usage.output_tokens
-  return ("%3d  %s  %-12s %7d tokens  %s"):format(
+  return ("%3d  %s  %-12s %7d tokens  %s%s"):format(
     number,
     started(content.header),
     content.header.agent,
     tokens,
-    first
+    first,
+    origin(content.header)
   )
 end
 
@@ -46,7 +56,8 @@ local function show(path, as_json)
     return
   end
 
-  view.write_line(("%s, %s, %s\n\n"):format(content.header.agent, started(content.header), path))
+  local header = content.header
+  view.write_line(("%s, %s, %s%s\n\n"):format(header.agent, started(header), path, origin(header)))
   view.write_line(require "moonpool.cli.transcript"(content.events))
 end
 

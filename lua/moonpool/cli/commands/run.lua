@@ -1,14 +1,12 @@
 local args = require "moonpool.cli.args"
 local flags = require "moonpool.cli.flags"
+local standard_input = require "moonpool.cli.standard_input"
 local terminal = require "moonpool.terminal"
-local text = require "moonpool.text"
 local view = require "moonpool.cli.view"
 
 ---@return string
 local function read_input()
-  local input <close> = args.need(require("moonpool.sys.fd").duplicate(terminal.STDIN))
-  local content = args.need(require("moonpool.stream").read_all(input))
-  return (text.normalize(content):gsub("\n$", ""))
+  return (standard_input.read():gsub("\n$", ""))
 end
 
 --- The messages to send: the prompt, or without one, all those of a replay.
@@ -17,6 +15,7 @@ end
 ---@return string[]
 local function messages(words, run)
   local prompt = words[2]
+  standard_input.need_text(prompt or "", "the prompt")
   if not prompt and run._replay then
     local texts = {}
     for index, message in ipairs(run._replay:messages()) do

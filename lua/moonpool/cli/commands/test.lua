@@ -25,7 +25,7 @@ local function find_journals(folder, found)
       if not name:find "^%." and not NOT_TESTS[name:match "%.%a+$"] then
         find_journals(path, found)
       end
-    elseif name:find "%.jsonl$" then
+    elseif name:find "%.jsonl$" and files.type(path) == "file" then
       local file <close> = io.open(path)
       local is_journal = file and (file:read(200) or ""):find '"type"%s*:%s*"journal"'
       found[#found + 1] = is_journal and path or nil

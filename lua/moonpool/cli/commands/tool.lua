@@ -25,7 +25,7 @@ With "-" for JSON, the arguments are read from standard input.]],
       end
     end)
 
-    local raw = words[3] == "-" and io.read "a" or words[3] or ""
+    local raw = words[3] == "-" and require("moonpool.cli.standard_input").read() or words[3] or ""
     local result = run:call({ { name = words[2], arguments = call.parse(raw), raw = raw } })[1]
     if not given.json then
       view.write_line(result.output)

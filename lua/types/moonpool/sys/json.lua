@@ -21,6 +21,12 @@ function json.decode(text, keep_order, max_values) end
 ---@return string
 function json.encode(value, indent) end
 
+--- Whether two values mean the same as JSON.
+---@param a any
+---@param b any
+---@return boolean
+function json.same(a, b) end
+
 ---@generic T: table
 ---@param t? T
 ---@return T

@@ -1,0 +1,175 @@
+-- Finds what an author has done to run.history, which holds copies of the ledger's items.
+local call = require "moonpool.run.call"
+local history = require "moonpool.run.history"
+local json = require "moonpool.json"
+local options = require "moonpool.options"
+local same = require("moonpool.sys.json").same
+
+local edits = {}
+
+local NONE = {}
+local AN_ITEM = 'an item, such as { role = "user", text = "..." }'
+local A_CALL = 'a call, such as { id = "call_1", name = "add", arguments = { a = 1 } }'
+
+--- Fields of the author's own are theirs to change.
+---@param item any
+---@param known moonpool.Item
+---@return boolean
+local function is_unchanged(item, known)
+  if type(item) ~= "table" or item.role ~= known.role then
+    return false
+  elseif item.role == "tool" then
+    return item.output == known.output
+      and item.id == known.id
+      and item.name == known.name
+      and item.is_error == known.is_error
+  end
+  return item.text == known.text
+    and item.native == known.native
+    and (item.calls == known.calls or same(item.calls, known.calls))
+end
+
+---@param item any
+---@return boolean
+local function is_item(item)
+  if type(item) ~= "table" then
+    return false
+  elseif item.role == "tool" then
+    return type(item.id) == "string" and type(item.output) == "string"
+  end
+  return (item.role == "user" or item.role == "assistant") and type(item.text) == "string"
+end
+
+---@param value any
+---@return boolean
+local function is_call(value)
+  return type(value) == "table"
+    and type(value.id) == "string"
+    and type(value.name) == "string"
+    and type(value.arguments or NONE) == "table"
+    and type(value.raw or "") == "string"
+end
+
+--- The greatest position in use. `#list` may stop at a gap, and hide what follows it.
+---@param list table
+---@return integer
+local function last_position(list)
+  local last = 0
+  for position in pairs(list) do
+    last = math.type(position) == "integer" and math.max(last, position) or last
+  end
+  return last
+end
+
+---@param item any
+---@param index integer
+local function check(item, index)
+  if item == nil then
+    options.raise("run.history[%d] is nil; take an item out with table.remove", index)
+  elseif not is_item(item) then
+    options.raise("run.history[%d] is not %s", index, AN_ITEM)
+  end
+  local calls = item.calls or NONE
+  if type(calls) ~= "table" or next(calls) and last_position(calls) == 0 then
+    options.raise("run.history[%d].calls must be a list of calls", index)
+  end
+  for position = 1, last_position(calls) do
+    if not is_call(calls[position]) then
+      options.raise("run.history[%d].calls[%d] is not %s", index, position, A_CALL)
+    end
+  end
+  local is_json, problem = pcall(json.encode, calls)
+  if not is_json then
+    local reason = problem:gsub("^.-:%d+: ", "")
+    options.raise("run.history[%d].calls must hold only JSON values: %s", index, reason)
+  end
+end
+
+--- `raw` is what goes to the provider, so it has to agree with `arguments`. The edited one wins.
+---@param edited moonpool.Call
+---@param before moonpool.Call?
+local function reconcile_call(edited, before)
+  if not edited.raw or same(edited, before) then
+    return
+  end
+  local parsed = call.parse(edited.raw)
+  if before and edited.raw ~= before.raw and same(edited.arguments, before.arguments) then
+    edited.arguments = parsed
+  elseif (before or edited.arguments) and not same(edited.arguments, parsed) then
+    edited.raw = nil
+  end
+end
+
+--- A `native` holds the reply's text, and the places of its calls, but not their arguments.
+---@param item moonpool.Item
+---@return boolean
+local function has_stale_native(item)
+  local original = history.originals[item.native]
+  if not original then
+    return false
+  end
+  local calls, known = item.calls or NONE, original.calls or NONE
+  for index = 1, math.max(#calls, #known) do
+    if (calls[index] or NONE).id ~= (known[index] or NONE).id then
+      return true
+    end
+  end
+  return item.text ~= original.text or item.role ~= original.role
+end
+
+--- How `items` differs from the ledger: how many to keep, and what follows them. Nil if it doesn't.
+--- What an edit has outdated is taken out of `items` too.
+---@param ledger moonpool.Ledger
+---@param items any
+---@return integer? keep, moonpool.Item[]? rest
+function edits.find(ledger, items)
+  if type(items) ~= "table" then
+    options.raise("run.history must be a list of items, not a %s", type(items))
+  end
+  local known, keep = ledger.items, 0
+  while known[keep + 1] and is_unchanged(items[keep + 1], known[keep + 1]) do
+    keep = keep + 1
+  end
+  if keep == #known and keep == #items then
+    return nil
+  end
+
+  local calls_before = {}
+  for index = keep + 1, #known do
+    for _, each in ipairs(known[index].calls or NONE) do
+      calls_before[each.id] = each
+    end
+  end
+  local rest = json.array {}
+  for index = keep + 1, last_position(items) do
+    local item = items[index]
+    check(item, index)
+    for _, each in ipairs(item.calls or NONE) do
+      reconcile_call(each, calls_before[each.id])
+    end
+    item.native = not has_stale_native(item) and item.native or nil
+    rest[#rest + 1] = history.copy_item(item)
+    history.pair(item, rest[#rest])
+  end
+  return keep, rest
+end
+
+--- Takes a user's message out of `items`, even if it has been moved, changed or wrapped in another.
+---@param items moonpool.Item[]
+---@param message moonpool.Item The ledger's.
+function edits.take_back(items, message)
+  for index = #items, 1, -1 do
+    local item = items[index]
+    local original = history.originals[item]
+    local quotes_it = not original
+      and is_item(item)
+      and item.role == "user"
+      and item.text:find(message.text, 1, true)
+    if original == message or quotes_it then
+      table.remove(items, index)
+      return
+    end
+  end
+end
+
+return edits
