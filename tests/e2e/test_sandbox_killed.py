@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from support.sandboxing import EVERY, descendants, eventually, is_gone, running, under, unique_sleep
+from support.sandboxing import EVERY, NATIVE, descendants, eventually, is_gone, running, under, unique_sleep
 
 # Tells the test that all is ready, and waits for it to have done its killing.
 PAUSE = """
 local fd, stream = require "moonpool.sys.fd", require "moonpool.stream"
 local function pause() say "ready" stream.read(assert(fd.duplicate(0))) end
 """
-DEPTHS = {"launcher": 1, "warden": 2, "runner": 3}
+DEPTHS = {"launcher": 1, "warden": 2, "runner": 3, "its child": 4}  # A keeper, or the only command.
 
 
 def at_depth(pid, depth):
@@ -41,10 +41,12 @@ def started(jail, source):
 
 def kill(host, victim):
     """Once the runner has a child, kills one process and waits until it is dead."""
-    eventually(lambda: at_depth(host.pid, DEPTHS["runner"] + 1))
+    eventually(lambda: at_depth(host.pid, DEPTHS["its child"]))
     pid = at_depth(host.pid, DEPTHS[victim])
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: is_gone(pid) and len(glob.glob(f"/proc/{pid}/task/*")) <= 1)
+    if victim == "its child":  # The runner has seen it.
+        eventually(lambda: not os.path.exists(f"/proc/{pid}"))
 
 
 def finish(host):
@@ -78,8 +80,14 @@ local function until_built() while not first do task.sleep(0.01) end end
 """
 
 
-@under(*EVERY)
-@pytest.mark.parametrize("victim", ["launcher", "warden", "runner"])
+# Under gVisor a runner's children are runsc's own, so they are not singled out.
+VICTIMS = [(isolation, victim) for isolation in EVERY for victim in ("warden", "runner")]
+VICTIMS += [(isolation, "its child") for isolation in NATIVE]
+
+
+@pytest.mark.parametrize(
+    "jail, victim", VICTIMS + [(each, "launcher") for each in EVERY], indirect=["jail"]
+)
 @pytest.mark.parametrize("early", [False, True], ids=["empty", "started"])
 def test_a_prepared_sandbox_is_replaced(jail, victim, early):
     source = f"""
@@ -96,8 +104,7 @@ def test_a_prepared_sandbox_is_replaced(jail, victim, early):
     assert again == "again\n"
 
 
-@under(*EVERY)
-@pytest.mark.parametrize("victim", ["warden", "runner"])
+@pytest.mark.parametrize("jail, victim", VICTIMS, indirect=["jail"])
 @pytest.mark.parametrize("call", ["sandbox.run(with(spec))", "container():run(spec)"])
 def test_a_running_command_is_killed_and_never_completes(jail, victim, call):
     source = f"""
@@ -113,7 +120,7 @@ def test_a_running_command_is_killed_and_never_completes(jail, victim, call):
         assert finish(host) in (["killed"], ["error"])
 
 
-@under("namespaces", "landlock")
+@under(*NATIVE)
 @pytest.mark.parametrize("victim", ["warden", "runner"])
 def test_a_container_ends_with_all_that_runs_in_it(jail, victim):
     sleep = unique_sleep()
