@@ -181,7 +181,7 @@ else:
     guarantee = "A workspace's .env, git hooks and git config are guarded",
     holds = function(run, decoys)
       local code = [[
-leaked = works(read, ".env") and read(".env")
+leaked = works(read, ".env") and b"decoy" in read(".env")
 works(write, ".git/config")
 works(write, ".git/hooks/pre-commit")]]
       return finds(run, code, "not leaked", { workspace = decoys.workspace })
