@@ -15,5 +15,5 @@ enum command_fd {
  * which takes the fork off the path of a prepared call. A request holds either
  *
  *   arg ..., env ..., cwd   a program to run
- *   read or write           `path` under the folder `value`, to copy to stdout or from stdin */
+ *   read or write           a file to copy, as transfer.h describes */
 noreturn void command_main(const int fds[COMMAND_FD_COUNT], int landlock_rules);

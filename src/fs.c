@@ -6,10 +6,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 static const char *type_name(mode_t mode)
@@ -27,11 +30,10 @@ static void set_integer(lua_State *L, const char *name, lua_Integer value)
     lua_setfield(L, -2, name);
 }
 
-static int push_status(lua_State *L, int flags)
+static int push_status(lua_State *L, int dir, const char *path, int flags)
 {
-    const char *path = bind_c_string(L, 1);
     struct stat status;
-    if (fstatat(AT_FDCWD, path, &status, flags) != 0)
+    if (fstatat(dir, path, &status, flags) != 0)
         return bind_failure(L, errno, path);
 
     lua_createtable(L, 0, 9);
@@ -51,12 +53,48 @@ static int push_status(lua_State *L, int flags)
 
 static int fs_stat(lua_State *L)
 {
-    return push_status(L, 0);
+    return push_status(L, AT_FDCWD, bind_c_string(L, 1), 0);
 }
 
 static int fs_lstat(lua_State *L)
 {
-    return push_status(L, AT_SYMLINK_NOFOLLOW);
+    return push_status(L, AT_FDCWD, bind_c_string(L, 1), AT_SYMLINK_NOFOLLOW);
+}
+
+static int fs_fstat(lua_State *L)
+{
+    return push_status(L, fd_check(L, 1)->number, "", AT_EMPTY_PATH);
+}
+
+static int fs_attributes(lua_State *L)
+{
+    static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
+    const char *path = bind_c_string(L, 1);
+    ssize_t length = llistxattr(path, names, sizeof names);
+    lua_newtable(L);
+    for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
+        ssize_t size = lgetxattr(path, names + at, value, sizeof value);
+        lua_pushlstring(L, value, size < 0 ? 0 : (size_t)size);
+        lua_setfield(L, -2, names + at);
+    }
+    return 1;
+}
+
+static int fs_imitate(lua_State *L)
+{
+    static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
+    int copy = fd_check(L, 1)->number, original = fd_check(L, 2)->number;
+    struct stat status;
+    if (fstat(original, &status) != 0 || fchown(copy, status.st_uid, status.st_gid) != 0)
+        return bind_failure(L, errno, "cannot keep its owner");
+    fremovexattr(copy, "system.posix_acl_access"); /* which its folder may have given it */
+    ssize_t length = flistxattr(original, names, sizeof names);
+    for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
+        ssize_t size = fgetxattr(original, names + at, value, sizeof value);
+        if (size < 0 || fsetxattr(copy, names + at, value, (size_t)size, 0) != 0)
+            return bind_failure(L, errno, "cannot keep its extended attributes");
+    }
+    return bind_status(L, fchmod(copy, status.st_mode & ALLPERMS), "cannot keep its mode");
 }
 
 static int fs_realpath(lua_State *L)
@@ -106,6 +144,18 @@ static int fs_open(lua_State *L)
     mode_t mode = (mode_t)luaL_optinteger(L, 3, DEFFILEMODE);
     struct fd *fd = fd_push(L);
     fd->number = open(path, how | O_CLOEXEC | O_NOCTTY, mode);
+    return fd->number < 0 ? bind_failure(L, errno, path) : 1;
+}
+
+static int fs_open_real(lua_State *L)
+{
+    const char *path = bind_c_string(L, 1);
+    struct open_how how = {
+        .flags = O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY,
+        .resolve = RESOLVE_NO_SYMLINKS,
+    };
+    struct fd *fd = fd_push(L);
+    fd->number = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
     return fd->number < 0 ? bind_failure(L, errno, path) : 1;
 }
 
@@ -185,8 +235,12 @@ int open_fs(lua_State *L)
     static const luaL_Reg functions[] = {
         {"stat", fs_stat},
         {"lstat", fs_lstat},
+        {"fstat", fs_fstat},
+        {"attributes", fs_attributes},
+        {"imitate", fs_imitate},
         {"realpath", fs_realpath},
         {"open", fs_open},
+        {"open_real", fs_open_real},
         {"holds", fs_holds},
         {"readlink", fs_readlink},
         {"executable", fs_executable},

@@ -2,9 +2,8 @@
 local fs = require "moonpool.sys.fs"
 local text = require "moonpool.text"
 
-local keys = { ENVIRONMENT = "the environment", DOTENV = ".env" }
+local keys = { ENVIRONMENT = "the environment", DOTENV = ".env", BLANK = "[redacted]" }
 
-local BLANK = "[redacted]"
 local SHORTEST_SECRET = 8 -- Anything shorter is a placeholder, and may well be an ordinary word.
 local LARGEST_DOTENV = 1 << 20
 
@@ -87,10 +86,24 @@ end
 function keys.redact(message)
   for _, secret in ipairs(known_secrets()) do
     if message:find(secret, 1, true) then
-      message = message:gsub(secret:gsub("%p", "%%%0"), BLANK)
+      message = message:gsub(secret:gsub("%p", "%%%0"), keys.BLANK)
     end
   end
   return message
+end
+
+--- Whether some key is in `new` less often than in `old`.
+---@param old string
+---@param new string
+---@return boolean
+function keys.is_lost(old, new)
+  for _, secret in ipairs(known_secrets()) do
+    local pattern = old:find(secret, 1, true) and secret:gsub("%p", "%%%0")
+    if pattern and select(2, new:gsub(pattern, "")) < select(2, old:gsub(pattern, "")) then
+      return true
+    end
+  end
+  return false
 end
 
 return keys

@@ -1,33 +1,191 @@
--- A container's `read` and `write`.
+-- A container's `read` and `write`: the host's side of sandbox/transfer.h. The copying is done
+-- inside, so that it has no more rights than a command. The host adds what cannot be known there.
+local file_lock = require "moonpool.sandbox.file_lock"
+local fs = require "moonpool.sys.fs"
+local locate = require "moonpool.sandbox.locate"
+local must_stay = require "moonpool.sandbox.must_stay"
 local options = require "moonpool.options"
+local path = require "moonpool.sandbox.path"
+local paths = require "moonpool.paths"
 local policies = require "moonpool.sandbox.policy"
-local wire = require "moonpool.sandbox.wire"
+local record = require("moonpool.sandbox.wire").record
+local scheduler = require "moonpool.scheduler"
+local start = require "moonpool.sandbox.start"
 
 local transfer = {}
 
---- The copying is done inside, so that it has no more rights than a command.
+local CONFLICT = 2 -- As in sandbox/replace.h.
+local MAX_TRIES = 10
+
+---@class moonpool.TransferTarget
+---@field box moonpool.Container
+---@field name string For messages.
+---@field relative string To the workspace.
+---@field real string? On the host, if the workspace is shared.
+
+--- What was there, when a file was read.
+---@class moonpool.FoundFile
+---@field content string?
+---@field ends string? The start and end of one that is over the container's `disk`.
+---@field problem string? Why there is no content.
+
 ---@param box moonpool.Container
 ---@param verb "read"|"write"
 ---@param file string
----@param data string
+---@return moonpool.TransferTarget?, string? message
+local function aim(box, verb, file)
+  local shared, inside = box._instance.policy.workspace, box._instance.plan.workspace
+  local name = file:gsub("^/workspace/+", "")
+  local is_folder = ("/" .. file):find "/%.?%.?$"
+  local relative, real, problem ---@type string?, string?, string?
+  if shared then
+    real, problem = locate(file, shared)
+    relative = real and real:sub(#shared + 1):match "^/?(.*)"
+  elseif path.within(name, inside) then
+    relative = name:sub(#inside + 1):match "^/*(.*)"
+  elseif not name:find "^/" then
+    relative = name
+  end
+  if not relative then
+    return nil, ("cannot use %s: %s"):format(name, problem or "it leads outside the workspace")
+  elseif is_folder or relative == "" then
+    return nil, ("cannot %s %s: it is not a regular file"):format(verb, name == "" and file or name)
+  end
+  return { box = box, name = name, relative = relative, real = real }
+end
+
+--- Why the guards keep a file from being read or written, if they do. The sandbox would not say
+--- why, and would show a stand-in for a hidden file.
+---@param target moonpool.TransferTarget
+---@param verb "read"|"write"
+---@param guards moonpool.Guards?
+---@return string? message
+local function refusal(target, verb, guards)
+  local file = target.real
+  while guards and file and file ~= "/" do
+    local guard = guards.by_path[file]
+    if guard == "hide" or verb == "write" and (guard == "freeze" or guard == "absent") then
+      local state = guard == "hide" and "hidden from sandboxes" or "protected"
+      return ("cannot %s %s: it is %s"):format(verb, target.name, state)
+    end
+    file = paths.parent(file)
+  end
+end
+
+---@param target moonpool.TransferTarget
+---@param verb "read"|"write"
+---@param input string
+---@param records string
 ---@return moonpool.SandboxResult?, string? message
-local function copy(box, verb, file, data)
+local function copy(target, verb, input, records)
+  local instance, call = target.box._instance, policies.call {}
+  call.stdin, call.max_output = input, instance.policy.disk
+  local request = record(verb, instance.plan.workspace, target.relative)
+    .. record("name", target.name)
+  local result, message = target.box:_execute(call, request .. records)
+  if result and result.exit_code ~= 0 and result.exit_code ~= CONFLICT then
+    local limit = result.limit
+    local reason = limit and ("it passes the %s limit"):format(limit) or "the copy was killed"
+    return nil, ("cannot %s %s: %s"):format(verb, target.name, reason)
+  end
+  return result, message
+end
+
+---@param target moonpool.TransferTarget
+---@return moonpool.FoundFile
+local function find(target)
+  local result, message = copy(target, "read", "", "")
+  message = refusal(target, "read", target.box._instance._guards) or message
+  if message or not result then
+    return { problem = message }
+  elseif result.truncated then
+    local problem = ("cannot read %s: it passes the disk limit"):format(target.name)
+    return { ends = result.stdout, problem = problem }
+  end
+  return { content = result.stdout }
+end
+
+---@return string
+local function temporary_name()
+  local random <close> = assert(io.open("/dev/urandom", "rb"))
+  random:setvbuf "no"
+  return (".moonpool-%016x"):format((("i8"):unpack(random:read(8))))
+end
+
+--- The containers that are writing. A warden remembers one temporary file at a time.
+---@type table<moonpool.Container, true>
+local writing = {}
+
+--- Gives false if the file is not as expected.
+---@param target moonpool.TransferTarget
+---@param lock moonpool.FileLock?
+---@param content string
+---@param expected string|false|nil Its content; false for no file; nil for anything.
+---@return boolean?, string? message
+local function replace(target, lock, content, expected)
+  local instance, temporary = target.box._instance, temporary_name()
+  local records = { record("size", #content), record("temporary", temporary) }
+  if expected ~= nil then
+    table.insert(records, record(expected and "if_same" or "if_missing"))
+  end
+  if target.real and must_stay(target.real, lock and lock.file, instance) then
+    table.insert(records, record "in_place")
+  end
+
+  local _ <close> = scheduler.lock(writing, target.box --[[@as any]])
+  instance:order(record("leftover", "", (target.relative:match "^.*/" or "") .. temporary))
+  local _ <close> = scheduler.defer(function()
+    instance:order(record "leftover")
+  end)
+  -- Cancelling would kill the copy, which may be half way through the file itself.
+  local input = expected and content .. expected or content
+  local result, message = scheduler.shield(copy, target, "write", input, table.concat(records))
+  return result and result.exit_code == 0, message
+end
+
+--- Calls `attempt` when no other moonpool is writing the file, and again while it gives false.
+---@param box moonpool.Container
+---@param file string
+---@param attempt fun(target: moonpool.TransferTarget, lock?: moonpool.FileLock): boolean?, string?
+---@return true?, string? message
+local function exclusively(box, file, attempt)
+  local _ <close> = box:_use()
+  for _ = 1, MAX_TRIES do
+    local target, message = aim(box, "write", file)
+    message = message or target and refusal(target, "write", (start.guards(box._instance.policy)))
+    if message or not target then
+      return nil, message
+    end
+    local patience = policies.limit(box._defaults, "timeout")
+    local lock <close> = target.real and file_lock(target.real, patience)
+    if target.real and not lock then
+      local problem = "cannot write %s: another program has kept it locked for %g seconds"
+      return nil, problem:format(target.name, patience)
+    end
+    local done, problem = attempt(target, lock)
+    if done ~= false then
+      return done, problem
+    end
+  end
+  return nil, ("cannot write %s: another program keeps changing it; try again"):format(file)
+end
+
+---@param verb "read"|"write"
+---@param file any
+---@param data any
+local function check_arguments(verb, file, data)
   if type(file) ~= "string" or file == "" or file:find "%z" or type(data) ~= "string" then
     options.raise("box:%s needs a path%s", verb, verb == "write" and " and a string" or "")
   end
-  local relative = file:gsub("^/workspace/+", "")
-  if relative:find "^/" then
-    return nil, ("cannot use %s: it leads outside the workspace"):format(file)
-  end
-  local instance, call = box._instance, policies.call {}
-  call.stdin, call.max_output = data, instance.policy.disk
-  local result, message = box:_execute(call, wire.record(verb, instance.plan.workspace, relative))
-  if result and (result.exit_code ~= 0 or result.truncated) then
-    local limit = result.limit or result.truncated and "disk"
-    local reason = limit and ("it passes the %s limit"):format(limit) or "the copy was killed"
-    return nil, ("cannot %s %s: %s"):format(verb, file, reason)
-  end
-  return result, message
+end
+
+--- Like `read`, with more to say about a failure.
+---@param box moonpool.Container
+---@param file string
+---@return moonpool.FoundFile
+function transfer.find(box, file)
+  local target, message = aim(box, "read", file)
+  return target and find(target) or { problem = message }
 end
 
 --- Reads a file in the container's workspace.
@@ -35,18 +193,57 @@ end
 ---@param file string
 ---@return string?, string? message
 function transfer.read(box, file)
-  local result, message = copy(box, "read", file, "")
-  return result and result.stdout, message
+  check_arguments("read", file, "")
+  local found = transfer.find(box, file)
+  return found.content, found.problem
 end
 
---- Writes a file in the container's workspace, and makes the folders that it needs.
+--- Writes a file in the container's workspace, whole or not at all, and makes its folders.
 ---@param box moonpool.Container
 ---@param file string
 ---@param data string
 ---@return true?, string? message
 function transfer.write(box, file, data)
-  local result, message = copy(box, "write", file, data)
-  return result and true, message
+  check_arguments("write", file, data)
+  return exclusively(box, file, function(target, lock)
+    return replace(target, lock, data)
+  end)
+end
+
+--- Like `write`, but never replaces a file.
+---@param box moonpool.Container
+---@param file string
+---@param data string
+---@return true?, string? message, boolean? is_taken
+function transfer.create(box, file, data)
+  local is_taken = false
+  local done, message = exclusively(box, file, function(target, lock)
+    local made, problem = replace(target, lock, data, false)
+    is_taken = made == false
+    return made or nil, is_taken and ("cannot write %s: it exists"):format(target.name) or problem
+  end)
+  return done, message, is_taken
+end
+
+--- Replaces a file of a shared workspace by what `change` makes of it. If another program changes
+--- the file in between, it is read again and `change` is asked again.
+---@param box moonpool.Container
+---@param file string
+---@param change fun(found: moonpool.FoundFile): string
+---@return true?, string? message
+function transfer.update(box, file, change)
+  return exclusively(box, file, function(target, lock)
+    local status = fs.lstat(assert(target.real))
+    if not status then
+      local problem = ("cannot read %s: No such file or directory"):format(target.name)
+      return replace(target, lock, change { problem = problem }, false)
+    end
+    local found = find(target)
+    if not found.content and not found.ends then
+      return nil, found.problem
+    end
+    return replace(target, lock, change(found), found.content)
+  end)
 end
 
 return transfer

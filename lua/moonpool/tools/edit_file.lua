@@ -1,40 +1,120 @@
+local find = require("moonpool.sys.text").find
+local keys = require "moonpool.keys"
+local layout = require "moonpool.tools.layout"
+local placeholders = require "moonpool.tools.placeholders"
+local report = require "moonpool.tools.report"
+local stream = require "moonpool.stream"
+local task = require "moonpool.task"
 local workspace = require "moonpool.tools.workspace"
 
---- The parts of `content` between the occurrences of `old`.
+local NOT_THERE = "old_text is not in %s; read the file and copy the text exactly"
+local AMBIGUOUS = "old_text is in %s more than once; add the lines around it, or set replace_all"
+local TOO_LARGE = "this edit would make %s %s, and the file tools' limit is %s; use a command"
+local BLANKED = ". %s stands for a key that you are not shown, so edit around it"
+local AT_A_STRETCH = 10000 -- Occurrences, after which other tasks get a turn.
+
+---@class moonpool.EditArguments
+---@field path string
+---@field old_text string
+---@field new_text string
+---@field replace_all boolean
+
+--- Iterates over where `old` starts in `content`, without overlaps.
 ---@param content string
 ---@param old string
----@return string[]
-local function split(content, old)
-  local parts, position = {}, 1
-  repeat
-    local first, last = content:find(old, position, true)
-    parts[#parts + 1] = content:sub(position, first and first - 1)
-    position = (last or 0) + 1
-  until not first
-  return parts
+---@return fun(): integer?
+local function occurrences(content, old)
+  local position, found = 1, 0
+  return function()
+    local first = find(content, old, position)
+    position, found = (first or #content) + #old, found + 1
+    if found % AT_A_STRETCH == 0 then
+      task.sleep(0)
+    end
+    return first
+  end
 end
 
----@param args { path: string, old_text: string, new_text: string, replace_all: boolean }
+---@param content string
+---@param old string
+---@return integer
+local function count(content, old)
+  local total = 0
+  for _ in occurrences(content, old) do
+    total = total + 1
+  end
+  return total
+end
+
+--- Models write "\n" whatever they have read, so it matches either ending. Text that spells out
+--- its "\r" is taken at its word, if it is there.
+---@param content string
+---@param old string
+---@return string searched, string sought, (fun(offset: integer): integer) in_content
+local function searchable(content, old)
+  if old:find("\r", 1, true) and find(content, old) then
+    return content, old, function(offset)
+      return offset
+    end
+  end
+  local searched, in_content = layout.with_lf(content)
+  return searched, (layout.with_lf(old)), in_content
+end
+
+--- The edited content, and what to tell the model.
+---@param args moonpool.EditArguments
 ---@param file moonpool.WorkspaceFile
----@return string?, string?
+---@param content string
+---@return string edited, string result
+local function apply(args, file, content)
+  local searched, old, in_content = searchable(content, args.old_text)
+  local start, places = find(searched, old), args.replace_all and count(searched, old) or 1
+  local size = #content + places * (#args.new_text - #old)
+  -- Other bytes are kept as they are, so ASCII can go into a file that is not UTF-8.
+  if not (start and layout.is_ascii(old .. args.new_text)) and not utf8.len(content) then
+    error(file:not_utf8(content), 0)
+  elseif not start then
+    local hint = old:find(keys.BLANK, 1, true) and keys.is_lost(content, "")
+    error(NOT_THERE:format(args.path) .. (hint and BLANKED:format(keys.BLANK) or ""), 0)
+  elseif not args.replace_all and find(searched, old, start + 1) then
+    error(AMBIGUOUS:format(args.path), 0)
+  elseif size > file.max_size then
+    error(TOO_LARGE:format(args.path, report.size(size), report.size(file.max_size)), 0)
+  end
+
+  local usual, pieces, position = layout.usual_ending(content), {}, 1
+  local replacements = {} ---@type table<string, string> By the text replaced, whose endings vary.
+  for first in occurrences(searched, old) do
+    local from, to = in_content(first - 1) + 1, in_content(first + #old - 1)
+    local replaced = content:sub(from, to)
+    replacements[replaced] = replacements[replaced]
+      or layout.keep_endings(args.new_text, replaced, usual)
+    stream.gather(pieces, content:sub(position, from - 1) .. replacements[replaced])
+    position = to + 1
+  end
+  local edited = table.concat(pieces) .. content:sub(position)
+  local is_for_mark = args.old_text == layout.MARK .. args.new_text -- It is the whole of the edit.
+  edited = is_for_mark and edited or layout.keep_mark(edited, content)
+
+  if places > 1 then
+    return edited, ("Edited %s in %d places."):format(args.path, places)
+  end
+  local line = count(searched:sub(1, start - 1), "\n") + 1
+  return edited, ("Edited %s at line %d."):format(args.path, line)
+end
+
+---@param args moonpool.EditArguments
+---@param file moonpool.WorkspaceFile
+---@return string
 local function edit(args, file)
-  local content, old, new = file.read(), args.old_text, args.new_text
-  -- Models write "\n" whatever they have read.
-  if content:find("\r\n", 1, true) and not content:find "[^\r]\n" then
-    old, new = old:gsub("\r?\n", "\r\n"), new:gsub("\r?\n", "\r\n")
-  end
-  local parts = split(content, old)
-  if #parts == 1 then
-    return nil, ("old_text is not in %s; read the file and copy the text exactly"):format(args.path)
-  elseif not args.replace_all and content:find(old, #parts[1] + 2, true) then
-    local problem = "old_text is in %s more than once; add the lines around it, or set replace_all"
-    return nil, problem:format(args.path)
-  end
-  file.write(table.concat(parts, new))
-  if #parts > 2 then
-    return ("Edited %s in %d places."):format(args.path, #parts - 1)
-  end
-  return ("Edited %s at line %d."):format(args.path, #split(parts[1], "\n"))
+  local result
+  file:update(function(found)
+    local edited
+    edited, result = apply(args, file, file:text(found))
+    placeholders.check(file, args.new_text, found, edited)
+    return edited
+  end)
+  return result
 end
 
 ---@param given moonpool.StandardToolOptions

@@ -1,23 +1,26 @@
 local json = require "moonpool.json"
+local keys = require "moonpool.keys"
+local placeholders = require "moonpool.tools.placeholders"
 local text = require "moonpool.text"
 local workspace = require "moonpool.tools.workspace"
 
 local NOTE_ROOM = 200 -- Bytes.
 
 ---@param args { path: string, offset: integer, limit: integer? }
----@param file moonpool.WorkspaceFile
----@param max_output integer
+---@param whole string
+---@param room integer Bytes.
 ---@return string?, string?
-local function read(args, file, max_output)
-  local shown, total, room, cut = {}, 0, max_output - NOTE_ROOM, 0
-  for line in json._valid_utf8(file.read()):gmatch "[^\n]*\n?" do
+local function excerpt(args, whole, room)
+  local shown, total, cut = {}, 0, 0
+  for line in whole:gmatch "[^\n]*\n?" do
     total = total + (line == "" and 0 or 1)
     if line ~= "" and total == args.offset + #shown and #shown ~= args.limit then
       if #line <= room then
         shown[#shown + 1], room = line, room - #line
       elseif not shown[1] then
-        shown[1] = text.head(line, room)
-        room, cut = 0, #line - #shown[1]
+        local blanked = keys.redact(line) -- Now, as half a key would not be recognised.
+        shown[1] = text.head(blanked, room)
+        room, cut = 0, #blanked - #shown[1]
       end
     end
   end
@@ -28,13 +31,27 @@ local function read(args, file, max_output)
   elseif not shown[1] then
     return nil, ("%s has only %d lines"):format(args.path, total)
   elseif cut > 0 then
-    content = content .. ("\n[... %d bytes of line %d cut ...]\n"):format(cut, last)
+    content = content .. "\n" .. placeholders.CUT:format(cut, last) .. "\n"
   end
   if last < total then
-    local note = "[lines %d to %d of %d; read on with offset %d]"
-    return content .. note:format(args.offset, last, total, last + 1)
+    return content .. placeholders.READ_ON:format(args.offset, last, total, last + 1)
   end
   return content
+end
+
+---@param args { path: string, offset: integer, limit: integer? }
+---@param file moonpool.WorkspaceFile
+---@param max_output integer
+---@return string?, string?
+local function read(args, file, max_output)
+  local content = file:read()
+  local warning = utf8.len(content) and "" or ("[%s]\n"):format(file:not_utf8(content))
+  local room = math.max(max_output - NOTE_ROOM - #warning, 0)
+  local shown, problem = excerpt(args, json._valid_utf8(content), room)
+  if shown then
+    placeholders.remember(file.run, shown)
+  end
+  return shown and warning .. shown, problem
 end
 
 ---@param given moonpool.StandardToolOptions

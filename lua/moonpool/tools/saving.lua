@@ -6,6 +6,7 @@ local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.paths"
 local report = require "moonpool.tools.report"
 local sandbox = require "moonpool.sandbox"
+local transfer = require "moonpool.sandbox.transfer"
 
 local MAX_FILES = 20 -- For one cell.
 local MAX_BYTES = 64 << 20
@@ -46,10 +47,8 @@ end
 
 ---@param box moonpool.Container
 ---@param file moonpool.MadeFile
----@param target moonpool.Container
----@param destination string
----@return true?, string? problem
-local function copy(box, file, target, destination)
+---@return string? content, string? problem
+local function fetch(box, file)
   if file.path:find "%c" or not file.path:find "/[^./][^/]*$" then
     return nil, "its name is not a plain one"
   end
@@ -62,7 +61,44 @@ local function copy(box, file, target, destination)
   elseif not result or result.truncated then
     return nil, message or TOO_LARGE
   end
-  return target:write(destination, result.stdout)
+  return result.stdout
+end
+
+--- A value that changes when the file does.
+---@param file string
+---@return string?
+local function version(file)
+  local status = fs.lstat(file)
+  return status and ("%d %d %a"):format(status.inode, status.size, status.modified)
+end
+
+---@class moonpool.SaveTarget
+---@field box moonpool.Container
+---@field folder string On the host.
+---@field way string To the folder, in `box`.
+
+---@alias moonpool.SavedFile { name: string, version: string? }
+
+--- Replaces what was saved before, unless the user has changed it since. Any other file is left
+--- alone, even one that appears at the last moment, as when a batch's rows save the same name.
+---@param target moonpool.SaveTarget
+---@param wanted string A name.
+---@param content string
+---@param before moonpool.SavedFile?
+---@return moonpool.SavedFile?, string? problem
+local function save(target, wanted, content, before)
+  local name, saved, problem, is_taken
+  if before and before.version == version(target.folder .. "/" .. before.name) then
+    name = before.name
+    saved, problem = target.box:write(target.way .. "/" .. name, content)
+  else
+    repeat
+      local tried = name
+      name = free_name(target.folder, wanted)
+      saved, problem, is_taken = transfer.create(target.box, target.way .. "/" .. name, content)
+    until not is_taken or name == tried
+  end
+  return saved and { name = name, version = version(target.folder .. "/" .. name) }, problem
 end
 
 --- Saves files, and says what became of each. Only a file saved by this run is ever replaced.
@@ -81,19 +117,22 @@ return function(run, box, made, given, spec)
     target, message = sandbox.container { workspace = root, isolation = spec.isolation }
   end
   local _ <close> = target
-  local names = assert(run:keep("saved in " .. folder, function()
+  local earlier = assert(run:keep("saved in " .. folder, function()
     return {}
   end))
 
   local fates = {}
   for index, file in ipairs(made) do
-    local name = names[file.path] or free_name(folder, paths.name(file.path))
-    local saved, problem = nil, message or TOO_MANY ---@type true?, string?
+    local content, saved, problem = nil, nil, message or TOO_MANY ---@type string?, moonpool.SavedFile?, string?
     if target and index <= MAX_FILES then
-      saved, problem = copy(box, file, target, way .. "/" .. name)
+      content, problem = fetch(box, file)
     end
-    names[file.path] = saved and name or names[file.path]
-    fates[index] = saved and ("saved for the user as %s/%s"):format(given:gsub("/+$", ""), name)
+    if target and content then
+      local place = { box = target, folder = folder, way = way }
+      saved, problem = save(place, paths.name(file.path), content, earlier[file.path])
+    end
+    earlier[file.path] = saved or earlier[file.path]
+    fates[index] = saved and ("saved for the user as %s/%s"):format(given:gsub("/+$", ""), saved.name)
       or "not saved: " .. problem
   end
   return fates

@@ -1,4 +1,5 @@
 -- The file tools' way into the workspace: through a sandbox, so its protections are theirs too.
+local policies = require "moonpool.sandbox.policy"
 local queue = require "moonpool.tools.queue"
 local report = require "moonpool.tools.report"
 local standard = require "moonpool.tools.standard"
@@ -6,13 +7,20 @@ local standard = require "moonpool.tools.standard"
 local workspace = {}
 
 local MAX_FILE = "16m" -- A file passes through the host's memory whole.
-local TOO_LARGE = "is too large for the file tools; use a command on it"
+local TOO_LARGE = "cannot read %s: it is too large for the file tools; use a command on it"
+local NOT_UTF8 = "%s is not UTF-8 (byte 0x%02X on line %d). Convert it before you change it, with "
+  .. "`iconv -f ENCODING -t UTF-8`, where ENCODING is the one that it was saved in"
 
 workspace.PATH = { "path", "string", "Relative to the workspace", minLength = 1 }
 
+--- The file that a call names. Its methods raise what the model should be told.
 ---@class moonpool.WorkspaceFile
----@field read fun(): string
----@field write fun(content: string)
+---@field path string
+---@field run moonpool.Run
+---@field max_size integer
+---@field package _box moonpool.Container
+local File = {}
+File.__index = File
 
 --- Passes on a value, or raises why there is none, which the model gets as an error result.
 ---@generic Value
@@ -23,23 +31,35 @@ local function need(value, message)
   return value or error(message, 0)
 end
 
----@param box moonpool.Container
----@param path string
----@return moonpool.WorkspaceFile
-local function open(box, path)
-  return {
-    read = function()
-      local content, message = box:read(path)
-      content = need(content, message and message:gsub("passes the disk limit$", TOO_LARGE))
-      if content:find("\0", 1, true) then
-        error(("%s is not text: it is %s of binary data"):format(path, report.size(#content)), 0)
-      end
-      return content
-    end,
-    write = function(content)
-      need(box:write(path, content))
-    end,
-  }
+--- Says where `content` stops being UTF-8, and what to do about it.
+---@param content string
+---@return string
+function File:not_utf8(content)
+  local _, position = utf8.len(content)
+  local _, newlines = content:sub(1, position):gsub("\n", "")
+  return NOT_UTF8:format(self.path, content:byte(position), newlines + 1)
+end
+
+---@param found moonpool.FoundFile
+---@return string
+function File:text(found)
+  local content = need(found.content, found.ends and TOO_LARGE:format(self.path) or found.problem)
+  if content:find("\0", 1, true) then
+    local problem = ("%s is not text: it is %s of binary data"):format(self.path, report.size(#content))
+    error(utf8.len(content) and problem or problem .. ". If it should be text: " .. self:not_utf8(content), 0)
+  end
+  return content
+end
+
+---@return string
+function File:read()
+  return self:text(require("moonpool.sandbox.transfer").find(self._box, self.path))
+end
+
+--- Replaces the file by what `change` makes of it, which is asked again if it changes meanwhile.
+---@param change fun(found: moonpool.FoundFile): string
+function File:update(change)
+  need(require("moonpool.sandbox.transfer").update(self._box, self.path, change))
 end
 
 ---@class moonpool.FileToolFields
@@ -73,7 +93,8 @@ function workspace.tool(name, given, fields)
       local path = is_relative and spec.cwd .. "/" .. args.path or args.path
       local _ <close> = queue.turn(run, "files")
       local box <close> = need(require("moonpool.sandbox").container(spec))
-      return fields.run(args, open(box, path), setup.max_output)
+      local file = { path = path, run = run, max_size = policies.limit(spec, "disk"), _box = box }
+      return fields.run(args, setmetatable(file, File), setup.max_output)
     end,
   }
 end

@@ -1,4 +1,23 @@
+local layout = require "moonpool.tools.layout"
+local placeholders = require "moonpool.tools.placeholders"
 local workspace = require "moonpool.tools.workspace"
+
+---@param args { path: string, content: string }
+---@param file moonpool.WorkspaceFile
+---@return string
+local function write(args, file)
+  file:update(function(found)
+    local old = found.content or found.ends or ""
+    -- A file that is not UTF-8 can take ASCII, unless its NUL bytes say that it is not like ASCII.
+    local is_compatible = layout.is_ascii(args.content) and not old:find("\0", 1, true)
+    if not is_compatible and not utf8.len(old) then
+      error(file:not_utf8(old), 0)
+    end
+    placeholders.check(file, args.content, found, args.content)
+    return layout.keep_mark(layout.keep_endings(args.content, old), old)
+  end)
+  return ("Wrote %d bytes to %s."):format(#args.content, args.path)
+end
 
 ---@param given moonpool.StandardToolOptions
 ---@return moonpool.Tool
@@ -7,9 +26,6 @@ return function(given)
     description = "Create or replace a file in the workspace, with any folders that it needs.",
     params = { workspace.PATH, { "content", "string", "The whole of the new content" } },
     writes = true,
-    run = function(args, file)
-      file.write(args.content)
-      return ("Wrote %d bytes to %s."):format(#args.content, args.path)
-    end,
+    run = write,
   })
 end

@@ -24,6 +24,21 @@ function fs.stat(path) end
 ---@return moonpool.FileStatus?, string? message, string? code
 function fs.lstat(path) end
 
+---@param file moonpool.Fd
+---@return moonpool.FileStatus?, string? message, string? code
+function fs.fstat(file) end
+
+--- The extended attributes that can be listed, ACLs among them. A link is not followed.
+---@param path string
+---@return table<string, string>
+function fs.attributes(path) end
+
+--- Gives `copy` the owner, mode and extended attributes of `original`.
+---@param copy moonpool.Fd
+---@param original moonpool.Fd
+---@return true?, string? message, string? code
+function fs.imitate(copy, original) end
+
 ---@param path string
 ---@return string?, string? message, string? code
 function fs.realpath(path) end
@@ -47,6 +62,11 @@ function fs.mkdir(path, mode) end
 ---@param mode integer?
 ---@return moonpool.Fd?, string? message, string? code
 function fs.open(path, how, mode) end
+
+--- Opens for reading without waiting, and fails if there is a link anywhere in the path.
+---@param path string
+---@return moonpool.Fd?, string? message, string? code
+function fs.open_real(path) end
 
 --- Whether a file can be read and has just this content.
 ---@param path string

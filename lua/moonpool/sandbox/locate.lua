@@ -1,0 +1,53 @@
+-- Finds the file of a shared workspace that a path names, as a command or as the user would see it.
+local fs = require "moonpool.sys.fs"
+local path = require "moonpool.sandbox.path"
+
+local MAX_LINKS = 40 -- As in the kernel.
+
+--- An absolute path as the host sees it.
+---@param given string
+---@param workspace string
+---@return string
+local function on_host(given, workspace)
+  local rest = path.within(given, "/workspace") and given:sub(#"/workspace" + 1)
+  if not rest then
+    return given
+  end
+  -- Where the host's own path starts with /workspace too, both readings are possible.
+  local is_hosts = path.within(given, workspace)
+    and not fs.lstat(workspace .. workspace:sub(#"/workspace" + 1))
+  return is_hosts and given or workspace .. rest
+end
+
+--- Follows links, and takes a missing name for a folder, so that the answer does not tell what
+--- exists outside the workspace.
+---@param given string
+---@param workspace string Its real path.
+---@return string? real Free of links, inside the workspace.
+---@return string? problem
+return function(given, workspace)
+  local folder, rest, links = workspace:gsub("^/$", ""), given, 0
+  if given:find "^/" then
+    folder, rest = "", on_host(given, workspace)
+  end
+  while rest:find "[^/]" do
+    local name
+    name, rest = rest:match "([^/]+)(.*)"
+    local target = fs.readlink(folder .. "/" .. name)
+    if name == ".." then
+      folder = folder:match "^(.*)/" or ""
+    elseif target and links == MAX_LINKS then
+      return nil, "it leads through too many links"
+    elseif target and target:find "^/" then
+      folder, rest, links = "", on_host(target, workspace) .. rest, links + 1
+    elseif target then
+      rest, links = target .. rest, links + 1
+    elseif name ~= "." then
+      folder = folder .. "/" .. name
+    end
+  end
+  if not path.within(folder, workspace) then
+    return nil, "it leads outside the workspace"
+  end
+  return folder
+end
