@@ -4,6 +4,7 @@ local files = require "moonpool.files"
 local fs = require "moonpool.sys.fs"
 local input = require "moonpool.batch.input"
 local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 local paths = require "moonpool.paths"
 local stream = require "moonpool.stream"
 local text = require "moonpool.text"
@@ -12,6 +13,7 @@ local output = {}
 
 local FIELDS = { "id", "answer", "error", "usage", "digest", "journal" }
 local ROW_START = '{"id":'
+local RESCUE = ".whole-moonpool" -- Ends the name of a copy, while the output is written over.
 
 ---@class moonpool.BatchRow
 ---@field id any
@@ -41,9 +43,15 @@ end
 Output.__close = Output.close
 
 ---@param line string
+---@return any value, string? message, string? kind
+local function decode(line)
+  return limits.decode(line, { max_values = limits.STORED_VALUES })
+end
+
+---@param line string
 ---@return moonpool.BatchRow?
 local function as_row(line)
-  local row = json.decode(line)
+  local row = decode(line)
   local is_row = type(row) == "table"
     and input.key(row.id)
     and type(row.usage) == "table"
@@ -53,10 +61,15 @@ end
 
 --- Whether an unfinished last line is what a kill leaves of a row, or a power cut, which pads it.
 ---@param line string
+---@param is_first boolean No row has shown that this file is ours, so it takes more to tell.
 ---@return boolean
-local function is_torn(line)
+local function is_torn(line, is_first)
   local start = line:sub(1, #ROW_START):match "^[^\0]*"
-  return ROW_START:sub(1, #start) == start and json.decode(line) == nil
+  if is_first and (line:find "\0[^\0]" or line:find '^{"id":%s') then
+    return false
+  end
+  local value, _, kind = decode(line)
+  return ROW_START:sub(1, #start) == start and value == nil and kind ~= "too_large"
 end
 
 --- Adds bytes, all of them or none.
@@ -82,7 +95,7 @@ end
 --- Learns which rows are there, and leaves the file ending in a whole line.
 ---@return true?, string? message
 function Output:_read()
-  local next_line, number = stream.lines(self._file), 0
+  local next_line, number = stream.lines(self._file, limits.STORED_LINE), 0
   while true do
     local line, terminated = next_line()
     if not line then
@@ -94,7 +107,7 @@ function Output:_read()
       local outcome = type(row.answer) == "string" and "answered" or "failed"
       self[outcome] = self[outcome] + 1
       self.done[assert(input.key(row.id))] = type(row.digest) == "string" and row.digest or true
-    elseif not terminated and is_torn(line) then
+    elseif not terminated and is_torn(line, next(self.done) == nil) then
       return self._file:truncate(self._size)
     elseif text.normalize(line):find "%S" then
       local problem = "%s:%d: this is not a row of a batch; remove it, or name another file with -o"
@@ -107,15 +120,16 @@ function Output:_read()
   end
 end
 
---- Writes the rows that have an answer to `copy`, and forgets the others.
+--- Writes the rows of `path` that have an answer to `copy`, and forgets the others.
+---@param path string
 ---@param copy moonpool.BatchOutput
 ---@return true?, string? message
-function Output:_copy_answers(copy)
-  local file <close>, message = fs.open(self.path)
+function Output:_copy_answers(path, copy)
+  local file <close>, message = fs.open(path)
   if not file then
     return nil, message
   end
-  local next_line = stream.lines(file)
+  local next_line = stream.lines(file, limits.STORED_LINE)
   while true do
     local line, problem = next_line()
     if not line then
@@ -149,7 +163,31 @@ local function open_locked(path, how, mode)
   return setmetatable(self, Output), nil
 end
 
---- Takes out the failed rows, so that they count as not done. The file is replaced in one step.
+--- Fills the file itself anew from a copy, which is kept until that is done.
+---@param temporary string
+---@param rescue string
+---@return true?, string? message
+function Output:_refill(temporary, rescue)
+  local done, message = os.rename(temporary, rescue)
+  if done then
+    done, message = self._file:truncate(0)
+  end
+  if done then
+    self._size = 0
+    done, message = self:_copy_answers(rescue, self)
+  end
+  if done then
+    done, message = self._file:sync()
+  end
+  if done then
+    self.failed = 0
+    return os.remove(rescue)
+  end
+  return nil, message
+end
+
+--- Takes out the failed rows, so that they count as not done. The file is replaced in one step,
+--- unless a new one would lose its other names or its owner.
 ---@return true?, string? message
 function Output:drop_failures()
   if self.failed == 0 then
@@ -158,16 +196,19 @@ function Output:drop_failures()
   local target = assert(fs.realpath(self.path))
   local temporary = target .. ".tmp-moonpool"
   os.remove(temporary)
-  local copy, message = open_locked(temporary, "create", assert(fs.stat(target)).mode & 511)
+  local copy, message = open_locked(temporary, "create", files.PRIVATE_FILE)
   if not copy then
     return nil, message
   end
   local done
-  done, message = self:_copy_answers(copy)
+  done, message = self:_copy_answers(self.path, copy)
   if done then
     done, message = copy._file:sync() -- Or a power cut could leave the new name with no rows.
   end
-  if done then
+  if done and (assert(fs.fstat(self._file)).links > 1 or not fs.imitate(copy._file, self._file)) then
+    copy:close()
+    return self:_refill(temporary, target .. RESCUE)
+  elseif done then
     done, message = os.rename(temporary, target)
   end
   if not done then
@@ -179,11 +220,16 @@ function Output:drop_failures()
   return true
 end
 
---- Adds a row with one write.
+--- Adds a row with one write. One that could not be read back is changed into a failure first.
 ---@param row moonpool.BatchRow
 ---@return true?, string? message
 function Output:add(row)
-  return self:_write(json.encode(json.object(row, FIELDS)) .. "\n")
+  local line = json.encode(json.object(row, FIELDS))
+  if #line >= limits.STORED_LINE then
+    row.answer, row.error = nil, "the row is larger than the limit of " .. limits.shown(limits.STORED_LINE)
+    line = json.encode(json.object(row, FIELDS))
+  end
+  return self:_write(line .. "\n")
 end
 
 --- Opens an output for writing, alone, and reads what it holds.
@@ -197,6 +243,13 @@ function output.open(path)
   local self, message = open_locked(path, "append")
   if not self then
     return nil, message
+  end
+  local rescue = (fs.realpath(path) or path) .. RESCUE
+  if fs.lstat(rescue) then
+    self:close()
+    local problem = "%s: --retry-failed was stopped while it rewrote this; its rows are in %s. "
+      .. "Copy that over it with cp, and remove it"
+    return nil, problem:format(path, rescue)
   end
   local read, problem = self:_read()
   if not read then

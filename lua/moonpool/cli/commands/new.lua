@@ -1,6 +1,8 @@
 local args = require "moonpool.cli.args"
 local files = require "moonpool.files"
+local fs = require "moonpool.sys.fs"
 local paths = require "moonpool.paths"
+local text = require "moonpool.text"
 
 local SCRIPT = [[
 #!/usr/bin/env moonpool
@@ -65,6 +67,30 @@ local function copy_of(original, name)
   return contents
 end
 
+--- Makes all the files or none: half an agent would be in the way of a second try.
+---@param folder string
+---@param contents table<string, string>
+---@param script string The one to make executable.
+---@return string[]? paths, string? message
+local function create_all(folder, contents, script)
+  local made = {}
+  for _, file in ipairs(text.keys(contents)) do
+    local path, code = folder .. "/" .. file, nil
+    local done, message = files.make_folder(paths.parent(path))
+    if done then
+      done, message, code = files.write(path, contents[file], "create", file == script and EXECUTABLE or nil)
+      made[#made + 1] = code ~= "EEXIST" and path or nil
+    end
+    if not done then
+      for _, each in ipairs(made) do
+        os.remove(each)
+      end
+      return nil, message
+    end
+  end
+  return made
+end
+
 ---@type moonpool.Command
 return {
   summary = "Write a new agent to start from.",
@@ -85,18 +111,12 @@ return {
       }
     contents[".luarc.json"] = editor_settings()
 
-    local names = require("moonpool.text").keys(contents)
-    for _, file in ipairs(names) do
-      if files.type(folder .. "/" .. file) then
+    for _, file in ipairs(text.keys(contents)) do
+      if fs.lstat(folder .. "/" .. file) then
         args.fail("%s/%s already exists; choose another name", folder, file)
       end
     end
-    for _, file in ipairs(names) do
-      local path = folder .. "/" .. file
-      args.need(files.make_folder(paths.parent(path)))
-      args.need(
-        files.write(path, contents[file], "create", file == name .. ".lua" and EXECUTABLE or nil)
-      )
+    for _, path in ipairs(args.need(create_all(folder, contents, name .. ".lua"))) do
       print("Wrote " .. path)
     end
     print(
