@@ -85,11 +85,11 @@ def test_a_program_does_what_it_does_from_a_file(any_user, isolation):
 
 def test_the_programs_file_is_never_among_the_users(moonpool):
     beside = "open(__file__ + '.out', 'w')"
-    listing = "import os; print(os.listdir(), os.listdir('/tmp'))"
+    listing = "import os; print(os.listdir(), __file__)"
     tool = "tools.run_python { workspace = '.', env = { HOME = '/workspace' } }"
     refused, listed = use(moonpool, tool, *(call("run_python", code=c) for c in (beside, listing)))
     assert "PermissionError" in refused
-    assert listed == "[] []\n"
+    assert listed == "[] /home/sandbox/.program/main.py\n"
 
 
 def test_a_program_larger_than_the_disk_still_runs(moonpool):
