@@ -96,6 +96,19 @@ local function check(given)
   local written = given.prompt
   if type(written) == "string" and written:find "^[%w_./-]+%.md$" then
     options.raise('mp.agent: to read a prompt from a file, write mp.prompt "%s"', written)
+  elseif type(written) == "string" and written:find "^[%w_./-]+%.%l[%l%d]+$" then
+    options.warn('mp.agent: the prompt is the text "%s"; for a file, use mp.prompt', written)
+  end
+  for _, name in ipairs { "skills", "handoffs", "mask" } do
+    options.warn_of_strays(("mp.agent: '%s'"):format(name), given[name] or {})
+  end
+  for _, name in ipairs { "max_turns", "max_tokens_total" } do
+    if given[name] and given[name] < 1 then
+      options.warn("mp.agent: %s = %d allows no request; it does not lift the limit", name, given[name])
+    end
+  end
+  if given.vars and given.vars[1] ~= nil then
+    options.warn 'mp.agent: a list in \'vars\' is ignored; write vars = { name = "value" }'
   end
   if given.settings then
     options.check(

@@ -1,6 +1,7 @@
 -- Checks the option tables that authors write, and blames the author's line for a mistake.
 local paths = require "moonpool.paths"
 local text = require "moonpool.text"
+local warnings = require "moonpool.warnings"
 
 local options = {}
 
@@ -90,6 +91,30 @@ end
 ---@param ... any
 function options.raise(format, ...)
   error(where() .. format:format(...), 0)
+end
+
+--- Warns of what is allowed but will not do what it seems to, placed at the author's line.
+---@param format string
+---@param ... any
+function options.warn(format, ...)
+  warnings.add(where() .. format:format(...))
+end
+
+--- Warns of the entries of a list that `ipairs` does not reach.
+---@param subject string
+---@param list table
+function options.warn_of_strays(subject, list)
+  local length = 0
+  while list[length + 1] ~= nil do
+    length = length + 1
+  end
+  for key in pairs(list) do
+    if type(key) ~= "number" then
+      options.warn("%s is a list, so its '%s' is ignored", subject, key)
+    elseif key > length then
+      options.warn("%s has nil as item %d, so the rest is ignored", subject, length + 1)
+    end
+  end
 end
 
 --- The set of names in each string of types. Every request checks options, so each is split once.

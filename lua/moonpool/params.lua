@@ -1,6 +1,8 @@
 -- Turns an author's `params` or `schema` into JSON Schema that encodes as intended.
 local json = require "moonpool.json"
+local keywords = require "moonpool.schema.keywords"
 local options = require "moonpool.options"
+local review = require "moonpool.schema.review"
 local schema = require "moonpool.schema"
 local text = require "moonpool.text"
 
@@ -51,12 +53,9 @@ local PARAM = {
   uniqueItems = "boolean",
 }
 
-local TYPES = { "string", "integer", "number", "boolean", "array", "object", "null" }
-local SCHEMA_LISTS = { allOf = true, anyOf = true, oneOf = true, prefixItems = true }
-local SCHEMA_MAPS =
-  { properties = true, patternProperties = true, definitions = true, ["$defs"] = true }
-local SUBSCHEMAS = { items = true, additionalProperties = true, ["not"] = true, contains = true }
-local LISTS = { required = true, enum = true, examples = true }
+local TYPES = keywords.TYPES
+local LISTS = text.set "allOf anyOf oneOf prefixItems required enum examples"
+local MAX_DEPTH = 250 -- Of schemas, each of which may take two of JSON's 512 levels.
 
 ---@param name any
 ---@param subject string
@@ -70,38 +69,51 @@ local function check_type(name, subject)
   options.raise("%s: unknown type '%s'; %s", subject, name, text.suggest(name, TYPES))
 end
 
+--- Whether a table under `key` in the schema `given` is meant as a list. An empty one can't tell.
+---@param key any
+---@param value table
+---@param given table
+---@return boolean
+local function is_list(key, value, given)
+  local wants_list = LISTS[key] or key == "default" and given.type == "array"
+  return json.type(value) == "array" or wants_list and next(value) == nil or false
+end
+
 --- Copies a schema, marking which empty tables are lists. Lua forgets the order in which a table
---- was written, so plain `properties` follow `required`.
+--- was written, so `properties` that have no order of their own follow `required`.
 ---@param given any
 ---@param subject string
+---@param depth integer
 ---@return any
-local function tidy(given, subject)
-  if type(given) ~= "table" then
+local function tidy(given, subject, depth)
+  if json.type(given) ~= "object" then
     return given
+  elseif depth > MAX_DEPTH then
+    options.raise("%s: the schema is nested too deeply; if it holds itself, use '$ref'", subject)
   end
   local copy = {}
   for key, value in pairs(given) do
-    if json.type(value) ~= "object" and json.type(value) ~= "array" then
-      copy[key] = value
-    elseif SCHEMA_MAPS[key] or SCHEMA_LISTS[key] or key == "items" and value[1] then
+    if type(value) == "table" and is_list(key, value, given) then
+      value = json.array(options.merge(value))
+    end
+    local holds = keywords.holds(key, value)
+    if holds == "list" or holds == "map" then
       local members = {}
       for name, member in pairs(value) do
-        members[name] = tidy(member, subject)
+        members[name] = tidy(member, subject, depth + 1)
       end
-      local order = getmetatable(value) and json._keys(value)
-        or key == "properties" and given.required
-      copy[key] = SCHEMA_MAPS[key] and json.object(members, order or nil) or json.array(members)
-    elseif LISTS[key] or key == "default" and given.type == "array" then
-      copy[key] = json.array { table.unpack(value) }
+      local order = holds == "map" and getmetatable(value) and json._keys(value)
+        or key == "properties" and keywords.allows("required", given.required) and given.required
+      copy[key] = holds == "map" and json.object(members, order or nil) or json.array(members)
     else
-      copy[key] = SUBSCHEMAS[key] and tidy(value, subject) or value
+      copy[key] = holds and tidy(value, subject, depth + 1) or value
     end
   end
   for _, name in ipairs(type(given.type) == "table" and given.type or { given.type }) do
     check_type(name, subject)
   end
   if type(given.pattern) == "string" then
-    local _, problem = require("moonpool.sys.regex").matches(given.pattern, "")
+    local _, problem = require("moonpool.schema.pattern").translate(given.pattern)
     if problem then
       options.raise("%s: bad pattern: %s", subject, problem)
     end
@@ -114,6 +126,7 @@ end
 ---@return table
 local function from_params(list, subject)
   local properties, names, required = {}, {}, json.array {}
+  options.warn_of_strays(subject .. ": 'params'", list)
   for index, param in ipairs(list) do
     local name = type(param) == "table" and param[1] or ""
     if type(name) ~= "string" or name == "" or param[2] == nil or param[4] ~= nil then
@@ -123,6 +136,11 @@ local function from_params(list, subject)
     end
     local label = ("%s, parameter '%s'"):format(subject, name)
     options.check(label, param, PARAM)
+    if param.params and param.items then
+      options.warn("%s: 'params' is ignored beside 'items'", label)
+    elseif param.default ~= nil and param.optional == false then
+      options.warn("%s: its default makes it optional", label)
+    end
 
     local property = param.params and from_params(param.params, label) or {}
     if param.params and param[2] == "array" then
@@ -139,7 +157,7 @@ local function from_params(list, subject)
       local items = property.items or {}
       property.items = type(items) == "string" and { type = items } or items
     end
-    property = tidy(property, label)
+    property = tidy(property, label, 1)
 
     if property.default ~= nil then
       local _, problem = schema.conform(property.default, property)
@@ -164,15 +182,16 @@ end
 ---@param subject string What to call it in an error.
 ---@return table
 function params.schema(given, subject)
-  if given[1] ~= nil or next(given) == nil then
-    return from_params(given, subject)
-  end
-  local tidied = tidy(given, subject)
-  local encodes, problem = pcall(json.encode, tidied)
+  local is_params = given[1] ~= nil or next(given) == nil
+  local made = is_params and from_params(given, subject) or tidy(given, subject, 1)
+  local encodes, problem = pcall(json.encode, made)
   if not encodes then
     options.raise("%s: the schema is not JSON: %s", subject, problem)
   end
-  return tidied
+  for _, doubt in ipairs(review(made)) do
+    options.warn("%s: %s", subject, doubt)
+  end
+  return made
 end
 
 return params

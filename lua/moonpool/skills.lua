@@ -8,6 +8,7 @@ local reload = require "moonpool.reload"
 local skills_file = require "moonpool.skills_file"
 local text = require "moonpool.text"
 local tool = require "moonpool.tool"
+local warnings = require "moonpool.warnings"
 
 local skills = {}
 
@@ -17,6 +18,7 @@ local skills = {}
 
 local MAX_FILE = 256 << 10
 local MAX_LISTED = 100
+local MAX_SEARCHED = 1000 -- Folders, for the files to list.
 
 local INTRODUCTION = [[
 # Skills
@@ -56,6 +58,8 @@ local function read_skill(folder)
   local skill, problem, line = skills_file.parse(need(reload.read(file)))
   if not skill then
     error(("%s:%d: %s"):format(paths.shown(file), line, problem), 0)
+  elseif skill.doubt then
+    warnings.add(("%s: %s"):format(paths.shown(file), skill.doubt))
   end
   local real = need(fs.realpath(folder))
   return options.merge({ name = paths.name(real), folder = real }, skill)
@@ -66,11 +70,17 @@ end
 ---@return moonpool.Skill[]
 local function find_skills(folder)
   need(files.type(folder) == "directory", paths.shown(folder) .. " is not a folder")
-  local found = { read_skill(folder) }
+  local found, is_empty = { read_skill(folder) }, true
   for _, name in ipairs(found[1] and {} or need(reload.list(folder))) do
-    if not name:find "^%." and files.type(folder .. "/" .. name) == "directory" then
-      found[#found + 1] = read_skill(folder .. "/" .. name)
+    if not name:find "^%." then
+      is_empty = false
+      if files.type(folder .. "/" .. name) == "directory" then
+        found[#found + 1] = read_skill(folder .. "/" .. name)
+      end
     end
+  end
+  if not found[1] and not is_empty then
+    options.warn("mp.agent skills: %s has no skill, which is NAME/SKILL.md", paths.shown(folder))
   end
   return found
 end
@@ -80,11 +90,11 @@ end
 ---@return string[]
 local function list_files(root)
   local listed, folders = {}, { "" }
-  for _, folder in ipairs(folders) do
+  for searched, folder in ipairs(folders) do
     local entries = fs.list(root .. "/" .. folder) or {}
     for _, name in ipairs(text.keys(entries)) do
       local list = entries[name] == "directory" and folders or listed
-      if #listed == MAX_LISTED then
+      if #listed == MAX_LISTED or searched > MAX_SEARCHED then
         listed[#listed + 1] = "..."
         return listed
       elseif not name:find "^%." and (folder .. name):lower() ~= "skill.md" then
@@ -124,6 +134,8 @@ local function read_file(skill, file)
   local content, message = files.read(real --[[@as string]])
   if content and content:find "\0" then
     return nil, file .. " is not text; use a command to read it"
+  elseif content and not utf8.len(content) then
+    return nil, file .. " is not UTF-8 text; use a command, such as iconv, to read it"
   end
   return content, message
 end
@@ -158,6 +170,7 @@ end
 ---@return { prompt: string?, tools: moonpool.Tool[], mounts: string[] }
 function skills.load(folders, base)
   local by_name, lines, mounts = {}, { INTRODUCTION }, {}
+  local entry_of = {} -- To override a later entry's skill is meant; within one, it is a mistake.
   for index, folder in ipairs(folders) do
     need(
       type(folder) == "string" and not folder:find "\0",
@@ -167,7 +180,12 @@ function skills.load(folders, base)
       folder = need(os.getenv "HOME", "HOME is not set") .. folder:sub(2)
     end
     for _, skill in ipairs(find_skills((paths.absolute(folder, base):gsub("(.)/$", "%1")))) do
-      if not by_name[skill.name] then
+      local first = by_name[skill.name]
+      if first and first.folder ~= skill.folder and entry_of[first] == index then
+        local shown, other = paths.shown(skill.folder), paths.shown(first.folder)
+        warnings.add(("%s is left out, as %s is named '%s' too"):format(shown, other, skill.name))
+      elseif not first then
+        entry_of[skill] = index
         by_name[skill.name], mounts[#mounts + 1] = skill, skill.folder
         lines[#lines + 1] = ("- %s: %s"):format(skill.name, skill.description)
       end

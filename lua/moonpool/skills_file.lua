@@ -9,7 +9,9 @@ local skills_file = {}
 ---@field name string?
 ---@field description string On one line.
 ---@field body string
+---@field doubt string? What in it is not read as it seems to be.
 
+local MAX_FRONT_MATTER = 64 << 10
 local TEXT_FIELDS = { "name", "description" }
 
 --- Front matter in which each field that is not YAML, or should be text and is not, is taken as
@@ -42,6 +44,8 @@ function skills_file.parse(content)
   local opening, front, body = content:match "^(%s*%-%-%-[ \t]*)(\n.-)%f[^\n]%-%-%-[ \t]*\n(.*)$"
   if not front then
     return nil, "it must begin with 'name:' and 'description:' between two lines of ---", 1
+  elseif #front > MAX_FRONT_MATTER then
+    return nil, ("the front matter is larger than %d KB"):format(MAX_FRONT_MATTER >> 10), 1
   end
 
   -- Pasted text brings no-break spaces and control characters, which YAML misreads or refuses.
@@ -61,6 +65,10 @@ function skills_file.parse(content)
   end
   if not skill.description then
     return nil, "it needs a 'description' that says what the skill does and when to use it", 1
+  end
+  local after_hash = front:match "\ndescription:[^\n]- (#%S+)"
+  if after_hash and not skill.description:find(after_hash:match "^#%w*", 1, true) then
+    skill.doubt = ("the description ends before %s, a YAML comment; quote it"):format(after_hash)
   end
   return skill
 end

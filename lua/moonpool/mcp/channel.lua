@@ -10,23 +10,25 @@ local task = require "moonpool.task"
 ---@field _input moonpool.Fd
 ---@field _output moonpool.Fd
 ---@field _queue string[]
+---@field _queued integer The bytes in the queue.
 ---@field _writer moonpool.Task?
 local Channel = {}
 Channel.__index = Channel
 
+local MAX_QUEUED_LINES = 100000
 local LINES_IN_A_TURN = 256 -- A peer that never pauses must not starve the other tasks.
 
 ---@param input moonpool.Fd
 ---@param output moonpool.Fd
 ---@return moonpool.mcp.Channel
 function Channel.new(input, output)
-  return setmetatable({ _input = input, _output = output, _queue = {} }, Channel)
+  return setmetatable({ _input = input, _output = output, _queue = {}, _queued = 0 }, Channel)
 end
 
 function Channel:_write()
   while self._queue[1] do
     local lines = table.concat(self._queue)
-    self._queue = {}
+    self._queue, self._queued = {}, 0
     stream.write(self._output, lines) -- The reader finds out if the peer has gone.
   end
   self._writer = nil
@@ -34,7 +36,8 @@ end
 
 ---@param message table
 function Channel:send(message)
-  table.insert(self._queue, json.encode(message) .. "\n")
+  local line = json.encode(message) .. "\n"
+  self._queue[#self._queue + 1], self._queued = line, self._queued + #line
   self._writer = self._writer or scheduler.background(self._write, self)
 end
 
@@ -48,6 +51,8 @@ function Channel:listen(receive)
       local line, problem = next_line()
       if not line then
         return problem --[[@as string?]]
+      elseif self._queued > protocol.MAX_MESSAGE or #self._queue > MAX_QUEUED_LINES then
+        return "the other side goes on writing, and does not read its answers"
       elseif line:find "%S" then
         receive(line)
       end

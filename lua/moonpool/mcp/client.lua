@@ -1,9 +1,11 @@
 -- A server's tools. It connects on first use, and again when the connection has been lost.
 local Session = require "moonpool.mcp.session"
 local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 local protocol = require "moonpool.mcp.protocol"
 local scheduler = require "moonpool.scheduler"
 local task = require "moonpool.task"
+local text = require "moonpool.text"
 
 --- All that tells one server from another.
 ---@class moonpool.mcp.Config
@@ -31,26 +33,30 @@ local task = require "moonpool.task"
 ---@field _session moonpool.mcp.Session? Possibly still opening.
 ---@field _listener moonpool.Task?
 ---@field _jobs table<function, moonpool.Task>
+---@field _warned integer
 ---@field _calls integer How many are running.
 local Client = {}
 Client.__index = Client
 
 local LEAST_START_TIMEOUT = 60 -- Seconds. A launcher such as npx may download the server first.
-local MAX_PAGES = 1000
+local MAX_PAGES, MAX_TOOLS, MAX_LIST = 1000, 10000, 8 << 20
+local MAX_WARNINGS = 20
 local MAX_ATTEMPTS = 10 -- For one call, where the server asks to be asked again.
 
 ---@param config moonpool.mcp.Config
 ---@return moonpool.mcp.Client
 function Client.new(config)
   local self = { config = config, warnings = {}, _marked = {}, _jobs = {} }
-  self._fresh_until, self._calls = 0, 0
+  self._fresh_until, self._calls, self._warned = 0, 0, 0
   return setmetatable(self, Client)
 end
 
 ---@param kind string
 ---@param warning string
 function Client:warn(kind, warning)
-  self.warnings[kind] = self.warnings[kind] or warning
+  if not self.warnings[kind] and self._warned < MAX_WARNINGS then
+    self.warnings[kind], self._warned = warning, self._warned + 1
+  end
 end
 
 --- Takes a request or a notification from the server.
@@ -181,7 +187,7 @@ function Client:_adopt(session, listed)
       paths, problem = require("moonpool.mcp.headers").marked(definition.inputSchema)
     end
     if problem then
-      local shown = json.encode(name or "")
+      local shown = text.head(json.encode(name or ""), 100)
       self:warn("tool " .. shown, ("has a tool %s that is left out: %s"):format(shown, problem))
     else
       definitions[#definitions + 1], marked[name] = definition, paths
@@ -201,7 +207,7 @@ end
 ---@param session moonpool.mcp.Session
 ---@return true?, string? problem
 function Client:_read_pages(session)
-  local listed, cursor, seen, lifetime = {}, nil, {}, math.huge
+  local listed, cursor, seen, lifetime, bytes = {}, nil, {}, math.huge, 0
   self._fresh_until = math.huge -- Before asking, so that a change meanwhile is not missed.
   for _ = 1, MAX_PAGES do
     local page, fault = session:request("tools/list", { cursor = cursor })
@@ -210,6 +216,12 @@ function Client:_read_pages(session)
     end
     page = page or {}
     local tools = protocol.array(page.tools)
+    bytes = bytes + #json.encode(page)
+    if #listed + #tools > MAX_TOOLS then
+      return nil, ("lists more than %d tools"):format(MAX_TOOLS)
+    elseif bytes > MAX_LIST then
+      return nil, ("lists more than %s of tools"):format(limits.shown(MAX_LIST))
+    end
     table.move(tools, 1, #tools, #listed + 1, listed)
     if session:is_stateless() then
       lifetime = math.min(lifetime, type(page.ttlMs) == "number" and page.ttlMs / 1000 or 0)

@@ -72,6 +72,9 @@ local function named_values(given, option, name_pattern, forbidden)
       options.raise("mp.mcp: '%s.%s' must be a number or plain text", option, name)
     end
     copy[name] = tostring(value)
+    if copy[name]:find "%${[%a_][%w_:]*}" or copy[name]:find "^%$[%u_]+%f[^%w_]" then
+      options.warn("mp.mcp: $ expands nothing in '%s.%s'; use os.getenv", option, name)
+    end
     for _, word in ipairs(SECRET_WORDS) do
       if name:lower():sub(-#word) == word then
         require("moonpool.keys").guard(copy[name]:match "%S*$")
@@ -98,6 +101,12 @@ local function check(given)
   end
   for _, option in ipairs { "command", "only", "except", "approve" } do
     check_strings(given, option)
+  end
+  if given.only and not given.only[1] then
+    options.warn "mp.mcp: an empty 'only' offers no tools; leave it out for all of them"
+  end
+  if options.size(given.max_output) == 0 then
+    options.warn "mp.mcp: max_output = 0 keeps nothing of a result; it does not lift the limit"
   end
   if given.sandbox then
     local policies = require "moonpool.sandbox.policy"

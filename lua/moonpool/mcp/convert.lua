@@ -1,7 +1,9 @@
 -- Turns what a server sends into what providers accept and models can read.
 local json = require "moonpool.json"
+local keywords = require "moonpool.schema.keywords"
+local options = require "moonpool.options"
 local protocol = require "moonpool.mcp.protocol"
-local set = require("moonpool.text").set
+local survey = require "moonpool.schema.survey"
 
 local convert = {}
 
@@ -11,65 +13,25 @@ local MAX_NAME = 64
 ---@param wanted string
 ---@param server string Tells it from another tool of that name.
 ---@param taken fun(name: string): any
+---@param counts table<string, integer> Shared by the names of one list, so that each of many alike
+--- need not try all the numbers before its own.
 ---@return string
-function convert.name(wanted, server, taken)
+function convert.name(wanted, server, taken, counts)
   local function fit(name, suffix)
     return name:gsub("[^%w_-][\x80-\xBF]*", "_"):sub(1, MAX_NAME - #suffix) .. suffix
   end
-  local name, count = fit(wanted, ""), 1
-  while taken(name) do
-    name = fit(server:sub(1, 20) .. "_" .. wanted, count > 1 and "_" .. count or "")
-    count = count + 1
+  local name = fit(wanted, "")
+  local longer = taken(name) and fit(server:sub(1, 20) .. "_" .. wanted, "")
+  name = longer or name
+  while longer and taken(name) do
+    local stem = longer:sub(1, MAX_NAME - 8)
+    counts[stem] = (counts[stem] or 1) + 1
+    name = fit(longer, "_" .. counts[stem])
   end
   return name
 end
 
-local TYPES = set "object array string integer number boolean null"
 local COMBINATORS = { "allOf", "anyOf", "oneOf" }
-
---- The JSON types that a keyword's value may have.
-local KEYWORDS = {}
-for types, keywords in pairs {
-  ["object"] = "properties patternProperties $defs definitions",
-  ["array"] = "allOf anyOf oneOf prefixItems enum required",
-  ["object boolean"] = "additionalProperties not if then else",
-  ["object array boolean"] = "items",
-  ["string"] = "description title pattern format $ref",
-  ["integer number"] = "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf",
-  ["integer"] = "minLength maxLength minItems maxItems minProperties maxProperties",
-} do
-  for keyword in pairs(set(keywords)) do
-    KEYWORDS[keyword] = set(types)
-  end
-end
-
-local HOLDS_SCHEMAS =
-  set "properties patternProperties $defs definitions allOf anyOf oneOf prefixItems"
-local IS_SCHEMA = set "items additionalProperties not if then else"
-
----@param list any[]
----@param test fun(item: any): any
----@return boolean
-local function every(list, test)
-  for _, item in ipairs(list) do
-    if not test(item) then
-      return false
-    end
-  end
-  return true
-end
-
----@param value any
----@return boolean
-local function is_string(value)
-  return type(value) == "string"
-end
-
----@param value any
----@return boolean?
-local function is_type_name(value)
-  return TYPES[value]
-end
 
 --- Drops what is not JSON Schema, over which a provider would refuse the whole request. The server
 --- still checks the arguments in its own way.
@@ -80,14 +42,16 @@ local function repair(rules)
     return rules == true or rules ~= false and {}
   end
   for keyword, value in pairs(rules) do
-    if KEYWORDS[keyword] and not KEYWORDS[keyword][json.type(value)] then
+    local holds = not keywords.UNCHECKED[keyword] and keywords.holds(keyword, value)
+    local is_vast_bound = json.type(value) == "bigint" and keyword:find "[mM][ia][nx]imum$"
+    if not keywords.allows(keyword, value) or is_vast_bound then
       rules[keyword] = nil
-    elseif HOLDS_SCHEMAS[keyword] or keyword == "items" and json.type(value) == "array" then
+    elseif holds == "one" then
+      rules[keyword] = repair(value)
+    elseif holds then
       for key, inner in pairs(value) do
         value[key] = repair(inner)
       end
-    elseif IS_SCHEMA[keyword] then
-      rules[keyword] = repair(value)
     end
   end
 
@@ -98,14 +62,8 @@ local function repair(rules)
     rules[keyword] = rules[keyword] and rules[keyword][1] ~= nil and rules[keyword] or nil
   end
 
-  local types = json.type(rules.type) == "array" and rules.type or { rules.type }
-  if not types[1] or not every(types, is_type_name) then
-    rules.type = nil
-  elseif protocol.includes(types, "array") and rules.items == nil then
+  if rules.items == nil and (rules.type == "array" or protocol.includes(rules.type, "array")) then
     rules.items = {} -- OpenAI insists.
-  end
-  if not every(rules.required or {}, is_string) then
-    rules.required = nil
   end
   if rules["$ref"] and not rules["$ref"]:find "^#" then
     rules["$ref"] = nil -- Never fetched.
@@ -117,23 +75,101 @@ end
 ---@param root table
 ---@return table<string, string> originals By new name.
 local function rename_parameters(root)
-  local properties, order, originals, renamed = {}, {}, {}, {}
+  local properties, order, originals, renamed, counts = {}, {}, {}, {}, {}
   local function is_taken(name)
     return name == "" or root.properties[name] ~= nil or originals[name]
   end
   for index, name in ipairs(json._keys(root.properties)) do
     if not name:find "^[%w_.-]+$" or #name > MAX_NAME then
-      renamed[name] = convert.name(name, "arg", is_taken)
+      renamed[name] = convert.name(name, "arg", is_taken, counts)
       originals[renamed[name]] = name
     end
     order[index] = renamed[name] or name
     properties[order[index]] = root.properties[name]
   end
+  local required = json.array {}
   for index, name in ipairs(root.required or {}) do
-    root.required[index] = renamed[name] or name
+    required[index] = renamed[name] or name
   end
+  root.required = root.required and required
   root.properties = json.object(properties, order)
   return originals
+end
+
+--- A copy that shares its members with `object`, in their order.
+---@param object table?
+---@return table
+local function shallow_copy(object)
+  return json.object(options.merge(object), object and json._keys(object))
+end
+
+--- Providers want a plain object at the top, so the alternatives' properties are moved there.
+---@param whole table
+---@param targets table<table, table|boolean>
+---@return table root
+local function flatten(whole, targets)
+  -- Only named definitions are followed. None holds another, so nothing is repeated many times.
+  local is_definition = {}
+  for _, keyword in ipairs { "$defs", "definitions" } do
+    for _, rules in pairs(whole[keyword] or {}) do
+      is_definition[rules] = true
+    end
+  end
+  local parts, forms = { whole }, {}
+  for _, part in ipairs(parts) do -- It grows meanwhile.
+    part = protocol.object(part)
+    for _, keyword in ipairs(COMBINATORS) do
+      table.move(part[keyword] or {}, 1, #(part[keyword] or ""), #parts + 1, parts)
+    end
+    if is_definition[targets[part]] then
+      parts[#parts + 1], is_definition[targets[part]] = targets[part], nil
+    end
+    for name, rules in pairs(part ~= whole and protocol.object(part.properties) or {}) do
+      forms[name] = forms[name] or {}
+      table.insert(forms[name], rules)
+    end
+  end
+
+  local root = shallow_copy(whole)
+  root.type, root.properties = "object", shallow_copy(whole.properties)
+  for name, choices in pairs(forms) do
+    root.properties[name] = root.properties[name]
+      or #choices > 1 and { anyOf = choices }
+      or choices[1]
+  end
+  root.allOf, root.anyOf, root.oneOf, root.enum, root["not"] = nil, nil, nil, nil, nil
+  return root
+end
+
+--- Points each `$ref` at what it meant in `whole`, of which `root` is a changed copy.
+---@param root table
+---@param whole table
+---@param targets table<table, table|boolean>
+---@param is_reduced boolean Whether `root` means something else than `whole`.
+local function mend_references(root, whole, targets, is_reduced)
+  targets[root] = targets[whole]
+  local function meant(rules)
+    return targets[rules] == whole and not is_reduced and root or targets[rules]
+  end
+
+  local now, is_lacking = survey(root), false
+  for _, rules in ipairs(now.parts) do
+    is_lacking = is_lacking or type(meant(rules)) == "table" and not now:pointer(meant(rules))
+  end
+  if is_lacking and is_reduced then
+    root["$defs"] = shallow_copy(root["$defs"])
+    local name = convert.name("whole", "the", function(wanted)
+      return root["$defs"][wanted] ~= nil
+    end, {})
+    root["$defs"][name] = whole
+    whole["$defs"], whole.definitions, whole["$id"], whole["$schema"] = nil, nil, nil, nil
+    now = survey(root)
+  end
+  for _, rules in ipairs(now.parts) do
+    if rules["$ref"] and (meant(rules) == nil or now.targets[rules] ~= meant(rules)) then
+      rules["$ref"] = now:pointer(meant(rules))
+    end
+  end
 end
 
 --- A copy of a tool's schema that providers accept.
@@ -141,28 +177,17 @@ end
 ---@return table schema
 ---@return fun(arguments: table): table restore Gives arguments the server's names.
 function convert.schema(given)
-  local copy = json.decode(json.encode(protocol.object(given)), { keep_order = true })
-  local root = repair(copy) --[[@as table]]
-  root.type, root.properties = "object", root.properties or {}
-  -- Providers want a plain object at the top, so the alternatives' properties are moved there.
-  local forms = {}
-  for _, keyword in ipairs(COMBINATORS) do
-    for _, part in ipairs(root[keyword] or {}) do
-      for name, rules in pairs(protocol.object(part).properties or {}) do
-        forms[name] = forms[name] or {}
-        table.insert(forms[name], rules)
-      end
-    end
-    root[keyword] = nil
-  end
-  for name, choices in pairs(forms) do
-    root.properties[name] = root.properties[name]
-      or #choices > 1 and { anyOf = choices }
-      or choices[1]
-  end
-  root.enum, root["not"] = nil, nil
-
+  local whole = json.decode(json.encode(protocol.object(given)), { keep_order = true })
+  local before = survey(whole)
+  repair(whole)
+  local root = flatten(whole, before.targets)
   local originals = rename_parameters(root)
+  local is_reduced = whole.allOf or whole.anyOf or whole.oneOf or whole.enum or whole["not"] ~= nil
+  if next(originals) then
+    root["$ref"] = nil -- It would ask for the server's names.
+  end
+  mend_references(root, whole, before.targets, (is_reduced or next(originals)) and true or false)
+
   local function restore(arguments)
     local restored = {}
     for name, value in pairs(arguments) do

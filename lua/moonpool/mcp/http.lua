@@ -12,6 +12,7 @@ local text = require "moonpool.text"
 ---@field _client moonpool.mcp.Client
 ---@field _session string?
 ---@field _sending moonpool.Task? The latest message that needs no answer.
+---@field _unsent integer How many of those are waiting.
 local Http = {}
 Http.__index = Http
 
@@ -21,6 +22,7 @@ Http.__index = Http
 ---@field retry number Seconds to wait before resuming.
 
 local RETRY, LEAST_RETRY = 1, 0.05 -- Seconds.
+local MAX_UNSENT = 1000
 local SEND_TIMEOUT, CLOSE_TIMEOUT = 10, 2
 
 local ADVICE = {
@@ -65,10 +67,14 @@ end
 --- Hands on the server's own messages, and picks out the response to request `id`.
 ---@param body string
 ---@param id integer?
----@return moonpool.mcp.Message?
+---@return moonpool.mcp.Message? response, string? problem
 function Http:_sort(body, id)
+  local messages, excess = protocol.decode(body)
+  if excess then
+    return nil, "sent a message that is too large: " .. excess
+  end
   local response
-  for _, message in ipairs(protocol.decode(body)) do
+  for _, message in ipairs(messages) do
     if message.method then
       self._client:receive(message, self)
     elseif id and message.id == id then
@@ -89,9 +95,10 @@ function Http:_read_events(events, id, position)
       return nil, problem and "broke off: " .. problem or "closed the stream without an answer"
     end
     position.id, position.retry = event.id or position.id, event.retry or position.retry
-    local response = event.event == "message" and self:_sort(event.data, id)
-    if response then
-      return response
+    local response, excess = self:_sort(event.event == "message" and event.data or "", id)
+    if response or excess then
+      position.id = nil -- There is nothing to resume.
+      return response, excess
     end
   end
 end
@@ -149,15 +156,19 @@ function Http:request(message, extra)
   if not body then
     return nil, reason
   end
-  local response, status = self:_sort(body, message.id), answer.status
+  local response, excess = self:_sort(body, message.id)
+  if excess then
+    return nil, excess
+  end
+  local status = answer.status
   local forgotten = status == 404 or status == 400 and body:lower():find("session", 1, true)
   if self._session and forgotten then
     self.ended = "has ended the session"
     return nil, self.ended, true
   end
   -- An error about the request as a whole may lack its id.
-  local first = protocol.decode(body)[1]
-  response = response or status == 400 and first and first.error and first or nil
+  local first = not response and status == 400 and protocol.decode(body)[1]
+  response = response or first and first.error and first or nil
   if response and status ~= 401 and status ~= 403 then
     return response
   end
@@ -176,9 +187,15 @@ end
 function Http:send(message)
   if self.version == protocol.STATELESS then
     return -- It has only cancellation to send, and closing the stream has said that.
+  elseif self._unsent >= MAX_UNSENT then
+    return -- The server asks faster than it takes the answers.
   end
   local earlier = self._sending
+  self._unsent = self._unsent + 1
   self._sending = scheduler.background(task.timeout, SEND_TIMEOUT, function()
+    local _ <close> = scheduler.defer(function()
+      self._unsent = self._unsent - 1
+    end)
     if earlier then
       scheduler.join(earlier)
     end
@@ -212,7 +229,7 @@ end
 ---@param client moonpool.mcp.Client
 ---@return moonpool.mcp.Http
 function Http.open(client)
-  return setmetatable({ _client = client }, Http)
+  return setmetatable({ _client = client, _unsent = 0 }, Http)
 end
 
 return Http

@@ -165,7 +165,7 @@ function Source:list(run, taken)
   self.started = true
   start_the_others(run)
 
-  local chosen, owners, tools = {}, {}, {}
+  local chosen, owners, tools, counts = {}, {}, {}, {}
   for _, definition in ipairs(self:definitions(run)) do
     local name = definition.name
     if
@@ -179,7 +179,7 @@ function Source:list(run, taken)
   for index, definition in ipairs(chosen) do
     local name = convert.name(given.prefix .. definition.name, given.name, function(candidate)
       return taken[candidate] or (owners[candidate] or definition) ~= definition
-    end)
+    end, counts)
     tools[index], owners[name] = self:tool(definition, name), definition
   end
   return tools

@@ -1,5 +1,6 @@
 -- What the client and the server share: revisions, error codes, and the shapes of JSON-RPC.
 local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 
 local protocol = {}
 
@@ -9,7 +10,7 @@ protocol.STATELESS = "2026-07-28"
 --- The revisions that open with `initialize`, newest first.
 protocol.HANDSHAKES = { "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05" }
 
-protocol.MAX_MESSAGE = 64 << 20
+protocol.MAX_MESSAGE = limits.TEXT
 
 protocol.PARSE_ERROR = -32700
 protocol.INVALID_REQUEST = -32600
@@ -89,12 +90,14 @@ end
 --- The messages in a server's text: one, a batch, or none if it is something else.
 ---@param text string
 ---@return moonpool.mcp.Message[]
+---@return string? excess What limit the text is past.
 function protocol.decode(text)
-  local value, messages = json.decode(text, { keep_order = true }), {}
+  local value, problem, kind = limits.decode(text, { keep_order = true })
+  local messages = {}
   for _, each in ipairs(json.type(value) == "array" and value or { value }) do
     messages[#messages + 1] = protocol.object(each).jsonrpc == "2.0" and each or nil
   end
-  return messages
+  return messages, kind == "too_large" and problem or nil
 end
 
 return protocol

@@ -1,6 +1,7 @@
 -- Serves a run's tools to one MCP client, in whichever revision it speaks.
 local json = require "moonpool.json"
 local keys = require "moonpool.keys"
+local limits = require "moonpool.limits"
 local options = require "moonpool.options"
 local protocol = require "moonpool.mcp.protocol"
 local scheduler = require "moonpool.scheduler"
@@ -14,6 +15,7 @@ local toolbox = require "moonpool.run.toolbox"
 ---@field initialized boolean? The client opened with the handshake.
 ---@field running table<string, moonpool.Task> By encoded request id.
 ---@field subscriptions table<string, { id: any, wants_tools: boolean }> Likewise.
+---@field open integer How many of both there are.
 local Server = {}
 Server.__index = Server
 
@@ -22,6 +24,7 @@ local CAPABILITIES = { tools = { listChanged = true } }
 local VERSIONS = { protocol.STATELESS, table.unpack(protocol.HANDSHAKES) }
 local UNCACHED = { ttlMs = 0, cacheScope = "private" } -- A save may change anything at any time.
 local LAST_CALLS = 5 -- Seconds that calls may go on for once the input has ended.
+local MAX_OPEN = 10000 -- Requests that are running, in one batch, or subscribed.
 local ID_TYPES = { string = true, integer = true, number = true, bigint = true }
 
 local Refusal = {}
@@ -122,6 +125,7 @@ end
 ---@param id any
 function Server:subscribe(params, id)
   local wants_tools = protocol.object(params.notifications).toolsListChanged == true
+  self.open = self.open + (self.subscriptions[json.encode(id)] and 0 or 1)
   self.subscriptions[json.encode(id)] = { id = id, wants_tools = wants_tools }
   self.channel:send(protocol.message("notifications/subscriptions/acknowledged", {
     _meta = { [META.subscription] = id },
@@ -199,6 +203,7 @@ function Server:cancel(id)
   if self.running[key] then
     self.running[key]:cancel()
   end
+  self.open = self.open - (self.running[key] and 1 or 0) - (self.subscriptions[key] and 1 or 0)
   self.running[key], self.subscriptions[key] = nil, nil
 end
 
@@ -222,10 +227,14 @@ function Server:accept(value, reply)
     self:cancel(protocol.object(message.params).requestId)
   elseif key and self.running[key] then
     reply(protocol.error(message.id, protocol.INVALID_REQUEST, "a running request has this id"))
+  elseif key and self.open >= MAX_OPEN then
+    local problem = ("%d requests are open already"):format(MAX_OPEN)
+    reply(protocol.error(message.id, protocol.INVALID_REQUEST, problem))
   elseif key then
+    self.open = self.open + 1
     self.running[key] = task.spawn(function()
       local response = self:answer(message)
-      self.running[key] = nil
+      self.running[key], self.open = nil, self.open - 1
       if response then
         reply(response)
       end
@@ -254,9 +263,13 @@ end
 
 ---@param line string
 function Server:receive(line)
-  local value, problem = json.decode(line)
+  local value, problem, kind = limits.decode(line)
   if problem then
-    self.channel:send(protocol.error(json.null, protocol.PARSE_ERROR, "not JSON: " .. problem))
+    problem = (kind == "too_large" and "too large: " or "not JSON: ") .. problem
+    self.channel:send(protocol.error(json.null, protocol.PARSE_ERROR, problem))
+  elseif #protocol.array(value) > MAX_OPEN then
+    problem = ("a batch may hold %d requests"):format(MAX_OPEN)
+    self.channel:send(protocol.error(json.null, protocol.INVALID_REQUEST, problem))
   elseif protocol.array(value)[1] ~= nil then
     self:accept_batch(value)
   else
@@ -303,7 +316,7 @@ end
 ---@return string? problem Why the input could not be read to its end.
 return function(run, channel)
   local server =
-    setmetatable({ run = run, channel = channel, running = {}, subscriptions = {} }, Server)
+    setmetatable({ run = run, channel = channel, running = {}, subscriptions = {}, open = 0 }, Server)
   run:_listen(function(event)
     if event.type == "reload" and not event.error then
       server:announce_change()

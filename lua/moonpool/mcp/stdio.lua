@@ -26,8 +26,10 @@ local NOT_FOUND = 127
 
 ---@param line string
 function Stdio:_receive(line)
-  local messages = protocol.decode(line)
-  if not messages[1] then
+  local messages, excess = protocol.decode(line)
+  if excess then
+    self:_end("was stopped, as a message is too large: " .. excess) -- Someone may be waiting for it.
+  elseif not messages[1] then
     self._client:warn("junk", "wrote something other than MCP: " .. text.head(line, 80))
     -- A stray print without a newline runs into the message that follows.
     messages = protocol.decode(line:match '{".*' or "")

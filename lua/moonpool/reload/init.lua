@@ -10,6 +10,7 @@ local protected = require "moonpool.sandbox.protected"
 local scheduler = require "moonpool.scheduler"
 local task = require "moonpool.task"
 local text = require "moonpool.text"
+local warnings = require "moonpool.warnings"
 
 local reload = {}
 
@@ -18,6 +19,8 @@ local reload = {}
 ---@field live moonpool.Live? Absent for a program that is not itself reloaded.
 ---@field files table<string, string|false> What each path held; false if it was missing.
 ---@field agents table<string, moonpool.Agent> The agents that it made.
+---@field warnings string[]?
+---@field problem string? Why it failed.
 ---@field late_modules table<string, true>? Modules that were first required after the build.
 ---@field script string? The agent that it builds.
 ---@field outer moonpool.Version? While it runs, the build that set it off.
@@ -26,7 +29,8 @@ local reload = {}
 ---@class moonpool.Live
 ---@field current moonpool.Version The last good build.
 ---@field failed moonpool.Version? A later one that failed.
----@field problem string? Why it failed.
+---@field problem string? Why `current` is not what is on disk.
+---@field bad_saves integer How many saves have failed to build.
 ---@field _build fun(version: moonpool.Version): any
 ---@field _limit number
 ---@field _busy boolean?
@@ -41,6 +45,8 @@ local UNTRUSTED = "\0" -- Noted in place of a content, so that the same one is t
 local EXPOSED = ": it was replaced while a sandbox could write to it; check it and save it again "
   .. "when no command is running, or put the agent in a folder of its own"
 
+reload.MAX_FILE = 16 << 20
+
 --- The build whose code is running now.
 ---@type moonpool.Version?
 reload.loading = nil
@@ -52,10 +58,21 @@ local deadline ---@type number?
 ---@return string?, string? message
 local function content_of(path)
   if path:sub(-1) ~= "/" then
-    return files.read(path)
+    return files.read(path, reload.MAX_FILE)
   end
   local entries, message = fs.list(path)
   return entries and table.concat(text.keys(entries), "/"), message
+end
+
+--- Text with bytes that are not UTF-8 still loads, but the model gets U+FFFD for them.
+---@param path string
+---@param content string
+local function warn_unless_utf8(path, content)
+  local position = select(2, utf8.len(content)) or content:find("\0", 1, true)
+  if position then
+    local _, newlines = content:sub(1, position):gsub("\n", "")
+    warnings.add(("%s:%d: this is not UTF-8 text; save it as UTF-8"):format(paths.shown(path), newlines + 1))
+  end
 end
 
 --- Reads a file on behalf of a build, and keeps sandboxes from changing it.
@@ -77,6 +94,8 @@ function reload.read(path, version)
   protected.add((path:gsub("(.)/$", "%1")))
   if content:find "^\xFF\xFE" or content:find "^\xFE\xFF" then
     return nil, paths.shown(path) .. ": it is saved as UTF-16; save it as UTF-8"
+  elseif path:sub(-1) ~= "/" then
+    warn_unless_utf8(path, content)
   end
   return content
 end
@@ -121,12 +140,13 @@ end
 local function run_build(version, limit)
   local thread, ends = coroutine.create(pcall), task.now() + limit
   local function step(...)
-    local outer, outer_deadline = reload.loading, deadline
-    reload.loading = version
+    local outer, outer_deadline, outer_warnings = reload.loading, deadline, warnings.current
+    reload.loading, warnings.current = version, version.warnings or {}
     set_deadline(ends)
     local resumed, first, second = interrupt.resume(thread, ...)
     set_deadline(outer_deadline)
-    reload.loading = outer
+    version.warnings = warnings.current
+    reload.loading, warnings.current = outer, outer_warnings
     if not resumed then
       return false, first
     elseif coroutine.status(thread) == "dead" then
@@ -184,6 +204,25 @@ function Live:_settle(changed)
   return problem
 end
 
+--- A build stops at its first mistake. The files that it did not get to are watched all the same,
+--- so that no save goes unanswered.
+---@param version moonpool.Version
+---@param changed string[]
+function Live:_fail(version, changed)
+  for path in pairs(self.current.files) do
+    if version.files[path] == nil then
+      version.files[path] = content_of(path) or false
+    end
+  end
+  for _, path in ipairs(changed) do
+    if version.files[path] ~= (self.failed or self.current).files[path] then
+      self.bad_saves = self.bad_saves + 1
+      break
+    end
+  end
+  self.failed, self.problem = version, version.problem
+end
+
 ---@param changed string[]
 function Live:_rebuild(changed)
   local half_written = self:_settle(changed)
@@ -207,9 +246,9 @@ function Live:_rebuild(changed)
     version.value = value
     self.current, self.failed, self.problem = version, nil, nil
   else
-    self.failed = version
-    self.problem = ok == nil and paths.shown(changed[1]) .. ": loading takes too long"
+    version.problem = ok == nil and paths.shown(changed[1]) .. ": loading takes too long"
       or tostring(value)
+    self:_fail(version, changed)
   end
   if value == scheduler.CANCELLED then
     error(value)
@@ -224,8 +263,8 @@ function Live:refresh()
   local changed = changes(self.failed or self.current)
   if changed[1] then
     self:_rebuild(changed)
-  elseif not self.failed then
-    self.problem, self._unsettled = nil, false
+  else
+    self.problem, self._unsettled = self.failed and self.failed.problem, false
   end
   return self.current, self.problem
 end
@@ -235,7 +274,7 @@ end
 ---@param first moonpool.Version? A build that has already run.
 ---@return moonpool.Live
 function reload.live(build, first)
-  local live = setmetatable({ _build = build }, Live)
+  local live = setmetatable({ _build = build, bad_saves = 0 }, Live)
   local started = task.now()
   live.current = first or { files = {}, agents = {} }
   live.current.live = live

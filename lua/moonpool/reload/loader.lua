@@ -4,6 +4,7 @@ local modules = require "moonpool.reload.modules"
 local options = require "moonpool.options"
 local paths = require "moonpool.paths"
 local reload = require "moonpool.reload"
+local watch_globals = require "moonpool.reload.globals"
 
 local loader = {}
 
@@ -28,6 +29,7 @@ local function builder(path)
     local script = modules.real_script(path)
     local space = modules.new(script, version)
     require("moonpool.sandbox.protected").agent_folders[space.folder] = true
+    local _ <close> = watch_globals(space)
     local value = space:compile(script)()
     if not agent.is(value) then
       local what = value == nil and "nothing" or "a " .. type(value)

@@ -15,6 +15,7 @@ local modules = {}
 ---@field globals table
 ---@field loaded table<string, any>
 ---@field scanned table<string, true>
+---@field sources table<string, string> By the name of the chunk.
 ---@field on_module (fun(path: string, value: any))?
 local Modules = {}
 Modules.__index = Modules
@@ -43,7 +44,7 @@ function Modules:protect_required(source)
       self.scanned[name] = true
       for _, path in ipairs(self:candidates(name)) do
         protected.add(path)
-        self:protect_required(files.read(path) or "")
+        self:protect_required(files.read(path, reload.MAX_FILE) or "")
       end
     end
   end
@@ -67,7 +68,9 @@ function Modules:compile(path)
   end
   source = source:gsub("^\xEF\xBB\xBF", ""):gsub("^#[^\r\n]*", "")
   self:protect_required(source)
-  local chunk, problem = load(source, "@" .. paths.shown(path), "t", self.globals)
+  local chunk_name = "@" .. paths.shown(path)
+  self.sources[chunk_name] = source
+  local chunk, problem = load(source, chunk_name, "t", self.globals)
   return chunk or error(problem, 0)
 end
 
@@ -121,6 +124,7 @@ function modules.new(script, version)
     globals = setmetatable({}, { __index = _G }),
     loaded = {},
     scanned = {},
+    sources = {},
   }, Modules)
   self.globals._G = self.globals
   self.globals.require = function(name)

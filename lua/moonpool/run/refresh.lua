@@ -1,21 +1,40 @@
 -- Brings a run up to date with its agent's files, and works out the prompt.
-local prompts = require "moonpool.prompt"
+local dotenv = require "moonpool.dotenv"
 local json = require "moonpool.json"
 local options = require "moonpool.options"
 local paths = require "moonpool.paths"
+local prompts = require "moonpool.prompt"
 local scheduler = require "moonpool.scheduler"
 local text = require "moonpool.text"
+local warnings = require "moonpool.warnings"
 
 local refresh = {}
 
---- Shows a problem once, however often it is met.
+local NONE = {}
+
+--- Shows a problem once for each save that has it, however often it is met. Each kind has its own
+--- turn, so that one that is showing hides no other.
 ---@param run moonpool.Run
+---@param kind string
 ---@param problem string?
-local function report(run, problem)
-  if problem and problem ~= run._reload_problem then
+---@param save any Tells one save from the next.
+local function report(run, kind, problem, save)
+  local shown = run._reload_problems or NONE
+  local before = shown[kind]
+  if problem and not (before and before.problem == problem and before.save == save) then
+    run._reload_problems = options.merge(shown, { [kind] = { problem = problem, save = save } })
     run:_emit { type = "reload", agent = run.agent.name, error = problem }
+  elseif before and not problem then
+    shown[kind] = nil
   end
-  run._reload_problem = problem
+end
+
+---@param run moonpool.Run
+---@param list string[]?
+local function warn(run, list)
+  for _, warning in ipairs(list or NONE) do
+    run:_notice(warning)
+  end
 end
 
 --- Announces the files in which `version` differs from the one before.
@@ -59,11 +78,13 @@ local function render(run, agent)
     if not ok and not (live and run._rendered) then
       error(rendered, 0)
     elseif version then
-      run._prompt_problem = problem or not ok and tostring(rendered) or nil
       if ok then
         announce(run, "prompt", version)
       end
+      report(run, "prompt values", not ok and tostring(rendered) or nil, version)
+      report(run, "prompt", problem, version.live.bad_saves)
     end
+    warn(run, prompt._live and prompt._live.current.warnings)
     run._rendered = ok and rendered or run._rendered
     prompt = run._rendered
   elseif prompt ~= nil and type(prompt) ~= "string" then
@@ -79,38 +100,47 @@ end
 
 --- Moves the run to its agent's latest version, if that can make a prompt for this run.
 ---@param run moonpool.Run
----@return string? problem
 local function adopt(run)
   local agent = run.agent
   if run._options.reload == false or not agent._origin then
-    return nil
+    return
   end
   local latest, problem = agent:_latest()
+  local failure ---@type string?
   if latest ~= run.agent and run.agent == agent then
-    local ok, failure = pcall(render, run, latest)
+    local ok, reason = pcall(render, run, latest)
     scheduler.check_can_wait()
-    if not ok then
-      return tostring(failure)
-    end
-    run.agent = run.agent == agent and latest or run.agent -- Unless handed on meanwhile.
+    failure = not ok and tostring(reason) or nil
+    run.agent = ok and run.agent == agent and latest or run.agent -- Unless handed on meanwhile.
   end
-  announce(run, "agent", agent._origin.current)
-  return problem
+  if not failure then
+    announce(run, "agent", agent._origin.current)
+  end
+  report(run, "agent values", failure, latest)
+  report(run, "agent", problem, agent._origin.bad_saves)
 end
 
---- Reloads the agent if its files have changed.
+--- Reloads the agent if its files have changed, and shows what is doubtful in them.
 ---@param run moonpool.Run
 function refresh.agent(run)
-  report(run, adopt(run) or run._prompt_problem)
+  adopt(run)
+  dotenv.values() -- For its warnings, which may tell why there is going to be no key.
+  warn(run, run.agent._origin and run.agent._origin.current.warnings)
+  warn(run, warnings.take())
 end
 
 --- Reloads, and gives the prompt for the next request.
 ---@param run moonpool.Run
 ---@return string?
 function refresh.prompt(run)
-  local problem = adopt(run)
+  refresh.agent(run)
   local prompt = render(run, run.agent)
-  report(run, problem or run._prompt_problem)
+  warn(run, warnings.take())
+  local given = run._options.vars
+  if run._depth == 0 and not run._vars_reviewed and next(given or NONE) then
+    run._vars_reviewed = true
+    warn(run, require("moonpool.run.vars").unread(run._root, given))
+  end
   return prompt
 end
 

@@ -2,6 +2,7 @@
 -- thing are repaired, and defaults are filled in. A table that needs no change is given back
 -- itself, so that what is known of it stays known.
 local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 local options = require "moonpool.options"
 local validate = require "moonpool.schema.validate"
 local values = require "moonpool.schema.values"
@@ -70,7 +71,7 @@ local function respelt(value, wanted, work)
     return (actual == "integer" or actual == "bigint") and tostring(value) or nil
   elseif actual == "string" and wanted ~= "null" then
     work:spend(#value // 8)
-    local decoded = json.decode(wanted == "boolean" and value:lower() or value)
+    local decoded = limits.decode(wanted == "boolean" and value:lower() or value)
     if decoded ~= nil then
       return values.as_type(decoded, wanted)
     end

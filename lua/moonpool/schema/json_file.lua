@@ -1,5 +1,6 @@
 -- Asked for the text of a JSON file, models often send the value itself. This gives the text.
 local json = require "moonpool.json"
+local limits = require "moonpool.limits"
 
 ---@param source string
 ---@param position integer Just after the quote that opens a string.
@@ -44,7 +45,7 @@ local function spellings(source)
     end
     position = skip_value(source, first)
     local written = source:sub(first, position - 1)
-    local value = json.decode(written)
+    local value = limits.decode(written)
     if value then
       found[json.encode(value)] = json._valid_utf8(written)
     end

@@ -1,0 +1,73 @@
+-- Finds the values given to a run that nothing reads, such as a misspelt --var.
+local prompt = require "moonpool.prompt"
+local text = require "moonpool.text"
+
+local vars = {}
+
+--- The names that each build's code reads. False if there is no telling.
+---@type table<moonpool.Version, table<string, true>|false>
+local read_by = setmetatable({}, { __mode = "k" })
+
+---@param version moonpool.Version
+---@return table<string, true>|false
+local function names_in_code(version)
+  local names = {}
+  for path, content in pairs(version.files) do
+    local is_code = content and (path:find "%.lua$" or path == version.script)
+    for after in (is_code and content or ""):gmatch "%.vars%f[^%w_]()" do
+      local name = content:match("^%.([%w_]+)", after) or content:match("^%[['\"](.-)['\"]%]", after)
+      if not name then
+        return false -- The table is passed on, or a name is worked out.
+      end
+      names[name] = true
+    end
+  end
+  return names
+end
+
+---@param agents moonpool.Agent[]
+---@return table<string, any>? names Nil if there is no telling.
+local function names_read(agents)
+  local names = {}
+  for _, agent in ipairs(agents) do
+    local version = agent._origin and agent._origin.current
+    if version and read_by[version] == nil then
+      read_by[version] = names_in_code(version)
+    end
+    if not read_by[version] then
+      return nil
+    end
+    for _, found in ipairs { read_by[version], agent.vars or {}, prompt.names } do
+      for name in pairs(found) do
+        names[name] = true
+      end
+    end
+  end
+  return names
+end
+
+--- A warning for each of the `given` values that neither `root` nor an agent that it can pass
+--- work to reads.
+---@param root moonpool.Agent
+---@param given table<string, any>
+---@return string[]
+function vars.unread(root, given)
+  local unread = {}
+  for _, name in ipairs(text.keys(given)) do
+    unread[#unread + 1] = not prompt.names[name] and name or nil
+  end
+  if not unread[1] then
+    return unread
+  end
+  local loaded, agents = pcall(require("moonpool.run.delegate").reachable, root, true)
+  local names, found = loaded and names_read(agents), {}
+  for _, name in ipairs(names and unread or {}) do
+    if not names[name] then
+      local hint = next(names) and text.suggest(name, text.keys(names)) or "it takes none"
+      found[#found + 1] = ("'%s' has no use for the var '%s'; %s"):format(root.name, name, hint)
+    end
+  end
+  return found
+end
+
+return vars
