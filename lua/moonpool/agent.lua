@@ -104,11 +104,15 @@ local function check(given)
   end
   for _, name in ipairs { "max_turns", "max_tokens_total" } do
     if given[name] and given[name] < 1 then
-      options.warn("mp.agent: %s = %d allows no request; it does not lift the limit", name, given[name])
+      options.warn(
+        "mp.agent: %s = %d allows no request; it does not lift the limit",
+        name,
+        given[name]
+      )
     end
   end
   if given.vars and given.vars[1] ~= nil then
-    options.warn 'mp.agent: a list in \'vars\' is ignored; write vars = { name = "value" }'
+    options.warn "mp.agent: a list in 'vars' is ignored; write vars = { name = \"value\" }"
   end
   if given.settings then
     options.check(

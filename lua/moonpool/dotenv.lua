@@ -94,7 +94,8 @@ local function doubt(name, value)
   if os.getenv(name) then
     return nil
   elseif not is_ours(name) then
-    return name:find "^MOONPOOL_" and "is ignored: of moonpool's own, only MOONPOOL_MODEL is read here"
+    return name:find "^MOONPOOL_"
+      and "is ignored: of moonpool's own, only MOONPOOL_MODEL is read here"
   elseif not value then
     return ("is not set by its line; write %s=VALUE"):format(name)
   elseif value:find "%$[{(]" or value:find "^%$[%a_]" then

@@ -78,7 +78,9 @@ local function read(path, reading, from)
   local source, problem = reload.read(path)
   reading.bytes = reading.bytes + #(source or "")
   if reading.bytes > reload.MAX_FILE then
-    problem = ("with its includes, the prompt is larger than %s"):format(limits.shown(reload.MAX_FILE))
+    problem = ("with its includes, the prompt is larger than %s"):format(
+      limits.shown(reload.MAX_FILE)
+    )
   elseif #reading.open > MAX_INCLUDE_DEPTH then
     problem = ("includes are nested more than %d deep"):format(MAX_INCLUDE_DEPTH)
   end
@@ -90,7 +92,9 @@ local function read(path, reading, from)
   elseif problem then
     options.raise("mp.prompt: %s", problem)
   end
-  return (text.normalize(source --[[@as string]]):gsub("\n$", ""))
+  return (
+    text.normalize(source --[[@as string]]):gsub("\n$", "")
+  )
 end
 
 ---@param path string

@@ -121,8 +121,9 @@ local function flatten(whole, targets)
     for _, keyword in ipairs(COMBINATORS) do
       table.move(part[keyword] or {}, 1, #(part[keyword] or ""), #parts + 1, parts)
     end
-    if is_definition[targets[part]] then
-      parts[#parts + 1], is_definition[targets[part]] = targets[part], nil
+    local target = targets[part]
+    if type(target) == "table" and is_definition[target] then
+      parts[#parts + 1], is_definition[target] = target, nil
     end
     for name, rules in pairs(part ~= whole and protocol.object(part.properties) or {}) do
       forms[name] = forms[name] or {}

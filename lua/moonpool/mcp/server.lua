@@ -315,8 +315,10 @@ end
 ---@param channel moonpool.mcp.Channel
 ---@return string? problem Why the input could not be read to its end.
 return function(run, channel)
-  local server =
-    setmetatable({ run = run, channel = channel, running = {}, subscriptions = {}, open = 0 }, Server)
+  local server = setmetatable(
+    { run = run, channel = channel, running = {}, subscriptions = {}, open = 0 },
+    Server
+  )
   run:_listen(function(event)
     if event.type == "reload" and not event.error then
       server:announce_change()

@@ -28,7 +28,8 @@ local NOT_FOUND = 127
 function Stdio:_receive(line)
   local messages, excess = protocol.decode(line)
   if excess then
-    self:_end("was stopped, as a message is too large: " .. excess) -- Someone may be waiting for it.
+    -- To skip it would leave a call waiting.
+    self:_end("was stopped, as a message is too large: " .. excess)
   elseif not messages[1] then
     self._client:warn("junk", "wrote something other than MCP: " .. text.head(line, 80))
     -- A stray print without a newline runs into the message that follows.

@@ -1,4 +1,4 @@
--- In Lua a misspelt name is nil, so `approve = True` or `tools = { serach }` sets nothing, silently.
+-- A misspelt name is nil, so `approve = True` or `tools = { serach }` silently sets nothing.
 local options = require "moonpool.options"
 local scheduler = require "moonpool.scheduler"
 local warnings = require "moonpool.warnings"

@@ -71,7 +71,9 @@ local function warn_unless_utf8(path, content)
   local position = select(2, utf8.len(content)) or content:find("\0", 1, true)
   if position then
     local _, newlines = content:sub(1, position):gsub("\n", "")
-    warnings.add(("%s:%d: this is not UTF-8 text; save it as UTF-8"):format(paths.shown(path), newlines + 1))
+    warnings.add(
+      ("%s:%d: this is not UTF-8 text; save it as UTF-8"):format(paths.shown(path), newlines + 1)
+    )
   end
 end
 

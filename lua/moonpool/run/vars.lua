@@ -13,9 +13,10 @@ local read_by = setmetatable({}, { __mode = "k" })
 local function names_in_code(version)
   local names = {}
   for path, content in pairs(version.files) do
-    local is_code = content and (path:find "%.lua$" or path == version.script)
-    for after in (is_code and content or ""):gmatch "%.vars%f[^%w_]()" do
-      local name = content:match("^%.([%w_]+)", after) or content:match("^%[['\"](.-)['\"]%]", after)
+    local code = (path:find "%.lua$" or path == version.script) and content or ""
+    for position in code:gmatch "%.vars%f[^%w_]()" do
+      local after = math.tointeger(position)
+      local name = code:match("^%.([%w_]+)", after) or code:match("^%[['\"]([%w_-]+)['\"]%]", after)
       if not name then
         return false -- The table is passed on, or a name is worked out.
       end
@@ -61,7 +62,10 @@ function vars.unread(root, given)
   end
   local loaded, agents = pcall(require("moonpool.run.delegate").reachable, root, true)
   local names, found = loaded and names_read(agents), {}
-  for _, name in ipairs(names and unread or {}) do
+  if not names then
+    return found
+  end
+  for _, name in ipairs(unread) do
     if not names[name] then
       local hint = next(names) and text.suggest(name, text.keys(names)) or "it takes none"
       found[#found + 1] = ("'%s' has no use for the var '%s'; %s"):format(root.name, name, hint)

@@ -9,7 +9,7 @@ local values = require "moonpool.schema.values"
 
 local amend = {}
 
----@alias moonpool.schema.Amendment fun(value: any, rules: moonpool.schema.Rules?, work: moonpool.schema.Work): any
+---@alias moonpool.schema.Amendment fun(value: any, rules: any, work: moonpool.schema.Work): any
 
 local NONE = {}
 local CHOICES = { "anyOf", "oneOf" }
@@ -45,7 +45,8 @@ local function descend(value, node, work, amendment)
   if kind == "array" and (node.items or node.prefixItems) then
     work:spend(#original // 8)
     for index, item in ipairs(original) do
-      value = with(value, original, index, amendment(item, validate.rules_of_item(node, index), work))
+      value =
+        with(value, original, index, amendment(item, validate.rules_of_item(node, index), work))
     end
   elseif kind == "object" then
     for name, field in pairs(original) do
@@ -89,7 +90,9 @@ local function repair_fields(original, node, work)
     -- Models send null for an optional field that they mean to leave out.
     local may_go = field == json.null and not (node.is_required or NONE)[name]
     local may_be_file = type(field) == "table" and (name == "content" or name == "contents")
-    for _, rules in ipairs((may_go or may_be_file) and validate.rules_of_field(node, name, work) or NONE) do
+    for _, rules in
+      ipairs((may_go or may_be_file) and validate.rules_of_field(node, name, work) or NONE)
+    do
       if rules and validate.faults(field, rules, work) then
         local file = may_be_file and require "moonpool.schema.json_file"(field, original, work)
         if may_go or file and not validate.faults(file, rules, work) then

@@ -60,7 +60,8 @@ function pattern.translate(written)
       piece = ("%s{%s}"):format(piece:sub(1, 2), property(piece:sub(4, -2)))
     elseif piece == "[" or piece == "]" then
       -- Straight after "[" or "[^", a "]" is a member.
-      local is_first = pieces[#pieces] == "[" or pieces[#pieces] == "^" and pieces[#pieces - 1] == "["
+      local is_first = pieces[#pieces] == "["
+        or pieces[#pieces] == "^" and pieces[#pieces - 1] == "["
       in_class = piece == "[" or in_class and is_first
     end
     pieces[#pieces + 1] = piece

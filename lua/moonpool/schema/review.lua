@@ -47,7 +47,8 @@ end
 ---@return string
 local function instead_of(keyword)
   local hint = text.suggest(keyword, text.keys(keywords.SHAPES))
-  return hint:find "^did you mean" and hint or "fields go under 'properties', and notes start with x-"
+  return hint:find "^did you mean" and hint
+    or "fields go under 'properties', and notes start with x-"
 end
 
 ---@param keyword string
@@ -69,7 +70,11 @@ local function review_keyword(keyword, value, node, doubt)
   elseif holds and holds ~= "one" then
     for _, member in pairs(value) do
       if not keywords.allows("not", member) then
-        doubt("%s in '%s' is ignored: write a schema, such as { type = ... }", values.show(member), keyword)
+        doubt(
+          "%s in '%s' is ignored: write a schema, such as { type = ... }",
+          values.show(member),
+          keyword
+        )
       end
     end
   end
@@ -77,8 +82,9 @@ end
 
 ---@param rules table
 ---@param node moonpool.schema.Node
+---@param is_root boolean
 ---@param doubt moonpool.schema.Doubt
-local function review_together(rules, node, doubt)
+local function review_together(rules, node, is_root, doubt)
   for _, range in ipairs(RANGES) do
     if (node[range[1]] or -math.huge) > (node[range[2]] or math.huge) then
       doubt("nothing can fit, as '%s' is more than '%s'", range[1], range[2])
@@ -97,8 +103,9 @@ local function review_together(rules, node, doubt)
   end
 
   local has_more = node.ref or node.allOf or node.anyOf or node.oneOf or node.patternProperties
-  local fields = node.type and not has_more and node.properties
-  for _, name in ipairs(fields and next(fields) and node.required or NONE) do
+  -- A part with no type may well require what another part describes.
+  local fields = (node.type or is_root) and not has_more and node.properties or NONE
+  for _, name in ipairs(next(fields) and node.required or NONE) do
     if fields[name] == nil then
       doubt("'%s' is required, but is no property; %s", name, text.suggest(name, text.keys(fields)))
     end
@@ -142,8 +149,9 @@ return function(root)
     for _, keyword in ipairs(text.keys(rules)) do
       review_keyword(keyword, rules[keyword], node, doubt)
     end
-    review_together(rules, node, doubt)
-    for _, written in ipairs(node.patternProperties and text.keys(rules.patternProperties) or NONE) do
+    review_together(rules, node, rules == root, doubt)
+    local by_pattern = node.patternProperties and rules.patternProperties or NONE
+    for _, written in ipairs(text.keys(by_pattern)) do
       local _, problem = require("moonpool.schema.pattern").translate(written)
       if problem then
         doubt("the pattern %s is ignored: %s", written, problem)

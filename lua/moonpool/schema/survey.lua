@@ -58,7 +58,7 @@ function Survey:_visit(rules, place, base)
   for _, keyword in ipairs(text.keys(rules)) do
     local value = rules[keyword]
     local holds = keywords.holds(keyword, value)
-    local inner = holds and { above = place, step = keyword }
+    local inner = { above = place, step = keyword }
     if holds == "one" then
       self:_visit(value, inner, base)
     elseif holds == "list" then

@@ -30,7 +30,7 @@ local NAMES = {
   boolean = "true or false",
 }
 
----@type fun(value: any, rules: moonpool.schema.Rules?, work: moonpool.schema.Work): moonpool.schema.Faults
+---@type fun(value: any, rules: any, work: moonpool.schema.Work): moonpool.schema.Faults
 local faults
 
 ---@param found moonpool.schema.Faults
@@ -69,7 +69,7 @@ local function describe(fault, path, room)
     local step = fault.step
     path = type(step) == "number" and ("%s[%d]"):format(path, step)
       or (path == "" and "" or path .. ".") .. text.head(step --[[@as string]], LONGEST_NAME)
-    fault = fault.within
+    fault = fault.within --[[@as moonpool.schema.Fault]]
   end
   local subject = path == "" and "the value " or ("'%s' "):format(path)
   local words = {}
@@ -117,7 +117,8 @@ local function check_range(found, amount, least, most, unit)
   return found
 end
 
----@type table<string, fun(found: moonpool.schema.Faults, value: any, node: moonpool.schema.Node, work: moonpool.schema.Work): moonpool.schema.Faults>
+--- Each takes the faults so far, a value of its type, the node and the work, and gives the faults.
+---@type table<string, function>
 local BY_TYPE = {}
 
 function BY_TYPE.number(found, value, node)
@@ -275,7 +276,8 @@ local function check_choice(found, value, choices, only_one, work)
         said[index] = "..."
         break
       end
-      said[index] = text.head(describe(reason, path, math.min(room, LONGEST_CHOICE)), LONGEST_CHOICE)
+      said[index] =
+        text.head(describe(reason, path, math.min(room, LONGEST_CHOICE)), LONGEST_CHOICE)
       room = room - #said[index]
     end
     return table.concat(said, "; or ")

@@ -11,7 +11,7 @@
 local Work = {}
 Work.__index = Work
 
-local MAX_STEPS = 10 * 1000 * 1000
+local MAX_STEPS = 5 * 1000 * 1000
 local MAX_DEPTH = 2500 -- JSON nests 512 deep, and a level may take a choice and a reference or two.
 local WORTH_REMEMBERING = 32 -- Steps. To remember cheaper results would only fill the memory.
 local BYTES_IN_A_STEP = 50
@@ -22,7 +22,10 @@ Work.GivenUp = {}
 ---@param source string?
 ---@return moonpool.schema.Work
 function Work.new(source)
-  return setmetatable({ source = source, _steps = 0, _repeatable = 0, _depth = 0, _known = {} }, Work)
+  return setmetatable(
+    { source = source, _steps = 0, _repeatable = 0, _depth = 0, _known = {} },
+    Work
+  )
 end
 
 ---@param problem string
@@ -49,7 +52,9 @@ end
 function Work:matches(regex, subject)
   local found, _, looked_at = require("moonpool.sys.regex").matches(regex, subject)
   if found == nil then
-    give_up(("a text of %d bytes takes too much work to check against its pattern"):format(#subject))
+    give_up(
+      ("a text of %d bytes takes too much work to check against its pattern"):format(#subject)
+    )
   end
   self:spend(#regex // 4) -- For compiling it.
   self:read(#subject + looked_at)
@@ -66,7 +71,8 @@ function Work:apply(fn, value, node)
   local by_node = self._known[fn]
   local by_value = by_node and by_node[node]
   -- As a key, 1.0 would be taken for 1.
-  local key = type(value) == "number" and math.type(value) == "float" and ("\xFF%a"):format(value) or value
+  local key = type(value) == "number" and math.type(value) == "float" and ("\xFF%a"):format(value)
+    or value
   if by_value and by_value[key] then
     return by_value[key].result
   elseif self._depth == MAX_DEPTH then

@@ -28,8 +28,10 @@ local function model_problem(model)
   elseif model and model[1] ~= nil then
     return "'model' must be one \"PROVIDER/NAME\", not a list"
   elseif model then
-    local problem = require("moonpool.options").problems(model, { provider = "table!", name = "string!" })[1]
-    return problem and ("'model' must be \"PROVIDER/NAME\", or a provider of your own: %s"):format(problem)
+    local problem =
+      require("moonpool.options").problems(model, { provider = "table!", name = "string!" })[1]
+    return problem
+      and ("'model' must be \"PROVIDER/NAME\", or a provider of your own: %s"):format(problem)
   end
 end
 
@@ -156,6 +158,9 @@ return {
     end
     local count = #found.warnings
     local verdict = count == 0 and "no mistakes" or ("warnings: %d"):format(count)
-    terminal.say(count == 0 and "green" or "amber", ("%s: %s; tools: %d"):format(agent.name, verdict, #tools))
+    terminal.say(
+      count == 0 and "green" or "amber",
+      ("%s: %s; tools: %d"):format(agent.name, verdict, #tools)
+    )
   end,
 }
