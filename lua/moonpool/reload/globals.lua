@@ -1,6 +1,5 @@
 -- A misspelt name is nil, so `approve = True` or `tools = { serach }` silently sets nothing.
 local options = require "moonpool.options"
-local scheduler = require "moonpool.scheduler"
 local warnings = require "moonpool.warnings"
 
 --- Whether `line` uses `name` as a whole item or value in a table. Other uses of a global that is
@@ -17,7 +16,7 @@ end
 
 --- Warns of such names while a script builds its agent.
 ---@param space moonpool.Modules
----@return table stop A value for a `<close>` variable.
+---@return fun() stop
 return function(space)
   local metatable, seen = getmetatable(space.globals), {}
   local function on_unknown(_, name)
@@ -36,7 +35,7 @@ return function(space)
   end
   -- Through a copy, so that names which are set cost no call.
   metatable.__index = setmetatable(options.merge(_G), { __index = on_unknown })
-  return scheduler.defer(function()
+  return function()
     metatable.__index = _G
-  end)
+  end
 end

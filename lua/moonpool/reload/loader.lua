@@ -29,8 +29,9 @@ local function builder(path)
     local script = modules.real_script(path)
     local space = modules.new(script, version)
     require("moonpool.sandbox.protected").agent_folders[space.folder] = true
-    local _ <close> = watch_globals(space)
+    local stop_watching = watch_globals(space)
     local value = space:compile(script)()
+    stop_watching()
     if not agent.is(value) then
       local what = value == nil and "nothing" or "a " .. type(value)
       error(
