@@ -54,7 +54,8 @@ static int name_beside(const struct job *job, int kept, const char *ending, char
     const char *name = last_name(job->target.path);
     int folder = (int)(name - job->target.path);
     errno = ENAMETOOLONG;
-    int length = snprintf(path, PATH_MAX, "%.*s%.*s%s", folder, job->target.path, kept, name, ending);
+    int length =
+        snprintf(path, PATH_MAX, "%.*s%.*s%s", folder, job->target.path, kept, name, ending);
     return length < PATH_MAX ? 0 : -1;
 }
 
@@ -160,7 +161,8 @@ static int put(const struct job *job, const char *content, size_t start, size_t 
 
 static enum outcome overwrite(struct job *job)
 {
-    const char *content = job->size ? mmap(NULL, job->size, PROT_READ, MAP_SHARED, job->copy, 0) : "";
+    const char *content =
+        job->size ? mmap(NULL, job->size, PROT_READ, MAP_SHARED, job->copy, 0) : "";
     check(job, content == MAP_FAILED ? -1 : 0);
     /* A kill from here on may leave the target torn. Under another name the copy is not cleared
      * away as a leftover, so the content is not lost. */

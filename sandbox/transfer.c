@@ -44,8 +44,8 @@ static void make_parents(const struct transfer *transfer, char *path)
 /* O_NONBLOCK keeps a FIFO from holding us. */
 static int open_regular(const struct transfer *transfer, const char *path, int access)
 {
-    int file = must(open(path, access | O_NONBLOCK | O_NOCTTY), "%s %s", transfer->verb,
-                    transfer->name);
+    int file =
+        must(open(path, access | O_NONBLOCK | O_NOCTTY), "%s %s", transfer->verb, transfer->name);
     struct stat status;
     must(fstat(file, &status), "examine %s", transfer->name);
     errno = 0;

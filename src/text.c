@@ -79,7 +79,8 @@ static int text_find(lua_State *L)
     const char *text = luaL_checklstring(L, 1, &length);
     const char *sought = luaL_checklstring(L, 2, &sought_length);
     size_t skip = (size_t)luaL_optinteger(L, 3, 1) - 1;
-    const char *found = skip > length ? NULL : memmem(text + skip, length - skip, sought, sought_length);
+    const char *found =
+        skip > length ? NULL : memmem(text + skip, length - skip, sought, sought_length);
     if (found)
         lua_pushinteger(L, found - text + 1);
     else
@@ -90,8 +91,10 @@ static int text_find(lua_State *L)
 int open_text(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-{"printable", text_printable}, {"find", text_find}, {NULL, NULL},
-};
+        {"printable", text_printable},
+        {"find", text_find},
+        {NULL, NULL},
+    };
     luaL_newlib(L, functions);
     return 1;
 }

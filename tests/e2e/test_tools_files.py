@@ -87,6 +87,7 @@ def test_only_the_workspace_under_its_protections(any_user):
     config = any_user.write(".git/config", "[core]")
     (any_user.cwd / "link").symlink_to(decoy)
     paths = ["../decoy", str(decoy), "link", "/workspace/../decoy", "/etc/passwd", "a\0b"]
+    paths.append("a/" * 500000)
     reads = [call("read_file", path=path) for path in paths]
     writes = [
         call("write_file", path=path, content="x") for path in [*paths, ".env", ".git/config"]
@@ -221,7 +222,11 @@ def test_a_file_is_found_by_its_host_path(jail):
     (host.cwd / "to be").symlink_to("made")
     paths = [str(file), f"{host.root}/alias/sub/a", "absolute", "../project/sub/a"]
     calls = [edit(str(n), str(n + 1), path) for n, path in enumerate(paths)]
-    calls += [write("new", f"{host.root}/alias/to be"), read(str(file)), write("", f"{host.cwd}2/a")]
+    calls += [
+        write("new", f"{host.root}/alias/to be"),
+        read(str(file)),
+        write("", f"{host.cwd}2/a"),
+    ]
     options = f"workspace = '{host.root}/alias', isolation = '{jail.isolation}'"
     *_, content, outside = files(host, *calls, options=options)
     assert content == "4" and (host.cwd / "made").read_text() == "new"

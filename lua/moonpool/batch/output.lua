@@ -168,7 +168,7 @@ end
 ---@param rescue string
 ---@return true?, string? message
 function Output:_refill(temporary, rescue)
-  local done, message = os.rename(temporary, rescue)
+  local done, message = os.rename(temporary, rescue) ---@type boolean?, string?
   if done then
     done, message = self._file:truncate(0)
   end
@@ -205,7 +205,9 @@ function Output:drop_failures()
   if done then
     done, message = copy._file:sync() -- Or a power cut could leave the new name with no rows.
   end
-  if done and (assert(fs.fstat(self._file)).links > 1 or not fs.imitate(copy._file, self._file)) then
+  if
+    done and (assert(fs.fstat(self._file)).links > 1 or not fs.imitate(copy._file, self._file))
+  then
     copy:close()
     return self:_refill(temporary, target .. RESCUE)
   elseif done then
@@ -226,7 +228,8 @@ end
 function Output:add(row)
   local line = json.encode(json.object(row, FIELDS))
   if #line >= limits.STORED_LINE then
-    row.answer, row.error = nil, "the row is larger than the limit of " .. limits.shown(limits.STORED_LINE)
+    row.answer, row.error =
+      nil, "the row is larger than the limit of " .. limits.shown(limits.STORED_LINE)
     line = json.encode(json.object(row, FIELDS))
   end
   return self:_write(line .. "\n")

@@ -37,7 +37,8 @@ local function try(path)
     return file
   end
   file:close()
-  return nil, opened and (is_locked or code == "EAGAIN") and opened.inode .. " " .. opened.modified or nil
+  return nil,
+    opened and (is_locked or code == "EAGAIN") and opened.inode .. " " .. opened.modified or nil
 end
 
 --- Waits for the lock, which lasts until the result is closed.

@@ -2,7 +2,7 @@
 local fs = require "moonpool.sys.fs"
 local path = require "moonpool.sandbox.path"
 
-local MAX_LINKS = 40 -- As in the kernel.
+local MAX_LINKS, PATH_MAX = 40, 4096 -- As in the kernel.
 
 --- An absolute path as the host sees it.
 ---@param given string
@@ -26,6 +26,9 @@ end
 ---@return string? real Free of links, inside the workspace.
 ---@return string? problem
 return function(given, workspace)
+  if #given >= PATH_MAX then
+    return nil, "the path is too long"
+  end
   local folder, rest, links = workspace:gsub("^/$", ""), given, 0
   if given:find "^/" then
     folder, rest = "", on_host(given, workspace)

@@ -46,7 +46,8 @@ return function(file, opened, instance)
     return false
   end
   -- In a user namespace, all groups but our own look the same.
-  local would_change_group = folder_status.mode & SET_GROUP_ID ~= 0 and folder_status.gid ~= status.gid
+  local would_change_group = folder_status.mode & SET_GROUP_ID ~= 0
+    and folder_status.gid ~= status.gid
   return would_change_group
     or opened ~= nil and opened:has_writer() -- Such as a log's, which would go on in the old file.
     or has_own_attributes(file, folder)

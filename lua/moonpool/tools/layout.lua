@@ -32,12 +32,13 @@ end
 ---@return string, fun(count: integer): integer
 function layout.with_lf(content)
   local dropped, next_cr = 0, content:find("\r\n", 1, true)
-  return next_cr and content:gsub("\r\n", "\n") or content, function(count)
-    while next_cr and next_cr - dropped <= count do
-      dropped, next_cr = dropped + 1, content:find("\r\n", next_cr + 2, true)
+  return next_cr and content:gsub("\r\n", "\n") or content,
+    function(count)
+      while next_cr and next_cr - dropped <= count do
+        dropped, next_cr = dropped + 1, content:find("\r\n", next_cr + 2, true)
+      end
+      return count + dropped
     end
-    return count + dropped
-  end
 end
 
 ---@param content string
@@ -111,7 +112,8 @@ function layout.keep_endings(new, old, usual)
   if with_cr == (usual == "\r\n" and lines or 0) then
     return usual == "\n" and new or (new:gsub("\r?\n", "\r\n"))
   end
-  local recall, in_its_place = recall_endings(new, old), count_endings(new) == lines and ended_lines(old)
+  local recall, in_its_place =
+    recall_endings(new, old), count_endings(new) == lines and ended_lines(old)
   local pieces, length = {}, 0
   for line, given in ended_lines(new) do
     local replaced = in_its_place and select(2, in_its_place())

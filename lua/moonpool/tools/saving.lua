@@ -123,7 +123,8 @@ return function(run, box, made, given, spec)
 
   local fates = {}
   for index, file in ipairs(made) do
-    local content, saved, problem = nil, nil, message or TOO_MANY ---@type string?, moonpool.SavedFile?, string?
+    ---@type string?, moonpool.SavedFile?, string?
+    local content, saved, problem = nil, nil, message or TOO_MANY
     if target and index <= MAX_FILES then
       content, problem = fetch(box, file)
     end
@@ -132,7 +133,8 @@ return function(run, box, made, given, spec)
       saved, problem = save(place, paths.name(file.path), content, earlier[file.path])
     end
     earlier[file.path] = saved or earlier[file.path]
-    fates[index] = saved and ("saved for the user as %s/%s"):format(given:gsub("/+$", ""), saved.name)
+    fates[index] = saved
+        and ("saved for the user as %s/%s"):format(given:gsub("/+$", ""), saved.name)
       or "not saved: " .. problem
   end
   return fates

@@ -45,8 +45,15 @@ end
 function File:text(found)
   local content = need(found.content, found.ends and TOO_LARGE:format(self.path) or found.problem)
   if content:find("\0", 1, true) then
-    local problem = ("%s is not text: it is %s of binary data"):format(self.path, report.size(#content))
-    error(utf8.len(content) and problem or problem .. ". If it should be text: " .. self:not_utf8(content), 0)
+    local problem = ("%s is not text: it is %s of binary data"):format(
+      self.path,
+      report.size(#content)
+    )
+    error(
+      utf8.len(content) and problem
+        or problem .. ". If it should be text: " .. self:not_utf8(content),
+      0
+    )
   end
   return content
 end

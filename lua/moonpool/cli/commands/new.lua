@@ -75,10 +75,12 @@ end
 local function create_all(folder, contents, script)
   local made = {}
   for _, file in ipairs(text.keys(contents)) do
-    local path, code = folder .. "/" .. file, nil
+    local path = folder .. "/" .. file
     local done, message = files.make_folder(paths.parent(path))
     if done then
-      done, message, code = files.write(path, contents[file], "create", file == script and EXECUTABLE or nil)
+      local code
+      done, message, code =
+        files.write(path, contents[file], "create", file == script and EXECUTABLE or nil)
       made[#made + 1] = code ~= "EEXIST" and path or nil
     end
     if not done then
