@@ -1,31 +1,17 @@
 -- Finds keys and addresses in the environment and in `.env`, and keeps keys out of text.
-local fs = require "moonpool.sys.fs"
+local dotenv = require "moonpool.dotenv"
 local text = require "moonpool.text"
 
 local keys = { ENVIRONMENT = "the environment", DOTENV = ".env", BLANK = "[redacted]" }
 
 local SHORTEST_SECRET = 8 -- Anything shorter is a placeholder, and may well be an ordinary word.
-local LARGEST_DOTENV = 1 << 20
 
 ---@class moonpool.Variable
 ---@field name string
 ---@field value string
 ---@field source string `keys.ENVIRONMENT` or `keys.DOTENV`.
 
-local file_values ---@type table<string, string>?
 local secrets ---@type string[]?
-
---- Read once, so that a model which can write to this folder cannot redirect a running host.
----@return table<string, string>
-local function dotenv_values()
-  if not file_values then
-    local status = fs.stat ".env" -- Often a folder: a Python virtual environment.
-    local usable = status and status.type == "file" and status.size <= LARGEST_DOTENV
-    local content = usable and require("moonpool.files").read ".env"
-    file_values = content and require("moonpool.dotenv").parse(content) or {}
-  end
-  return file_values
-end
 
 --- The first of `names` that is set, looking in the environment before `.env`.
 ---@param names string[]
@@ -34,7 +20,7 @@ end
 function keys.find(names, only)
   for _, source in ipairs(only and { only } or { keys.ENVIRONMENT, keys.DOTENV }) do
     for _, name in ipairs(names) do
-      local value = source == keys.DOTENV and dotenv_values()[name]
+      local value = source == keys.DOTENV and dotenv.values()[name]
         or source == keys.ENVIRONMENT and os.getenv(name)
       value = text.trim(value or "")
       if value ~= "" then
@@ -62,12 +48,13 @@ end
 ---@return string[]
 local function known_secrets()
   if not secrets then
+    local values = dotenv.values() -- First, so that a failure leaves no half list behind.
     secrets = {}
     for _, entry in ipairs(require("moonpool.sys.process").environment()) do
       local value = entry:match "^[%w_]*_API_KEY=(.*)" or entry:match "^HF_TOKEN=(.*)"
       add_secret(secrets, text.trim(value or ""))
     end
-    for name, value in pairs(dotenv_values()) do
+    for name, value in pairs(values) do
       add_secret(secrets, (name:find "_API_KEY$" or name == "HF_TOKEN") and text.trim(value) or "")
     end
   end
