@@ -45,3 +45,10 @@ def test_a_stream_past_a_limit(moonpool, server, provider, event, count, limit):
     agent = calculator.write(moonpool)
     done = moonpool("run", agent, "Go", env=server.env(provider), wrap=CAP, status=1)
     assert limit in done.stderr
+
+
+def test_a_stream_of_tiny_events(moonpool, server):
+    server.script(Raw([wire.frame(chunk(reasoning="a")) * 100_001] * 10))
+    agent = calculator.write(moonpool)
+    done = moonpool("run", agent, "Go", env=server.env("compat"), wrap=CAP, status=1, timeout=600)
+    assert "1,000,000 events" in done.stderr

@@ -274,3 +274,13 @@ def test_a_bare_newline_in_an_argument(moonpool, server, provider):
     moonpool("run", moonpool.write("a.lua", agent), "Go", env=server.env(provider))
     assert server.requests[1].results == ["a\n\tb"]
     assert json.loads(server.requests[1].texts("call")[0]) == {"text": "a\n\tb"}
+
+
+def test_a_loops_change_to_a_call_leaves_the_history_alone(moonpool, server):
+    loop = """loop = function(run)
+      run:ask().calls[1].arguments.list[1] = "changed"
+      return run.history[2].calls[1].arguments.list[1]
+    end"""
+    server.script(call("add", list=["as sent"]))
+    done = moonpool("run", calculator.write(moonpool, loop), "Go", env=server.env())
+    assert done.stdout == "as sent\n"

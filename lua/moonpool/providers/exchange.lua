@@ -11,6 +11,7 @@ local CONNECT_TIMEOUT = 10
 local DRAIN_TIMEOUT = 0.25
 local LARGEST_REPLY = 64 << 20
 local LARGEST_STREAM = 4 * LARGEST_REPLY -- Events wrap each word in much more.
+local MOST_EVENTS = 1000000 -- One a token at most, and no model writes half as many.
 local MOST_VALUES = 2000000 -- Kept from one stream. Each costs far more than its text.
 local FEW_BYTES = 1 << 18 -- Too few to be worth counting the values in.
 local LARGEST_ERROR = 1 << 20
@@ -137,17 +138,19 @@ end
 ---@param stream moonpool.model.Stream
 ---@return fun(text: string): moonpool.model.Failure?
 local function meter(stream)
-  local size, values, previous = 0, 0, ""
+  local size, events, values, previous = 0, 0, 0, ""
   return function(text)
     if stream._keeps_event then
       stream._keeps_event, stream._kept = false, stream._kept + #previous
       values = values + (stream._kept > FEW_BYTES and count_values(previous) or 0)
     end
-    size, previous = size + #text, text
+    size, events, previous = size + #text, events + 1, text
     if stream._kept > LARGEST_REPLY or stream._shown > LARGEST_REPLY then
       return too_large "the reply is larger than 64 MB"
     elseif values > MOST_VALUES then
       return too_large "the reply has more than 2,000,000 JSON values"
+    elseif events > MOST_EVENTS then
+      return too_large "the reply has more than 1,000,000 events"
     elseif size > LARGEST_STREAM then
       return too_large "the reply's events are larger than 256 MB"
     end

@@ -6,7 +6,6 @@ local json = require "moonpool.json"
 local wire = {}
 
 local LONG_PIECE = 16384
-local SLOT = 16 -- Bytes that a list spends on each member.
 
 local NOTHING = setmetatable({}, {
   __newindex = function()
@@ -152,7 +151,7 @@ end
 ---@param piece string?
 function wire.keep(stream, piece)
   if piece then
-    stream._kept = (stream._kept or 0) + #piece + SLOT
+    stream._kept = (stream._kept or 0) + #piece
   else
     stream._keeps_event = true
   end

@@ -1,6 +1,7 @@
 -- run:ask. One request to the model, within the run's limits.
 local call = require "moonpool.run.call"
 local failure = require "moonpool.run.failure"
+local history = require "moonpool.run.history"
 local json = require "moonpool.json"
 local options = require "moonpool.options"
 local reasoning = require "moonpool.run.reasoning"
@@ -268,7 +269,7 @@ local function ask_once(run, settings)
   local copies = {}
   for index, each in ipairs(calls) do
     copies[index] =
-      { id = each.id, name = each.name, arguments = options.merge(each.arguments), raw = each.raw }
+      { id = each.id, name = each.name, arguments = history.copy(each.arguments), raw = each.raw }
   end
   return {
     text = reply.text,

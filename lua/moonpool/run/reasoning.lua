@@ -1,6 +1,7 @@
 -- Signed reasoning can go stale: newer Claude models accept it only after the very prompt, tools
 -- and messages that led to it. Stale reasoning is taken out of the history, so that the journal
 -- remembers, and neither the next turn nor the next process sends it again.
+local history = require "moonpool.run.history"
 local json = require "moonpool.json"
 
 local reasoning = {}
@@ -11,11 +12,12 @@ local reasoning = {}
 ---@param first integer
 ---@return boolean changed
 function reasoning.drop(run, model, first)
+  run:_settle_history() -- A listener may have edited it during the request.
   local items, changed = run._ledger.items, false
   for index = first, #items do
     local plainer = model:without_reasoning(items[index])
     if plainer then
-      run.history[index], changed = plainer, true
+      run.history[index], changed = history.copy_item(plainer), true
     end
   end
   if changed then
