@@ -284,7 +284,7 @@ describe("a history that changes between requests", function()
         else
           histories.apply(ledger, { type = "user", text = item.text }, history)
         end
-        local keep, items = histories.difference(ledger, history)
+        local keep, items = require("moonpool.run.edits").find(ledger, history)
         if keep then
           histories.apply(ledger, { type = "history", keep = keep, items = items })
         end
