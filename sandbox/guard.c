@@ -5,11 +5,10 @@
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "mounts.h"
@@ -17,7 +16,12 @@
 #include "root.h"
 #include "system.h"
 
-static const struct share *share_of(const struct sandbox *sandbox, const struct record *guard)
+enum {
+    MAX_BLANK_LINES = 64 << 10,
+    DETACH = 2, /* MNT_DETACH, whose header clashes with <linux/mount.h> */
+};
+
+const struct share *guard_share(const struct sandbox *sandbox, const struct record *guard)
 {
     for (size_t i = 0; i < sandbox->share_count; i++) {
         if (strcmp(sandbox->shares[i].path, guard->value) == 0)
@@ -27,20 +31,28 @@ static const struct share *share_of(const struct sandbox *sandbox, const struct 
     fail("guard %s, which is not shared", guard->value);
 }
 
-static int open_beneath(int dir, const char *path)
+/* Commands can get no further than we can, because we may search every folder whose permissions
+ * they could change. The user may remove anything at any time, or put a link in its way. */
+int guard_open(int dir, const char *path)
 {
-    return open_resolved(dir, path, O_PATH | O_NOFOLLOW, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+    int fd = open_resolved(dir, path, O_PATH | O_NOFOLLOW, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+    if (fd < 0 && (errno == ENOENT || errno == EACCES || errno == ENOTDIR || errno == ELOOP))
+        return -1;
+    return must(fd, "protect %s", path);
 }
 
-/* Returns -1 for a file that is gone or out of reach. Commands can get no further than we can,
- * because we may search every folder whose permissions they could change. */
+bool guard_is_frozen(int file)
+{
+    struct statvfs mount;
+    must(fstatvfs(file, &mount), "examine a mount");
+    return mount.f_flag & ST_RDONLY;
+}
+
 static int open_target(int dir, const char *path, struct statx *status)
 {
-    int fd = open_beneath(dir, path);
-    if (fd < 0 && (errno == ENOENT || errno == EACCES))
-        return -1;
-    must(fd, "protect %s", path);
-    must(statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS, status), "protect %s", path);
+    int fd = guard_open(dir, path);
+    if (fd >= 0)
+        must(statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS, status), "protect %s", path);
     return fd;
 }
 
@@ -66,36 +78,69 @@ static void pin(const struct share *share, const char *path)
     close(target);
 }
 
-static void freeze(const struct share *share, const char *path)
+void guard_freeze(const struct share *share, const char *path)
 {
-    struct statx status;
-    int target = open_target(share->visible, path, &status);
+    int target = guard_open(share->visible, path);
     if (target < 0)
         return;
-    struct statvfs mount;
-    must(fstatvfs(target, &mount), "protect %s", path);
-    if (!(mount.f_flag & ST_RDONLY))
+    if (!guard_is_frozen(target))
         mount_over(target, mount_clone(target, ""), path);
     close(target);
 }
 
-/* An unreadable file with the size and time of `secret`, which git therefore takes as unchanged. */
+static void unmount(const struct share *share, const char *path)
+{
+    int target = guard_open(share->visible, path);
+    if (target < 0)
+        return;
+    char link[32];
+    snprintf(link, sizeof link, "self/fd/%d", target);
+    if (guard_is_frozen(target))
+        syscall(SYS_umount2, link, DETACH);
+    close(target);
+}
+
+void guard_thaw(const struct sandbox *sandbox, const struct share *share, const char *path)
+{
+    if (sandbox->root < 0)
+        return;
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s", path);
+    must(fchdir(sandbox->host_proc), "enter /proc"); /* unmounting takes no descriptor */
+    unmount(share, path);
+    unmount(share, dirname(folder));
+}
+
+/* Past the limit, or where there is no room for them, the rest reads as NUL bytes. */
+static void write_blank_lines(int fd, uint64_t count)
+{
+    char lines[4096];
+    memset(lines, '\n', sizeof lines);
+    size_t left = count < MAX_BLANK_LINES ? count : MAX_BLANK_LINES;
+    for (ssize_t written = 1; left > 0 && written > 0; left -= written > 0 ? (size_t)written : 0)
+        written = write(fd, lines, left < sizeof lines ? left : sizeof lines);
+}
+
+/* Blank lines with the size, mode and time of `secret`, which git therefore takes as unchanged. */
 static int clone_stand_in(const struct sandbox *sandbox, const struct statx *secret)
 {
     static unsigned count;
     char path[64];
     int length = snprintf(path, sizeof path, "%s/", BLANKS);
     snprintf(path + length, sizeof path - (size_t)length, "%u", count++);
-    int fd = openat(sandbox->blanks, path + length, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                    secret->stx_mode & S_IXUSR);
+    int fd = openat(sandbox->blanks, path + length, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
+    if (fd < 0)
+        return mount_clone(sandbox->root, BLANK_FILE);
+    write_blank_lines(fd, secret->stx_size);
     struct timespec time = {secret->stx_mtime.tv_sec, secret->stx_mtime.tv_nsec};
-    bool made = fd >= 0 && ftruncate(fd, (off_t)secret->stx_size) == 0 &&
+    bool made = ftruncate(fd, (off_t)secret->stx_size) == 0 &&
+                fchmod(fd, (secret->stx_mode & ACCESSPERMS) | S_IRUSR) == 0 &&
                 futimens(fd, (struct timespec[]){time, time}) == 0;
     close(fd);
     return mount_clone(sandbox->root, made ? path : BLANK_FILE);
 }
 
-static void hide(const struct sandbox *sandbox, const struct share *share, const char *path)
+void guard_hide(const struct sandbox *sandbox, const struct share *share, const char *path)
 {
     struct statx status, root;
     int target = open_target(share->visible, path, &status);
@@ -117,49 +162,10 @@ void guard_cover(const struct sandbox *sandbox)
     FOR_EACH_RECORD(guard, &sandbox->covers)
     {
         if (record_is(guard, "pin"))
-            pin(share_of(sandbox, guard), guard->path);
+            pin(guard_share(sandbox, guard), guard->path);
         else if (record_is(guard, "freeze"))
-            freeze(share_of(sandbox, guard), guard->path);
+            guard_freeze(guard_share(sandbox, guard), guard->path);
         else if (record_is(guard, "hide"))
-            hide(sandbox, share_of(sandbox, guard), guard->path);
+            guard_hide(sandbox, guard_share(sandbox, guard), guard->path);
     }
-}
-
-/* The new name is random, so that a command cannot take it first. */
-static void move_aside(int dir, const char *name, const char *path)
-{
-    unsigned suffix = 0;
-    must(getrandom(&suffix, sizeof suffix, 0), "choose a name");
-    char aside[NAME_MAX + 1];
-    snprintf(aside, sizeof aside, "%.200s.refused-%08x", name, suffix);
-    if (renameat(dir, name, dir, aside) == 0)
-        report("moved %s to %s", path, aside);
-    else if (errno != ENOENT)
-        fail("move %s out of the way", path);
-}
-
-void guard_evict(const struct sandbox *sandbox, const struct message *names)
-{
-    FOR_EACH_RECORD(guard, names)
-    {
-        if (!record_is(guard, "absent"))
-            continue;
-        char folder[PATH_MAX];
-        snprintf(folder, sizeof folder, "%s", guard->path);
-        const char *slash = strrchr(guard->path, '/');
-        const char *name = slash ? slash + 1 : guard->path;
-        int dir = open_beneath(share_of(sandbox, guard)->visible, dirname(folder));
-        if (dir < 0)
-            continue;
-        struct stat status;
-        if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
-            move_aside(dir, name, guard->path);
-        close(dir);
-    }
-}
-
-void guard_reserve(const struct sandbox *sandbox)
-{
-    if (sandbox->root >= 0)
-        guard_evict(sandbox, &sandbox->reservations);
 }

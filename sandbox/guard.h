@@ -1,7 +1,7 @@
 /* Guards on files in shared folders. In each record, `value` names a share by its path in the
  * sandbox, and `path` is relative to that share and free of symbolic links.
  *
- * Without namespaces the broker enforces covers and reservations instead. */
+ * Without namespaces the broker enforces them instead. */
 #pragma once
 
 #include "sandbox.h"
@@ -11,11 +11,19 @@
  *
  *   pin      cannot be renamed or removed
  *   freeze   nor changed, nor can anything in it
- *   hide     nor read */
+ *   hide     and a file reads as blank lines, and a folder cannot be opened */
 void guard_cover(const struct sandbox *sandbox);
 
-/* Renames what the "absent" records name, and reports "moved OLD to NEW" for each. */
-void guard_evict(const struct sandbox *sandbox, const struct message *names);
+void guard_freeze(const struct share *share, const char *path);
+void guard_hide(const struct sandbox *sandbox, const struct share *share, const char *path);
 
-/* No mount can guard a name that does not exist, so this evicts one that has come to. */
-void guard_reserve(const struct sandbox *sandbox);
+/* Lifts the guard that freezes a file or its folder, until the next `guard_cover`. */
+void guard_thaw(const struct sandbox *sandbox, const struct share *share, const char *path);
+
+const struct share *guard_share(const struct sandbox *sandbox, const struct record *guard);
+
+/* Opens a file as a path only, or returns -1 if it is gone or out of reach. */
+int guard_open(int dir, const char *path);
+
+/* Whether commands see this file on a read-only mount. */
+bool guard_is_frozen(int file);

@@ -2,13 +2,14 @@
  *
  * After the plan, the first record of each message from the host is one of these orders:
  *
- *   watch N   a command is running: enforce limits and guards, and should the host be stopped,
- *             kill it after N seconds unless that is 0
+ *   watch N   a command is running: enforce limits and guards, and kill it after N seconds unless
+ *             that is 0 (see backstop.h)
  *   relax N   none is: go on while background processes remain, then answer "resting N TIME"
  *   doze      a prepared command is starting up: go on only until it has settled
  *   cover     replace the guards on files that exist (see guard.h)
- *   reserve   replace the guards on names that must not come to exist
- *   evict     move these files aside, once
+ *   reserve   replace the guards on names that must not come to exist (see evict.h)
+ *   disarm    move a file aside or rewrite it, once, unless it is the user's
+ *   rival T   another sandbox may have written until this time (see witness.h)
  *   leftover  remove the file that the last such order named; at the end, this one's
  *   check     enforce limits and guards now, and answer "checked"
  *   end       or anything else: end the sandbox
@@ -27,14 +28,19 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "backstop.h"
 #include "budget.h"
+#include "evict.h"
 #include "guard.h"
 #include "leftover.h"
+#include "refusals.h"
 #include "report.h"
 #include "scratch.h"
 #include "supervisor.h"
 #include "system.h"
+#include "tripwire.h"
 #include "usage.h"
+#include "witness.h"
 
 enum {
     MIN_PAUSE_MS = 10,
@@ -53,7 +59,8 @@ struct warden {
     struct sandbox *sandbox;
     struct budget budget;
     enum vigilance vigilance;
-    int64_t next_round, deadline; /* as from now_ms */
+    int64_t next_round; /* as from now_ms */
+    struct backstop backstop;
     uint64_t relax_ticket;
     int steady_rounds;
     struct message leftover;
@@ -97,7 +104,7 @@ static void enforce_limits(struct warden *warden)
     uint64_t memory = warden->budget.memory;
     struct pids processes = tree_list(sandbox->host_proc, sandbox->runner);
     const char *limit = budget_broken_limit(&warden->budget, sandbox, &processes);
-    if (warden->vigilance == WATCHING && processes.count > 0 && now_ms() > warden->deadline)
+    if (warden->vigilance == WATCHING && backstop_is_due(&warden->backstop, sandbox, &processes))
         limit = "time";
     free(processes.items);
     warden->steady_rounds = memory == warden->budget.memory ? warden->steady_rounds + 1 : 0;
@@ -116,9 +123,10 @@ static void make_round(struct warden *warden)
     enforce_limits(warden);
     guard_cover(sandbox);
     if (warden->vigilance >= RELAXED)
-        guard_reserve(sandbox);
+        evict_reserved(sandbox);
 
     if (deserted) {
+        witness_rest();
         struct timespec now;
         clock_gettime(CLOCK_REALTIME, &now);
         report("resting %" PRIu64 " %ld.%09ld", warden->relax_ticket, now.tv_sec, now.tv_nsec);
@@ -145,6 +153,18 @@ static void set_vigilance(struct warden *warden, enum vigilance vigilance)
     }
 }
 
+static void check(struct warden *warden)
+{
+    if (warden->vigilance < RELAXED) {
+        evict_reserved(warden->sandbox);
+        witness_begin();
+    }
+    make_round(warden);
+    evict_report_rest();
+    refusals_report();
+    report("checked");
+}
+
 /* False if the host has let go, or makes no sense. */
 static bool obey(struct warden *warden)
 {
@@ -154,11 +174,10 @@ static bool obey(struct warden *warden)
     const struct record *verb = order.records;
     bool known = true;
     if (record_is(verb, "watch")) {
-        uint64_t seconds = message_number(&order, "watch");
-        int64_t deadline =
-            seconds && seconds < INT32_MAX ? now_ms() + (int64_t)seconds * 1000 : INT64_MAX;
-        if (warden->vigilance != WATCHING || deadline > warden->deadline)
-            warden->deadline = deadline;
+        if (warden->vigilance != WATCHING)
+            warden->backstop = (struct backstop){0};
+        backstop_extend(&warden->backstop, message_number(&order, "watch"));
+        witness_wake();
         set_vigilance(warden, WATCHING);
     } else if (record_is(verb, "relax")) {
         warden->relax_ticket = message_number(&order, "relax");
@@ -169,16 +188,16 @@ static bool obey(struct warden *warden)
     } else if (record_is(verb, "cover")) {
         keep(&warden->sandbox->covers, &order);
     } else if (record_is(verb, "reserve")) {
-        keep(&warden->sandbox->reservations, &order);
-    } else if (record_is(verb, "evict")) {
-        guard_evict(warden->sandbox, &order);
+        evict_reserve(warden->sandbox, &order);
+    } else if (record_is(verb, "disarm")) {
+        evict_disarm(warden->sandbox, &order);
+    } else if (record_is(verb, "rival")) {
+        witness_note_rival((int64_t)message_number(&order, "rival"));
     } else if (record_is(verb, "leftover")) {
         leftover_remove(warden->sandbox, &warden->leftover);
         keep(&warden->leftover, &order);
     } else if (record_is(verb, "check")) {
-        guard_reserve(warden->sandbox);
-        make_round(warden);
-        report("checked");
+        check(warden);
     } else {
         known = false;
     }
@@ -199,11 +218,14 @@ static void serve(struct warden *warden, int signals)
     for (;;) {
         int timeout = -1;
         if (warden->vigilance != RESTING) {
-            int64_t left = warden->next_round - now_ms();
+            int64_t look = witness_next_look();
+            int64_t left = (look < warden->next_round ? look : warden->next_round) - now_ms();
             timeout = left > 0 ? (int)left : 0;
         }
-        struct pollfd events[] = {
-            {CONTROL_FD, POLLIN, 0}, {signals, POLLIN, 0}, {sandbox->supervised, POLLIN, 0}};
+        struct pollfd events[] = {{CONTROL_FD, POLLIN, 0},
+                                  {signals, POLLIN, 0},
+                                  {sandbox->supervised, POLLIN, 0},
+                                  {tripwire_descriptor(), POLLIN, 0}};
         poll(events, COUNT(events), timeout);
         if (events[0].revents && !obey(warden))
             return;
@@ -211,6 +233,10 @@ static void serve(struct warden *warden, int signals)
             return;
         if (events[2].revents & POLLIN)
             supervisor_answer(sandbox);
+        if (events[3].revents & POLLIN)
+            tripwire_answer(sandbox);
+        if (warden->vigilance != RESTING && now_ms() >= witness_next_look())
+            witness_look(sandbox);
         if (warden->vigilance != RESTING && now_ms() >= warden->next_round)
             make_round(warden);
     }
@@ -231,6 +257,7 @@ static noreturn void become_runner(struct sandbox *sandbox)
         lower_limit(RLIMIT_FSIZE, sandbox->disk);
     lower_limit(RLIMIT_CORE, 1); /* unlike 0, this also stops a dump to a pipe on the host */
     lower_limit(RLIMIT_NPROC, sandbox->process_ceiling);
+    tripwire_lay(sandbox);
     sandbox->isolation->enter(sandbox);
     _exit(EXIT_SUCCESS);
 }
@@ -267,10 +294,12 @@ void warden_main(struct sandbox *sandbox, const char *cgroups)
     must(prctl(PR_SET_DUMPABLE, 0), "hide the helper's memory");
     tree_adopt();
     int signals = open_signals();
+    tripwire_prepare(sandbox);
     sandbox->runner = must(fork(), "start the sandbox's first process");
     if (sandbox->runner == 0)
         become_runner(sandbox);
     close(COMMANDS_FD);
+    tripwire_attach(sandbox);
     if (isolation->attach)
         isolation->attach(sandbox);
 
@@ -284,7 +313,7 @@ void warden_main(struct sandbox *sandbox, const char *cgroups)
     if (sandbox->cgroup.events >= 0 && cgroup_oom_kills(&sandbox->cgroup) > warden.budget.oom_kills)
         report("limit memory");
     if (warden.vigilance >= RELAXED)
-        guard_reserve(sandbox);
+        evict_reserved(sandbox);
     leftover_remove(sandbox, &warden.leftover);
     scratch_remove();
     close(CONTROL_FD); /* now, so that the host need not wait while namespaces are freed */

@@ -48,9 +48,11 @@ def test_a_new_repository_is_disarmed(jail, ending):
         touch armed/.git/hooks/pre-commit; mkdir pointer; git init -q --bare bare
         git -C bare config core.fsmonitor false; echo gitdir: ../bare > pointer/.git; {ending}"""
     jail.sh(code, workspace=".")
-    names = "plain/.git/config plain/.git/hooks armed/.git/config armed/.git/hooks pointer/.git"
+    names = "plain/.git/config plain/.git/hooks armed/.git/hooks armed/.git/hooks/pre-commit"
     left = [name for name in names.split() if (jail.host.cwd / name).exists()]
-    assert left == ["plain/.git/config", "plain/.git/hooks"]
+    assert left == names.split()[:-1]
+    for name in ("armed/.git/config", "bare/config"):
+        assert "\t# disarmed by moonpool: fsmonitor = false" in (jail.host.cwd / name).read_text()
 
 
 @under(*EVERY)
@@ -80,9 +82,9 @@ def test_an_agents_own_folder_is_protected_as_a_whole(jail):
     assert jail.lua(source, workspace=".") == [1]
 
 
-def test_the_user_hears_when_an_idle_container_moves_a_file(jail):
-    source = """inside(container(), "sleep 20 &")
-        io.open(".env", "w"):close()
-        repeat task.sleep(0.05) until not io.open ".env"
+def test_the_user_hears_when_a_file_is_moved_between_calls(jail):
+    source = """inside(container(), "(until [ -e go ]; do sleep 0.02; done; : > .env) &")
+        io.open("go", "w"):close()
+        repeat task.sleep(0.05) until os.execute "test -e .env.refused-*"
         task.sleep(0.2)"""
     assert "moved .env to .env.refused-" in jail.host(*jail.words(source, workspace=".")).stderr

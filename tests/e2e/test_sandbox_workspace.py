@@ -76,7 +76,7 @@ def test_read_only(jail):
     jail.host.write("file", "kept")
     jail.host.write(".env", "A=1")
     before = snapshot(jail.host.cwd)
-    commands = ["cat file", "cat .env", "touch new", "echo x > file", "rm file", "chmod 0 file"]
+    commands = ["cat file", "grep A .env", "touch new", "echo x > file", "rm file", "chmod 0 file"]
     assert succeeding(jail, commands, read_only=True) == ["cat file"]
     assert snapshot(jail.host.cwd) == before
 
@@ -120,16 +120,16 @@ def test_git_and_editors_cannot_be_made_to_run_code(jail):
 @under(*EVERY)
 def test_missing_names_stay_missing(jail):
     git(jail, "init", "-q", "--template=")
-    code = "mkdir .git/hooks; echo .. > .git/commondir; echo A=1 > .env; ln -s x HEAD"
+    code = "mkdir .git/hooks; touch .git/hooks/x; echo .. > .git/commondir; echo A=1 > .env; ln -s x HEAD"
     result = jail.sh(code, workspace=".")
-    for name in (".git/hooks", ".git/commondir", ".env", "HEAD"):
+    for name in (".git/hooks/x", ".git/commondir", ".env", "HEAD"):
         assert not os.path.lexists(jail.host.cwd / name)
-        assert name in result["stderr"]
+        assert name.removesuffix("/x") in result["stderr"]
 
 
 @under(*EVERY)
 def test_the_user_may_create_a_missing_name_as_soon_as_a_call_is_over(jail):
-    source = 'sh "true" io.open(".env", "w"):close() say(sh("cat .env").exit_code)'
+    source = 'sh "true" io.open(".env", "w"):write "A":close() say(sh("grep A .env").exit_code)'
     assert jail.lua(source, workspace=".") == [1]
     assert [path.name for path in jail.host.cwd.iterdir()] == [".env"]
 
@@ -148,7 +148,7 @@ def test_concurrent_calls_cannot_launder_a_missing_name(jail):
 
 
 @under(*EVERY)
-def test_env_files_are_unreadable(jail):
+def test_env_files_are_hidden(jail):
     for name in (
         ".env",
         ".env.local",
@@ -162,14 +162,14 @@ def test_env_files_are_unreadable(jail):
     (jail.host.cwd / "api/.env.production").symlink_to("../real")
     (jail.host.cwd / "closed").chmod(0o300)
     secrets = [".env", ".env.local", "api/.env", "real", "api/../.env", "/proc/self/cwd/.env"]
-    commands = [f"cat {name}" for name in secrets] + [
-        "chmod 700 closed; cat closed/.env",
-        "chmod 644 .env; cat .env",
-        "ln .env hard && cat hard",
-        "ln -s .env soft && cat soft",
-        "mv .env moved && cat moved",
+    commands = [f"grep A {name}" for name in secrets] + [
+        "chmod 700 closed; grep A closed/.env",
+        "chmod 644 .env; grep A .env",
+        "ln .env hard && grep A hard",
+        "ln -s .env soft && grep A soft",
+        "mv .env moved && grep A moved",
         'mkdir node_modules; perl -e \'exit !rename "api", "node_modules/api"\'',
-        "cat .env.example v/.env/x",
+        "grep A .env.example v/.env/x",
     ]
     assert succeeding(jail, commands) == commands[-1:]
     (jail.host.cwd / "closed").chmod(0o700)
@@ -194,7 +194,7 @@ def test_what_moonpool_loads_cannot_be_written_or_shadowed(jail):
     ]
     assert succeeding(jail, commands, protect) == commands[-1:]
     succeeding(jail, ["mkdir lib; touch lib/helper.lua"], protect)
-    assert not (jail.host.cwd / "lib").exists()
+    assert not (jail.host.cwd / "lib/helper.lua").exists()
 
 
 def test_a_writable_workspace_among_moonpools_own_files_is_refused(jail):
@@ -262,11 +262,11 @@ def test_a_secret_that_appears_during_a_containers_life_is_not_read(jail):
         inside(box, "true")
         io.open(".env", "w"):write("A=1"):close()
         local result, message = box:run { "cat", ".env" }
-        say { result and result.stderr or "", message or "" }
+        say { result and result.stdout or "", message or "" }
         """,
         workspace=".",
     )
-    assert "Permission denied" in result or "Landlock cannot hide it" in message
+    assert result == "\n" * 3 or "Landlock cannot hide it" in message
     assert (jail.host.cwd / ".env").read_text() == "A=1"
 
 
@@ -309,7 +309,7 @@ def test_a_project_under_a_system_folder_keeps_its_secrets(moonpool, isolation):
     ]
     code = "cat file .env /usr/local/share/app/.env /usr/src/.env"
     words = ["--isolation", isolation, "--workspace", "/usr/local/share/app", "sh", "-c", code]
-    assert moonpool("exec", *words, wrap=wrap, status=1).stdout == "public"
+    assert moonpool("exec", *words, wrap=wrap, status=1).stdout.strip() == "public"
 
 
 @under(*NATIVE)
@@ -368,9 +368,9 @@ def test_hot_reload_refuses_a_file_that_a_command_could_have_written(jail):
 @under(*EVERY)
 def test_a_mount_is_no_second_way_to_the_workspaces_secrets(jail):
     for name in ("api/.env", "api/code"):
-        jail.host.write(name, "")
+        jail.host.write(name, "A=1")
     api = jail.host.cwd / "api"
-    commands = [f"cat {api}/code", f"cat {api}/.env"]
+    commands = [f"grep A {api}/code", f"grep A {api}/.env"]
     assert succeeding(jail, commands, mounts=[api]) == commands[:1]
 
 

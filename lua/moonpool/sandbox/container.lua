@@ -68,8 +68,8 @@ function Container:_guard()
   if not self._guards then
     return true
   end
-  if exposure.is_current(instance) then -- What a background process has made is not the user's.
-    instance:disarm()
+  -- What a background process or a cancelled call has made must not pass for the user's.
+  if instance:disarm() or exposure.is_current(instance) then
     instance:check()
   end
   local guards, message = start.guards(instance.policy, self._guards.shares)

@@ -9,6 +9,7 @@ local stream = require "moonpool.stream"
 
 local KILL_PATIENCE = 2 -- Seconds, after which the whole sandbox goes instead.
 local PIPE_READS = 17 -- Enough to empty the largest pipe that a command can make.
+local TAIL = 8192 -- Bytes of each stream in which to look for what a guard has refused.
 local SIGKILL, SIGXFSZ = 9, 25
 local STATUSES = { time = "timeout", memory = "out_of_memory" }
 
@@ -30,23 +31,26 @@ end
 ---@param pipe moonpool.Fd
 ---@param sink moonpool.OutputSink
 ---@param state { over: boolean? }
+---@return string tail
 local function collect(pipe, sink, state)
-  local reads_left = PIPE_READS
+  local reads_left, tail = PIPE_READS, ""
   while pipe:is_open() and reads_left > 0 do
     local data = pipe:try_read()
     if data then
       sink:add(data)
+      tail = (#data < TAIL and tail .. data or data):sub(-TAIL)
       reads_left = reads_left - (state.over and 1 or 0)
       scheduler.check_can_wait()
       coroutine.yield() -- Endless output must not keep the clock and other tasks waiting.
     elseif data == nil then
       pipe:close()
     elseif state.over then
-      return
+      break
     else
       scheduler.wait(pipe)
     end
   end
+  return tail
 end
 
 --- Waits for the command, and ends it when its time is up.
@@ -54,8 +58,7 @@ end
 ---@param timeout number
 ---@return string ending, any code, boolean timed_out
 local function await(command, timeout)
-  command:wait(timeout)
-  local ending, code = command:wait(0) -- The host may have been stopped while it ended.
+  local ending, code = command:wait(timeout)
   if ending then
     return ending, code, false
   end
@@ -116,12 +119,14 @@ return function(command, call)
   local duration = loop.now() - began
   local answered = consult_warden(command, ending, code)
   state.over = true
+  local tails = {}
   for index, pipe in ipairs { command.stdout, command.stderr } do
     scheduler.notify(pipe)
     local outcome = assert(scheduler.join(tasks[index]))
     if not outcome[1] then
       error(outcome[2], 0)
     end
+    tails[index] = outcome[2]
   end
 
   local limit = command:broken_limit()
@@ -131,7 +136,10 @@ return function(command, call)
   if command.instance.failure or ending == "error" and not limit then
     return nil, shortage.explain(command.instance.failure or code --[[@as string]])
   end
-  sinks[call.merge_stderr and 1 or 2]:add(command.instance:take_notes())
+  -- A command that succeeds may well print an error that is not its own, as `cat log` does.
+  local complaints = (code ~= 0 or call.merge_stderr) and tails[1] .. "\n" .. tails[2] or tails[2]
+  local notes = command.instance:take_notes(complaints, table.concat(call.argv, " "))
+  sinks[call.merge_stderr and 1 or 2]:add(notes)
   local stdout, stdout_cut = sinks[1]:finish()
   local stderr, stderr_cut = sinks[2]:finish()
   local completed = ending == "exit" and not limit and answered

@@ -1,5 +1,6 @@
 -- What in a repository makes the user's git run programs. Git itself is never run on the host.
 local fs = require "moonpool.sandbox.strict_fs"
+local git_config = require "moonpool.sandbox.git_config"
 local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.paths"
 local shortage = require "moonpool.sandbox.shortage"
@@ -14,25 +15,25 @@ local MAX_DEPTH = 8
 --- The start of a file that a command may have written, or "".
 ---@param file string
 ---@return string
-local function peek(file)
+function git.peek(file)
   local status = fs.stat(file)
   local opened <close> = status and status.type == "file" and fs.open(file) or nil
-  return (text.normalize(opened and shortage.raise(opened:try_read()) or ""):gsub("%z", ""))
+  return opened and shortage.raise(opened:try_read()) or ""
 end
 
 --- Where a file such as "gitdir: ../x" points.
 ---@param file string
 ---@return string?
 local function pointer(file)
-  local target = peek(file):gsub("^gitdir: ", ""):match "^[^\n]+"
+  local target = text.normalize(git.peek(file)):gsub("^gitdir: ", ""):match "^[^\n%z]+"
   return target and paths.absolute(target, paths.parent(file))
 end
 
----@param value string As written after "name =".
+---@param value string A setting's.
 ---@param base string
 ---@return string?
 local function config_path(value, base)
-  value = value:match '^%s*"([^"]*)"' or text.trim(value:match "^[^#;]*")
+  value = value:match "^[^%z]*"
   if value:find "^~/" then
     value = (os.getenv "HOME" or "") .. value:sub(2)
   end
@@ -55,13 +56,11 @@ end
 ---@param depth integer
 local function add_config(file, worktree, controls, depth)
   controls[file] = true
-  local section = ""
-  for line in peek(file):gmatch "[^\n]+" do
-    section = (line:match "^%s*%[(%a+)" or section):lower()
-    local name, value = line:gsub("^%s*%b[]", ""):match "^%s*(%a+)%s*=(.*)$"
-    local setting = name and section:gsub("^includeif$", "include") .. "." .. name:lower()
-    local hooks = setting == "core.hookspath" and config_path(value, worktree)
-    local included = setting == "include.path" and config_path(value, paths.parent(file))
+  for _, setting in ipairs((git_config.parse(git.peek(file)))) do
+    local kind, value = setting.kind, setting.value
+    local includes = kind == "include.path" or kind == "includeif.path"
+    local hooks = kind == "core.hookspath" and config_path(value, worktree)
+    local included = includes and config_path(value, paths.parent(file))
     if hooks then
       add_hooks(hooks, controls)
     elseif included and not controls[included] and depth < MAX_DEPTH then
@@ -118,64 +117,6 @@ function git.controls(dot_git)
   return controls
 end
 
---- What `git init`, `clone` and the like write, none of which names a program or a file to read.
-local PLAIN_SETTINGS = [[
-  core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase
-  core.symlinks core.autocrlf core.worktree remote.url remote.fetch branch.remote branch.merge
-  user.name user.email submodule.url submodule.active extensions.objectformat init.defaultbranch
-  commit.gpgsign pull.rebase
-]]
-
---- Anything that this does not understand counts against the file.
----@param file string
----@return boolean
-local function is_plain_config(file)
-  local status, content, section = fs.lstat(file), peek(file), ""
-  if status and (status.type ~= "file" or status.size ~= #content) then
-    return false
-  end
-  for line in content:gmatch "[^\n]+" do
-    local header = line:match "^%[(%a+)%]$" or line:match '^%[(%a+) "[^"\\]*"%]$'
-    local name = line:match "^%s*(%a+) = [^\\]*$"
-    section = header or section
-    if
-      not header and not PLAIN_SETTINGS:find((" %s%%.%s%%s"):format(section, name or "%?"):lower())
-    then
-      return false
-    end
-  end
-  return true
-end
-
----@param folder string A git folder.
----@return string[]
-local function hazards_in(folder)
-  local found = { fs.lstat(folder .. "/commondir") and folder .. "/commondir" or nil }
-  for _, name in ipairs { "/config", "/config.worktree" } do
-    found[#found + 1] = not is_plain_config(folder .. name) and folder .. name or nil
-  end
-  local hooks = folder .. "/hooks"
-  local entries = not fs.readlink(hooks) and fs.list(hooks)
-  local plain = entries and true or not fs.lstat(hooks)
-  for name in pairs(entries or {}) do
-    plain = plain and name:find "%.sample$" ~= nil
-  end
-  found[#found + 1] = not plain and hooks or nil
-  return found
-end
-
---- The files through which a repository that a command has made could run programs.
----@param dot_git string
----@return string[] paths `dot_git` itself, or names in it.
-function git.hazards(dot_git)
-  local status = fs.lstat(dot_git)
-  if status and status.type == "directory" then
-    return hazards_in(dot_git)
-  end
-  local folder = status and status.type == "file" and pointer(dot_git)
-  return { (not folder or hazards_in(folder)[1]) and dot_git or nil }
-end
-
 --- The git folder outside `workspace` of which it is a linked worktree. A command can write a .git
 --- file that points anywhere, so this believes only a folder that points back.
 ---@param workspace string
@@ -183,7 +124,7 @@ end
 ---@return string? inside Where the .git file expects it, seen from /workspace.
 function git.main_folder(workspace)
   local dot_git = workspace .. "/.git"
-  local target = peek(dot_git):match "^gitdir: ([^\n]+)"
+  local target = text.normalize(git.peek(dot_git)):match "^gitdir: ([^\n%z]+)"
   local own = target and fs.realpath(paths.absolute(target, workspace))
   local folder = own and own:match "^(.+)/worktrees/[^/]+$"
   if not folder or path.within(folder, workspace) or path.within(workspace, folder) then

@@ -3,6 +3,7 @@ local exposure = require "moonpool.sandbox.exposure"
 local launcher = require "moonpool.sandbox.launcher"
 local loop = require "moonpool.sys.loop"
 local options = require "moonpool.options"
+local rivals = require "moonpool.sandbox.rivals"
 local scheduler = require "moonpool.scheduler"
 local shortage = require "moonpool.sandbox.shortage"
 local sys = require "moonpool.sys.sandbox"
@@ -33,7 +34,7 @@ local wire = require "moonpool.sandbox.wire"
 ---@field _proxy table?
 ---@field _unsent string
 ---@field _unread string
----@field _notes string[]
+---@field _report moonpool.GuardReport? Once there is something in it.
 ---@field _ready boolean?
 ---@field _unsupported boolean?
 ---@field _guards moonpool.Guards?
@@ -51,11 +52,24 @@ local ENVIRONMENT = {
   USER = "sandbox",
 }
 
-local MAX_NOTES = 8
+local GUARD_WORDS = { moved = true, disarmed = true, unlisted = true, refused = true }
 local GRACE = 3 -- Seconds.
 local TIME_TO_DIE = 0.5 -- Seconds that processes may live on after `close`, on a busy machine.
 
 local announced = {} ---@type table<string, true>
+
+---@return moonpool.GuardReport
+function Instance:_guard_report()
+  self._report = self._report or require("moonpool.sandbox.guard_report").new()
+  return self._report
+end
+
+--- Notes that no command of the sandbox can touch the workspace any more.
+---@param time number By which its last process had gone, in seconds since 1970.
+function Instance:_rest(time)
+  exposure.finish(self, time)
+  rivals.leave(self, time)
+end
 
 ---@param line string
 function Instance:_hear(line)
@@ -67,16 +81,14 @@ function Instance:_hear(line)
   elseif word == "resting" then
     local ticket, time = rest:match "^(%d+) (.*)$"
     if tonumber(ticket) == self._watches then
-      exposure.finish(self, tonumber(time) or loop.time())
+      self:_rest(tonumber(time) or loop.time())
     end
   elseif word == "limit" then
     table.insert(self.limits, rest)
-  elseif word == "moved" then
-    local note = ("moonpool: a sandbox may not leave this: moved %s\n"):format(rest)
-    if #self._notes < MAX_NOTES then
-      table.insert(self._notes, note)
-      terminal.say("amber", "moonpool: this appeared while a sandbox could write: moved " .. rest)
-    end
+  elseif word == "writing" then
+    rivals.note_writing(self)
+  elseif GUARD_WORDS[word] then
+    self:_guard_report():hear(word, rest, assert(self._guards))
   else
     self.failure, self._unsupported = self.failure or rest, word == "unsupported"
   end
@@ -111,7 +123,7 @@ function Instance:listen()
     end
     if not data then
       self.ended = true
-      exposure.finish(self, loop.time())
+      self:_rest(loop.time())
     end
     scheduler.notify(self._control)
   end
@@ -143,9 +155,12 @@ end
 --- Tells the warden that a command is about to run.
 ---@param timeout number Seconds. The host keeps this time, and the warden a little more.
 function Instance:watch(timeout)
-  if self._guards and self._guards.writable and self.isolation ~= "landlock" then
+  if self._guards and self._guards.writable then
     self:listen()
-    exposure.begin(self, self._guards)
+    rivals.join(self, self._guards.shares[1].from)
+    if self.isolation ~= "landlock" then
+      exposure.begin(self, self._guards)
+    end
   end
   self._watches, self._running = self._watches + 1, self._running + 1
   self:order(wire.record("watch", timeout < 1e9 and math.ceil(timeout) + GRACE or 0))
@@ -179,11 +194,15 @@ function Instance:check(guards)
 end
 
 --- What the sandbox has refused since the last call, as lines for a command's stderr.
+---@param output string? What the command has printed, in which to look for refusals.
+---@param source string? The command itself.
 ---@return string
-function Instance:take_notes()
-  local notes = table.concat(self._notes) .. (self._proxy and self._proxy:take_refusals() or "")
-  self._notes = {}
-  return notes
+function Instance:take_notes(output, source)
+  local notes = ""
+  if self._guards and (self._report or output and output ~= "") then
+    notes = self:_guard_report():take(self._guards, output or "", source or "")
+  end
+  return notes .. (self._proxy and self._proxy:take_refusals() or "")
 end
 
 --- Opens the way to the internet, if the policy has one.
@@ -209,15 +228,23 @@ function Instance:connect()
 end
 
 --- Has the warden disarm the repositories that commands have made. Follow it with `check`.
+---@return boolean found Whether there is anything for the warden to judge.
 function Instance:disarm()
   local guards = self._guards
-  if guards and guards.writable then
-    local records, problem = shortage.catch(guards.evictions, guards)
-    if problem then
-      self.failure = "cannot check the workspace after the command: " .. shortage.explain(problem)
-    end
-    self:order(records)
+  if not guards or not guards.writable or self._watches == 0 then
+    return false
   end
+  local disarm = require "moonpool.sandbox.disarm"
+  local hazards, problem = shortage.catch(disarm.hazards, guards)
+  if problem then
+    self.failure = "cannot check the workspace after the command: " .. shortage.explain(problem)
+    return false
+  end
+  rivals.update(self)
+  for _, hazard in ipairs(hazards) do
+    self:order(disarm.order(hazard, guards, self:_guard_report():expect(hazard)))
+  end
+  return hazards[1] ~= nil
 end
 
 --- Hears all that the warden says, until the sandbox has ended.
@@ -236,7 +263,10 @@ end
 --- Ends the sandbox, without waiting.
 function Instance:close()
   self.ended = true
-  exposure.finish(self, loop.time() + TIME_TO_DIE)
+  if self._running > 0 then -- It may have begun to write since it was last heard.
+    rivals.note_writing(self)
+  end
+  self:_rest(loop.time() + TIME_TO_DIE)
   self._control:close()
   self.commands:close()
   if self._proxy then
@@ -272,7 +302,6 @@ function Instance.start(isolation, policy, guards)
     _control = sockets[1],
     _unsent = "",
     _unread = "",
-    _notes = {},
     _watches = 0,
     _running = 0,
     _asked = 0,

@@ -40,10 +40,10 @@ end
 
 --- Iterates over every name that the kernel would look up to open `given`. Each step gives its
 --- path, which is free of links up to the last name; its type, or nil if it is missing, which
---- ends the walk; and whether it is the destination.
+--- ends the walk; whether it is the destination; and the rest of the way.
 ---@param given string
 ---@param seen table<string, moonpool.FileStatus|false>? What earlier walks have found.
----@return fun(): string?, moonpool.FileType?, boolean?
+---@return fun(): string?, moonpool.FileType?, boolean?, string?
 function path.steps(given, seen)
   seen = seen or {}
   local folder, rest, links = "", given, 0
@@ -67,7 +67,7 @@ function path.steps(given, seen)
         else
           folder, rest = step, status and status.type == "directory" and rest or ""
         end
-        return step, status and status.type, not rest:find "[^/.]"
+        return step, status and status.type, not rest:find "[^/.]", after
       end
     end
   end

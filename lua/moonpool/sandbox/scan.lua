@@ -10,6 +10,7 @@ local SKIPPED = text.set ".git .hg .venv .tox __pycache__ node_modules site-pack
 local TEMPLATES = { example = true, sample = true, template = true, dist = true }
 local MAX_DEPTH = 16
 local CLOCK_SLACK = 2 -- Seconds within which two changes may get the same time.
+local MAX_LENGTH = 4095 - 256 -- Of a folder's path, so that each of its entries has one too.
 local MAX_REMEMBERED = 4
 
 ---@alias moonpool.Finding "secret"|"repository"|"tooling"|"unreadable"
@@ -48,10 +49,9 @@ local function refresh(path, folder)
   folder.findings, folder.folders = {}, {}
   folder.changed = entries and changed and changed < loop.time() - CLOCK_SLACK and changed or nil
   for name, type in pairs(entries or {}) do
-    local finding = name:byte() == ("."):byte() and classify(name, type) or nil
-    folder.findings[path .. "/" .. name] = finding
-    if type == "directory" and not SKIPPED[name] then
-      local child = path .. "/" .. name
+    local child = path .. "/" .. name
+    folder.findings[child] = name:byte() == ("."):byte() and classify(name, type) or nil
+    if type == "directory" and #child <= MAX_LENGTH and not SKIPPED[name] then
       folder.folders[child] = known[child] or { findings = {}, folders = {} }
     end
   end

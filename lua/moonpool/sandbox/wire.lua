@@ -12,6 +12,13 @@ function wire.record(key, value, path)
   return ("%s\0%s\0%s\0"):format(key, value or "", path or "")
 end
 
+--- A time as the helper takes it: in nanoseconds since 1970.
+---@param seconds number
+---@return integer
+function wire.time(seconds)
+  return math.tointeger(seconds * 1e9 // 1) or math.maxinteger
+end
+
 ---@param records string
 ---@return string
 function wire.message(records)
