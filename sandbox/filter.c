@@ -67,10 +67,9 @@ static const struct exception landlock_exceptions[] = {
 /* Landlock does not cover ioctl on ordinary files, through which their owner can change them. These
  * are about a descriptor, or about a terminal, which can only be the sandbox's own. */
 static const unsigned harmless_ioctls[] = {
-    FIONREAD,   FIONBIO,    FIOCLEX,   FIONCLEX,  TCGETS,    TCSETS,    TCSETSW,  TCSETSF,
-    TCGETS2,    TCSETS2,    TCSETSW2,  TCSETSF2,  TCFLSH,    TCSBRK,    TCXONC,   TIOCOUTQ,
-    TIOCGWINSZ, TIOCSWINSZ, TIOCGPGRP, TIOCSPGRP, TIOCSCTTY, TIOCNOTTY, TIOCGSID, TIOCPKT,
-    TIOCGPTN,   TIOCSPTLCK,
+    FIONREAD,  FIONBIO,   FIOCLEX,   FIONCLEX,  TCGETS,   TCSETS,  TCSETSW,  TCSETSF,    TCGETS2,
+    TCSETS2,   TCSETSW2,  TCSETSF2,  TCFLSH,    TCSBRK,   TCXONC,  TIOCOUTQ, TIOCGWINSZ, TIOCSWINSZ,
+    TIOCGPGRP, TIOCSPGRP, TIOCSCTTY, TIOCNOTTY, TIOCGSID, TIOCPKT, TIOCGPTN, TIOCSPTLCK,
 };
 
 /* Calls that take the ids of users or groups, and in which arguments. */

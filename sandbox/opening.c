@@ -18,10 +18,10 @@
 #include "terminals.h"
 #include "witness.h"
 
-enum { EXCLUSIVE = O_CREAT | O_EXCL, MAX_PRELOAD_SIZE = 16 << 20 };
+enum { EXCLUSIVE = O_CREAT | O_EXCL };
 
 static const struct record *preload;
-static int preload_copy = -1;
+static int preload_file = -1;
 
 void opening_prepare(const struct message *plan)
 {
@@ -29,19 +29,26 @@ void opening_prepare(const struct message *plan)
     if (!preload)
         return;
     const char *name = preload->value;
-    int original = must(open(name, O_RDONLY | O_CLOEXEC), "open %s", name);
-    preload_copy = must(memfd_create("preload", MFD_CLOEXEC | MFD_ALLOW_SEALING), "copy %s", name);
-    must(sendfile(preload_copy, original, NULL, MAX_PRELOAD_SIZE), "copy %s", name);
-    must(fcntl(preload_copy, F_ADD_SEALS, SEALED), "copy %s", name);
-    close(original);
+    struct stat status;
+    preload_file = must(open(name, O_RDONLY | O_CLOEXEC), "open %s", name);
+    must(fstat(preload_file, &status), "examine %s", name);
+    if (status.st_mode & S_IROTH)
+        return;
+    int copy = must(memfd_create("preload", MFD_CLOEXEC | MFD_ALLOW_SEALING), "copy %s", name);
+    errno = EFBIG;
+    if (sendfile(copy, preload_file, NULL, (size_t)status.st_size) != status.st_size)
+        fail("copy %s", name);
+    must(fcntl(copy, F_ADD_SEALS, SEALED), "copy %s", name);
+    close(preload_file);
+    preload_file = copy;
 }
 
 /* All of /proc would show other processes' command lines, but runtimes need their own part. */
 static const char *own_proc_file(const struct call *call, const char *path)
 {
-    static const char *const names[] = {
-        "auxv", "cgroup", "cmdline", "comm",  "environ", "fd",     "fd/",  "limits",
-        "maps", "mounts", "smaps",   "statm", "stat",    "status", "task", "mountinfo"};
+    static const char *const names[] = {"auxv", "cgroup", "cmdline", "comm",     "environ", "fd",
+                                        "fd/",  "limits", "maps",    "mounts",   "smaps",   "statm",
+                                        "stat", "status", "task",    "mountinfo"};
     bool is_mount_table = strcmp(path, "/proc/mounts") == 0 || strcmp(path, "/etc/mtab") == 0;
     const char *name = is_mount_table ? "mounts" : place_in_own_proc(call->view, path);
     for (size_t i = 0; name && i < COUNT(names); i++) {
@@ -95,7 +102,8 @@ static int open_allowed(const struct call *call, bool changes)
         if (S_ISFIFO(status.st_mode) && place->shared && changes && !(flags & O_DIRECTORY))
             return fifo_open(call);
         /* A deleted file may have been hidden under an earlier name. */
-        bool may_be_secret = status.st_nlink == 0 && !place->name[0] && (flags & O_ACCMODE) != O_WRONLY;
+        bool may_be_secret =
+            status.st_nlink == 0 && !place->name[0] && (flags & O_ACCMODE) != O_WRONLY;
         if (!S_ISREG(status.st_mode) || may_be_secret) /* a device is no part of a share */
             return pass_on(flags);
     }
@@ -119,7 +127,7 @@ int opening_perform(struct call *call, const char *path)
         return PROCEED;
     bool changes = (flags & O_ACCMODE) != O_RDONLY || flags & (O_CREAT | O_TRUNC);
     if (!changes && preload && strcmp(path, preload->path) == 0)
-        return call_give(call, open(descriptor_path(preload_copy).text, O_RDONLY | O_CLOEXEC));
+        return call_give(call, open(descriptor_path(preload_file).text, O_RDONLY | O_CLOEXEC));
     const char *own = changes ? NULL : own_proc_file(call, path);
     if (own)
         return call_give(call, openat(call->view.process, own, O_RDONLY | O_CLOEXEC));

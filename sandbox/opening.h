@@ -3,8 +3,8 @@
 
 #include "call.h"
 
-/* Keeps a copy of the plan's "preload" file `value`, to serve as `path`. The sandbox's user may be
- * unable to reach the original, so call this before becoming that user. */
+/* Takes hold of the plan's "preload" file `value`, to serve as `path`. The sandbox's user may be
+ * unable to reach or read it, so call this before becoming that user. */
 void opening_prepare(const struct message *plan);
 
 /* Answers as `broker_perform` does. */

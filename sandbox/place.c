@@ -176,6 +176,11 @@ static void advance(struct viewpoint view, struct place *place, const char *path
             return;
         }
     }
+    else if (place_in_own_proc(view, path)) { /* such as "exe", which we would take for ours */
+        errno = EPERM;
+        move_to(place, -1);
+        return;
+    }
     char rest[2 * PATH_MAX];
     snprintf(rest, sizeof rest, "%s", path);
     FOR_EACH_RECORD(redirect, &view.sandbox->plan)

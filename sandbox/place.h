@@ -34,8 +34,8 @@ struct viewpoint {
 };
 
 enum last_link {
-    KEEP_LINK,  /* the name itself is meant, as for rename */
-    STAY,       /* as for lstat: only a slash after a link follows it */
+    KEEP_LINK, /* the name itself is meant, as for rename */
+    STAY,      /* as for lstat: only a slash after a link follows it */
     FOLLOW_LINK,
 };
 

@@ -105,7 +105,8 @@ static int make_way(int root, const char *path)
     if (path[0] != '/' || snprintf(partial, sizeof partial, "%s", path) >= (int)sizeof partial)
         fail("make %s in the sandbox", path);
     int dir = must(dup(root), "copy a descriptor");
-    for (char *name = partial + 1, *slash; dir >= 0 && (slash = strchr(name, '/')); name = slash + 1) {
+    for (char *name = partial + 1, *slash; dir >= 0 && (slash = strchr(name, '/'));
+         name = slash + 1) {
         *slash = '\0';
         int next = open_inside(root, partial);
         if (next < 0 && same_device(root, dir) && mkdirat(dir, name, 0755) == 0)

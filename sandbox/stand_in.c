@@ -23,12 +23,16 @@ static bool is_same_file(const struct stat *first, const struct stat *second)
     return first->st_dev == second->st_dev && first->st_ino == second->st_ino;
 }
 
-static bool fill(int fd, off_t size)
+/* The mode and times are for statx(2), which is not supervised. We must stay able to reopen it. */
+static bool imitate(int fd, const struct stat *hidden)
 {
+    off_t size = hidden->st_size;
     static char lines[MAX_BLANK_LINES];
     size_t length = size < MAX_BLANK_LINES ? (size_t)size : MAX_BLANK_LINES;
     memset(lines, '\n', length);
     return write_all(fd, lines, length) == 0 && ftruncate(fd, size) == 0 &&
+           fchmod(fd, (hidden->st_mode & ACCESSPERMS) | S_IRUSR) == 0 &&
+           futimens(fd, (struct timespec[]){hidden->st_atim, hidden->st_mtim}) == 0 &&
            fcntl(fd, F_ADD_SEALS, SEALED) == 0;
 }
 
@@ -48,7 +52,7 @@ static const struct stand_in *stand_in_for(const struct stat *hidden)
     struct stand_in *made = &stand_ins[count];
     made->hidden = *hidden;
     made->fd = memfd_create("hidden", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (made->fd >= 0 && fill(made->fd, hidden->st_size) && fstat(made->fd, &made->own) == 0)
+    if (made->fd >= 0 && imitate(made->fd, hidden) && fstat(made->fd, &made->own) == 0)
         return &stand_ins[count++];
     int error = errno;
     close(made->fd);

@@ -15,4 +15,5 @@ enum {
 void supervisor_answer(const struct sandbox *sandbox);
 
 /* Ends a call with 0, a negative errno or PROCEED. For ANSWERED it does nothing. */
-void supervisor_respond(const struct sandbox *sandbox, const struct seccomp_notif *call, int answer);
+void supervisor_respond(const struct sandbox *sandbox, const struct seccomp_notif *call,
+                        int answer);

@@ -1,9 +1,10 @@
 /* Preloaded into programs whose calls wait for the warden's supervisor or tripwire. Until that has
- * taken a call up, a signal makes it fail with EINTR. The kernel has no way to prevent this. Programs do
- * not expect it of mkdir or kill, and nothing has been done by then, so these try again.
+ * taken a call up, a signal makes it fail with EINTR. The kernel has no way to prevent this.
+ * Programs do not expect it of mkdir or kill, and nothing has been done by then, so these try
+ * again.
  *
- * Every argument here is an integer or a pointer, and so travels in a register of its own. That lets
- * one shape of function stand for all, under the C library's name. */
+ * Every argument here is an integer or a pointer, and so travels in a register of its own. That
+ * lets one shape of function stand for all, under the C library's name. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -44,7 +45,8 @@ typedef word function(word, word, word, word, word);
 static bool never_waits(word dir, word path)
 {
     struct stat status;
-    bool is_pipe = fstatat((int)dir, (const char *)path, &status, 0) == 0 && S_ISFIFO(status.st_mode);
+    bool is_pipe =
+        fstatat((int)dir, (const char *)path, &status, 0) == 0 && S_ISFIFO(status.st_mode);
     errno = EINTR;
     return !is_pipe;
 }
@@ -93,10 +95,11 @@ PLAIN(utime) PLAIN(utimes) PLAIN(lutimes) PLAIN(futimes) PLAIN(futimens) PLAIN(u
 PLAIN(kill) PLAIN(killpg) PLAIN(tgkill) PLAIN(raise) PLAIN(sigqueue)
 WRAP(pthread_kill, (int)result == EINTR)
 PLAIN(setpriority) PLAIN(sched_setaffinity) PLAIN(sched_setparam) PLAIN(sched_setscheduler)
-/* clang-format on */
+    /* clang-format on */
 
-/* AddressSanitizer refuses to start after another library, unless it is told so by this name. */
-const char *sanitizer_options(void) __asm__("__asan_default_options");
+    /* AddressSanitizer refuses to start after another library, unless it is told so by this name.
+     */
+    const char *sanitizer_options(void) __asm__("__asan_default_options");
 const char *sanitizer_options(void)
 {
     return "verify_asan_link_order=0";

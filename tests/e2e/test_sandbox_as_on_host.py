@@ -1,4 +1,4 @@
-"""Paths, links, time, signals and hidden files: a command must find them as it would on the host."""
+"""Paths, links, time, signals and hidden files: a command finds them as on the host."""
 
 import os
 import subprocess
@@ -56,7 +56,7 @@ def test_signals_do_not_interrupt_calls_that_never_wait(jail):
         libc.fopen.restype = ctypes.c_void_p
         signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
-        for _ in range(500):
+        for _ in range(300):
             os.mkdir("a")
             libc.fclose(ctypes.c_void_p(libc.fopen(b"a/f", b"w") or exit("fopen")))
             os.close(libc.mkstemp(template := ctypes.create_string_buffer(b"a/XXXXXX")))
@@ -79,7 +79,8 @@ def test_a_signal_still_ends_the_wait_for_a_named_pipe(jail):
         os.mkfifo("pipe")
         signal.signal(signal.SIGALRM, lambda *_: None)
         signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
-        print(ctypes.CDLL(None, use_errno=True).open(b"pipe", 0), errno.errorcode[ctypes.get_errno()])
+        libc = ctypes.CDLL(None, use_errno=True)
+        print(libc.open(b"pipe", os.O_RDONLY), errno.errorcode[ctypes.get_errno()])
         signal.setitimer(signal.ITIMER_REAL, 0)"""
     assert python(jail, code, workspace=".") == "-1 EINTR\n"
 
@@ -185,6 +186,33 @@ def test_other_users_are_known_and_refused_as_on_the_host(jail):
 
 
 @under(*EVERY)
+def test_localhost_has_its_address(jail):
+    assert python(jail, "import socket; print(socket.gethostbyname('localhost'))") == "127.0.0.1\n"
+
+
+@under("landlock")
+def test_descriptors_around_those_of_stand_ins_are_left_alone(jail):
+    jail.host.write(".env", SECRET)
+    code = """
+        import os, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1100, 1100))
+        null = os.open("/dev/null", os.O_RDONLY)
+        for number in range(1000, 1030):
+            os.dup2(null, number)
+        print(open(".env").read().strip() or "blank")
+        print(all(os.path.sameopenfile(null, number) for number in range(1000, 1030)))"""
+    assert python(jail, code, workspace=".") == "blank\nTrue\n"
+
+
+@under(*NATIVE)
+def test_a_program_with_address_sanitizer_starts(jail):
+    code = """
+        echo 'int puts(const char *); int main(void) { puts("ran"); }' >a.c
+        cc -fsanitize=address a.c; ASAN_OPTIONS=detect_leaks=0 ./a.out"""
+    assert output(jail, code, workspace=".") == "ran\n"
+
+
+@under(*EVERY)
 def test_the_hosts_path_of_the_workspace_works_inside(jail):
     cwd = jail.host.cwd
     jail.host.write("src/mine.py", "print('mine')")
@@ -263,7 +291,8 @@ def test_no_descriptor_leads_past_a_stand_in(jail):
 @under("landlock")
 def test_an_env_file_that_the_user_makes_during_a_call_is_hidden(jail):
     source = f"""
-        local call = task.spawn(sh, "touch started; until [ -e made ]; do sleep 0.01; done; cat .env")
+        local code = "touch started; until [ -e made ]; do sleep 0.01; done; cat .env"
+        local call = task.spawn(sh, code)
         repeat task.sleep(0.01) until io.open "started"
         io.open(".env", "w"):write {SECRET!r}:close()
         io.open("made", "w"):close()

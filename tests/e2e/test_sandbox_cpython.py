@@ -3,6 +3,7 @@ the cases listed here. docs/host.md explains those to users."""
 
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,18 @@ from support.sandboxing import NATIVE
 
 RUNNER = Path(__file__).parents[1] / "support/cpython_cases.py"
 PYTHON = "/usr/bin/python3.11"
-MODULES = """test_os test_subprocess test_shutil test_tempfile test_signal test_pty
-    test_posix test_fcntl test_glob test_pathlib""".split()
+MODULES = [
+    "test_os",
+    "test_subprocess",
+    "test_shutil",
+    "test_tempfile",
+    "test_signal",
+    "test_pty",
+    "test_posix",
+    "test_fcntl",
+    "test_glob",
+    "test_pathlib",
+]
 
 # These race against a clock, or mostly sleep.
 TIMED = r"""timeout|_dead$|test_utime_current|test_waitpid|test_kill$|test_leaking_fds_on_error
@@ -64,15 +75,22 @@ def test_cpythons_cases_end_as_on_the_host(any_user):
     if not Path("/usr/lib/python3.11/test/test_os.py").exists():
         pytest.skip("libpython3.11-testsuite is not installed")
     command = [PYTHON, "-c", RUNNER.read_text(), LEFT_OUT, *MODULES]
-    user = {"user": any_user.uid, "group": any_user.uid, "extra_groups": []} if any_user.uid else {}
-    options = {"cwd": any_user.home, "env": any_user.env, "stdin": subprocess.DEVNULL, **user}
-    outside = json.loads(subprocess.check_output(command, **options))
-    passing = [case for case, outcome in outside.items() if outcome == "passed"]
+
+    def run(place):
+        folder = any_user.write(f"{place}/file", "").parent
+        if place == "host":
+            ids = {"user": any_user.uid, "group": any_user.uid, "extra_groups": []}
+            options = {"cwd": folder, "env": any_user.env, **(ids if any_user.uid else {})}
+            return subprocess.run(command, input="", capture_output=True, text=True, **options)
+        flags = ["--isolation", place, "--workspace", folder, "--timeout", "1200"]
+        return any_user("exec", *flags, "--", *command, timeout=1300)
+
+    with ThreadPoolExecutor(3) as pool:
+        outside, *insides = pool.map(run, ["host", *NATIVE])
+    passing = [case for case, end in json.loads(outside.stdout).items() if end == "passed"]
     assert len(passing) > 1000
 
-    for isolation in NATIVE:
-        flags = ["--isolation", isolation, "--workspace", ".", "--timeout", "1200"]
-        result = any_user("exec", *flags, "--", *command, timeout=1300)
+    for isolation, result in zip(NATIVE, insides, strict=True):
         inside = json.loads(result.stdout)
         found = {case: inside.get(case) for case in passing if inside.get(case) != "passed"}
         expected = {case: end for case, end in MUST_DIFFER[isolation].items() if case in passing}

@@ -104,6 +104,8 @@ return function(policy, guards)
     record("scratch", scratch .. "/etc"),
     record("file", passwd, scratch .. "/etc/passwd"),
     record("file", group, scratch .. "/etc/group"),
+    record("file", "127.0.0.1 localhost\n::1 localhost\n", scratch .. "/etc/hosts"),
+    record("redirect", scratch .. "/etc/hosts", "/etc/hosts"),
     record("redirect", scratch .. "/etc/passwd", "/etc/passwd"),
     record("redirect", scratch .. "/etc/group", "/etc/group"),
     record("redirect", scratch .. "/shm", "/dev/shm"), -- For POSIX semaphores.

@@ -58,8 +58,8 @@ local function veils(guards, from, to)
   return table.concat(records)
 end
 
---- Absolute links, shebangs and build caches name the workspace by the host's path, so that leads to
---- /workspace too. A mount below it then lands in the workspace, which must make no difference.
+--- Absolute links, shebangs and build caches name the workspace by the host's path, so that leads
+--- to /workspace too. A mount below it then lands in the workspace, which must make no difference.
 ---@param policy moonpool.SandboxPolicy
 ---@return string? record
 local function host_path_link(policy)
@@ -74,7 +74,9 @@ local function host_path_link(policy)
     end
   end
   for _, mount in ipairs(policy.mounts) do
-    if path.within(mount.to, workspace) and not (mount.to == mount.from and read_only[mount.to]) then
+    if
+      path.within(mount.to, workspace) and not (mount.to == mount.from and read_only[mount.to])
+    then
       return nil
     end
   end

@@ -89,8 +89,8 @@ function system.accounts(ids, home)
     group .. "root:x:0:\nnogroup:x:65534:\n"
 end
 
---- The host's TZ, if it is the name of a zone or a rule. A path would mean nothing inside, unless it
---- is that of a zone. Without it a command has /etc/localtime, as the host then does.
+--- The host's TZ, if it is a rule, or the name or path of an installed zone. Without it a command
+--- has /etc/localtime, as the host then does.
 ---@return string?
 function system.time_zone()
   local zone = os.getenv "TZ"
