@@ -175,8 +175,7 @@ static void advance(struct viewpoint view, struct place *place, const char *path
             place->slashed |= *beyond == '/';
             return;
         }
-    }
-    else if (place_in_own_proc(view, path)) { /* such as "exe", which we would take for ours */
+    } else if (place_in_own_proc(view, path)) { /* such as "exe", which we would take for ours */
         errno = EPERM;
         move_to(place, -1);
         return;

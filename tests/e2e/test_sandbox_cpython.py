@@ -26,12 +26,12 @@ MODULES = [
 ]
 
 # These race against a clock, or mostly sleep.
-TIMED = r"""timeout|_dead$|test_utime_current|test_waitpid|test_kill$|test_leaking_fds_on_error
-    |test_communicate_repeated_call|test_communicate_eintr|test_zombie|test_leak_fast
-    |ItimerTest|SiginterruptTest|StressTest|PendingSignalsTests|WakeupSignalTests
-    |test_interprocess_signal|test_keyboard_interrupt_exit_code|test_lockf_|TimerfdTests"""
-# The same cases as ProcessTestCase, with select in place of poll.
-REPEATED = "ProcessTestCaseNoPoll"
+TIMED = r"""timeout|_dead$|test_utime_current|test_threadsafe_wait|test_zombie|test_leak_fast
+    |test_communicate_repeated_call|test_communicate_eintr|test_interprocess_signal
+    |test_keyboard_interrupt_exit_code|ItimerTest|SiginterruptTest|StressTest
+    |PendingSignalsTests|WakeupSignalTests"""
+# These repeat what other cases do, at length.
+REPEATED = "ProcessTestCaseNoPoll|many_open_files|test_swap_|test_leaking_fds_on_error"
 # Under Landlock, the watcher of disk use opens a closed private folder for an instant.
 RACES_THE_WATCHER = "test_cleanup_with_symlink_modes"
 LEFT_OUT = "|".join(["".join(TIMED.split()), REPEATED, RACES_THE_WATCHER])

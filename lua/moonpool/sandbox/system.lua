@@ -23,7 +23,7 @@ local ETC = text.set [[
   alternatives crypto-policies fonts ld.so.cache localtime matplotlibrc mime.types os-release
   protocols R services terminfo texmf ca-certificates/extracted pki/ca-trust pki/java
   pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf ssl/ca-bundle.pem ssl/cert.pem ssl/certs
-  ssl/openssl.cnf maven/m2.conf maven/logging groff locale.alias papersize timezone
+  ssl/openssl.cnf maven/m2.conf maven/logging locale.alias timezone
 ]]
 local VERSIONED_ETC = { "^java", "^ImageMagick" }
 
