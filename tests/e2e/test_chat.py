@@ -43,8 +43,8 @@ class Terminal:
     def screen(self, *flags):
         return self.tmux("capture-pane", "-p", *flags).rstrip()
 
-    def wait(self, condition):
-        deadline = time.monotonic() + 30
+    def wait(self, condition, patience=30):
+        deadline = time.monotonic() + patience
         while not condition(screen := self.screen()):
             assert time.monotonic() < deadline and "extproc" not in screen, screen
             time.sleep(0.02)
@@ -126,6 +126,21 @@ def test_a_paste_is_one_message(terminal, server, bracketed):
     terminal.wait_for("[paste 1: 4 lines]" if bracketed else "… exit")
     terminal.say("", "Reply 1.")
     assert [request.user for request in server.requests] == [pasted]
+
+
+def test_a_paste_past_the_limit_is_dropped(terminal, server):
+    terminal.start()
+    terminal.tmux("load-buffer", "-", input="a" * ((4 << 20) + 1))
+    terminal.tmux("paste-buffer", "-p")
+    terminal.wait(lambda screen: "limit of 4 MB" in screen, patience=300)
+    terminal.say("Hi", "Reply 1.")
+    assert [request.user for request in server.requests] == ["Hi"]
+
+
+def test_a_conversation_from_elsewhere_is_announced_before_any_message(terminal, pal):
+    pal("run", pal.cwd / "pal.lua", "Hi", cwd=pal.home)
+    terminal.start("--continue")
+    terminal.wait_for("this conversation began in another folder")
 
 
 def test_a_save_shows_at_once_and_retry_uses_it(terminal, pal, server):

@@ -2,6 +2,7 @@
 
 import json
 
+from mcp_peers import HERE, lua
 from support.steps import call
 from support.web import response
 
@@ -101,3 +102,20 @@ def test_a_tool_that_blocks_in_a_batch_stalls_no_other_row(moonpool, server):
     moonpool.use(server)("batch", "agent.lua", "in.jsonl", "-o", "out.jsonl")
     rows = (moonpool.cwd / "out.jsonl").read_text().splitlines()
     assert [json.loads(row)["answer"] for row in rows] == ["Done."] * 4
+
+
+def test_an_mcp_call_beside_a_tool_that_blocks(moonpool, server):
+    server.script([call("echo"), call("block")], "Done.")
+    command = lua("/usr/bin/python3", moonpool.write("odd.py", (HERE / "odd_server.py").read_text()))
+    moonpool.write(
+        "agent.lua",
+        f"""
+        local mp = require "moonpool"
+        return mp.agent {{ tools = {{
+          mp.mcp {{ command = {command}, env = {{ LOG = "/dev/null" }}, timeout = {TIMEOUT} }},
+          mp.tool {{ name = "block", run = function() {HOLD_UP} return "held" end }},
+        }} }}
+        """,
+    )
+    moonpool.use(server)("run", "agent.lua", "Go")
+    assert server.requests[1].results == ['["echo", {}]', "held"]

@@ -24,7 +24,7 @@ Input.__index = Input
 
 local PASTE_ON, PASTE_OFF, PASTE_END = "\27[?2004h", "\27[?2004l", "\27[201~"
 local HISTORY_BYTES = 100 << 10
-local LONGEST_PASTE = 8 << 20
+local LONGEST_PASTE = 4 << 20
 local LONGEST_REMEMBERED = 4096
 
 --- Erases the line being edited, which may have wrapped.
@@ -50,12 +50,12 @@ end
 --- Takes a bracketed paste. One with several lines is shown as a placeholder.
 function Input:_paste()
   local pieces, size, last = {}, -#PASTE_END, ""
-  -- A byte at a time, so that the keys after the paste stay for the editor.
   repeat
-    local byte = stream.read(self._keys, 1) or ""
-    size, last = size + 1, last:sub(1 - #PASTE_END) .. byte
-    stream.gather(pieces, size <= LONGEST_PASTE and byte or "")
-  until byte == "" or last == PASTE_END
+    -- No more than could finish the paste, so that the keys after it stay for the editor.
+    local bytes = stream.read(self._keys, last:find("\27", 1, true) and 1 or #PASTE_END) or ""
+    size, last = size + #bytes, (last .. bytes):sub(-#PASTE_END)
+    stream.gather(pieces, size <= LONGEST_PASTE and bytes or "")
+  until bytes == "" or last == PASTE_END
   if size > LONGEST_PASTE then
     local problem = "the paste is dropped, as it is past the limit of %s; pipe it to 'moonpool run'"
     return terminal.say("red", problem:format(limits.shown(LONGEST_PASTE)))
