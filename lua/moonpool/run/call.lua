@@ -146,7 +146,7 @@ local function admit(run, box, work)
   end
 
   local function conform()
-    local arguments, problem = schema.conform(work.arguments, tool.schema)
+    local arguments, problem = schema.conform(work.arguments, tool.schema, work.raw)
     work.arguments = arguments or work.arguments
     return problem and error_result("wrong arguments for %s: %s", tool.name, problem)
   end

@@ -11,6 +11,28 @@ local NONE = {}
 local AN_ITEM = 'an item, such as { role = "user", text = "..." }'
 local A_CALL = 'a call, such as { id = "call_1", name = "add", arguments = { a = 1 } }'
 
+--- This runs for every call before every request, so only the arguments are walked.
+---@param calls any
+---@param known moonpool.Call[]?
+---@return boolean
+local function are_same_calls(calls, known)
+  if type(calls) ~= "table" or not known or #calls ~= #known then
+    return calls == known
+  end
+  for index = 1, #known do
+    local each, before = calls[index], known[index]
+    local is_same = type(each) == "table"
+      and each.id == before.id
+      and each.name == before.name
+      and each.raw == before.raw
+      and same(each.arguments, before.arguments)
+    if not is_same then
+      return false
+    end
+  end
+  return true
+end
+
 --- Fields of the author's own are theirs to change.
 ---@param item any
 ---@param known moonpool.Item
@@ -26,7 +48,7 @@ local function is_unchanged(item, known)
   end
   return item.text == known.text
     and item.native == known.native
-    and (item.calls == known.calls or same(item.calls, known.calls))
+    and (item.calls == known.calls or are_same_calls(item.calls, known.calls))
 end
 
 ---@param item any
