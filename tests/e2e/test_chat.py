@@ -143,6 +143,13 @@ def test_a_conversation_from_elsewhere_is_announced_before_any_message(terminal,
     terminal.wait_for("this conversation began in another folder")
 
 
+def test_a_long_line_history_is_cut_to_its_end(terminal, pal):
+    path = pal.write(pal.home / ".local/state/moonpool/chat-history", '"old"\n' * 40000 + '"last"\n')
+    terminal.start()
+    assert path.read_text().endswith('"last"\n') and path.stat().st_size <= 100 << 10
+    assert [each.name for each in path.parent.iterdir()] == ["chat-history"]
+
+
 def test_a_save_shows_at_once_and_retry_uses_it(terminal, pal, server):
     terminal.start()
     terminal.say("Hi", "Reply 1.")

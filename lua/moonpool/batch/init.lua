@@ -111,7 +111,7 @@ function Batch:_converse(entry)
   end)
   local answer, failure = run:send(assert(entry.prompt))
 
-  local written, problem = self.output:add {
+  local row = {
     id = entry.id,
     answer = answer,
     error = failure,
@@ -119,13 +119,14 @@ function Batch:_converse(entry)
     digest = input.digest(entry),
     journal = journal and journal:match "[^/]*/[^/]*$",
   }
+  local written, problem = self.output:add(row) -- It makes a failure of a row that is too large.
   if not written then
     return nil, problem
   end
   self.tally.finished = self.tally.finished + 1
-  if failure then
+  if row.error then
     self.tally.failed = self.tally.failed + 1
-    self.on_failure(entry, failure)
+    self.on_failure(entry, row.error)
   end
   return true
 end

@@ -185,7 +185,12 @@ function input.new(complete, keep_history)
   local saved = self._history_file and files.read(self._history_file) or ""
   if self._history_file and #saved > 2 * HISTORY_BYTES then
     saved = saved:sub(-HISTORY_BYTES):gsub("^[^\n]*\n", "")
-    files.write(self._history_file, saved)
+    local pid = require("moonpool.sys.process").identity()
+    local shorter = ("%s.%d"):format(self._history_file, pid)
+    local is_whole = files.write(shorter, saved, "write", files.PRIVATE_FILE)
+    if not (is_whole and os.rename(shorter, self._history_file)) then
+      os.remove(shorter)
+    end
   end
   for line in saved:gmatch "[^\n]+" do
     local entry = json.decode(line)
