@@ -144,7 +144,9 @@ def test_a_conversation_from_elsewhere_is_announced_before_any_message(terminal,
 
 
 def test_a_long_line_history_is_cut_to_its_end(terminal, pal):
-    path = pal.write(pal.home / ".local/state/moonpool/chat-history", '"old"\n' * 40000 + '"last"\n')
+    path = pal.write(
+        pal.home / ".local/state/moonpool/chat-history", '"old"\n' * 40000 + '"last"\n'
+    )
     terminal.start()
     assert path.read_text().endswith('"last"\n') and path.stat().st_size <= 100 << 10
     assert [each.name for each in path.parent.iterdir()] == ["chat-history"]

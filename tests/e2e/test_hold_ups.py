@@ -106,7 +106,9 @@ def test_a_tool_that_blocks_in_a_batch_stalls_no_other_row(moonpool, server):
 
 def test_an_mcp_call_beside_a_tool_that_blocks(moonpool, server):
     server.script([call("echo"), call("block")], "Done.")
-    command = lua("/usr/bin/python3", moonpool.write("odd.py", (HERE / "odd_server.py").read_text()))
+    command = lua(
+        "/usr/bin/python3", moonpool.write("odd.py", (HERE / "odd_server.py").read_text())
+    )
     moonpool.write(
         "agent.lua",
         f"""
