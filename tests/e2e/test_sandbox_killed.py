@@ -10,7 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from support.sandboxing import EVERY, NATIVE, descendants, eventually, is_gone, running, under, unique_sleep
+from support.sandboxing import (
+    EVERY,
+    NATIVE,
+    descendants,
+    eventually,
+    is_gone,
+    running,
+    under,
+    unique_sleep,
+)
 
 # Tells the test that all is ready, and waits for it to have done its killing.
 PAUSE = """

@@ -58,7 +58,8 @@ def test_each_limit_on_descriptors_gives_a_whole_sandbox_or_the_fix(any_user, is
         statuses.add(result.returncode == 0)
         if result.returncode == 0:
             folder = any_user.cwd if isolation else "/workspace"
-            assert (result.stdout, result.stderr) == (f"{folder}\n", ""), limit
+            assert result.stdout == f"{folder}\n", limit
+            assert all(" is protected" in line for line in result.stderr.splitlines()), limit
         else:
             assert result.stdout == "" and "forbids" not in result.stderr, limit
             assert "Too many open files" in result.stderr and "ulimit -n" in result.stderr, limit
@@ -206,3 +207,19 @@ def test_a_limit_on_processes_is_named(ordinary):
         assert result.stdout == "/workspace\n" or "ulimit -u" in result.stderr, limit
         assert "Landlock" not in result.stderr
     assert statuses == {0, 125}
+
+
+@pytest.mark.unsanitized
+def test_a_dotenv_that_could_not_be_read_is_not_taken_for_none(moonpool):
+    moonpool.write(".env", "SHOP_API_KEY=sk-fake-key-of-the-shop\n")
+    source = """
+        local keys = require "moonpool.keys"
+        require "moonpool.dotenv"
+        require "moonpool.files"
+        local hoard = {}
+        repeat local file = io.open "/dev/null"; hoard[#hoard + 1] = file until not file
+        pcall(keys.find, { "SHOP_API_KEY" })
+        for _, file in ipairs(hoard) do file:close() end
+        print(keys.redact "it is sk-fake-key-of-the-shop")"""
+    result = moonpool.script(source, wrap=["prlimit", "--nofile=64"])
+    assert result.stdout == "it is [redacted]\n"
