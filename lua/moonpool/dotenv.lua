@@ -1,7 +1,6 @@
 -- Reads `.env` files. Values are taken literally: expanding `${NAME}` would let a cloned folder
 -- copy a key out of the environment and send it wherever it likes.
 local files = require "moonpool.files"
-local limits = require "moonpool.limits"
 local text = require "moonpool.text"
 local warnings = require "moonpool.warnings"
 
@@ -111,10 +110,11 @@ local function read()
     return {} -- Often a folder: a Python virtual environment.
   end
   local content, message, code = files.read(".env", MAX_FILE)
-  if not content then
-    local too_large = code == "EFBIG" and ".env: it is larger than " .. limits.shown(MAX_FILE)
-    warnings.add((too_large or message) .. ", so it is ignored")
+  if code == "EFBIG" or code == "EACCES" or code == "ENOENT" then
+    warnings.add(message .. ", so it is ignored")
     return {}
+  elseif not content then
+    error("cannot read " .. message, 0) -- It may pass, so it must not be kept as "no .env".
   end
   local values, skipped = dotenv.parse(content)
   for _, name in ipairs(text.keys(require("moonpool.options").merge(skipped, values))) do

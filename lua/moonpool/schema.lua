@@ -17,8 +17,11 @@ local compiled = setmetatable({}, { __mode = "k" })
 ---@param work moonpool.schema.Work
 ---@return any, string? problem
 local function conform(value, node, work)
-  value = amend.repair(value, node, work)
   local faults = validate.faults(value, node, work)
+  if faults then
+    value = amend.repair(value, node, work)
+    faults = validate.faults(value, node, work)
+  end
   if faults then
     return nil, validate.explain(faults)
   end

@@ -177,7 +177,7 @@ def test_a_var_for_another_agent(moonpool):
         ("OPENAI_API_KEY=${secret}", "expands nothing"),
         ('OPENAI_API_KEY="sk-secret', "keeps its opening quote"),
         ("MOONPOOL_DISABLE_UNSAFE_TOOLS=1", "MOONPOOL_DISABLE_UNSAFE_TOOLS is ignored"),
-        pytest.param("#" * (2 << 20), "larger than 1 MB", id="large"),
+        pytest.param("#" * (2 << 20), "1 MB, so it is ignored", id="large"),
     ],
 )
 def test_in_dotenv(moonpool, content, warning):
