@@ -107,7 +107,7 @@ function Survey:pointer(rules)
   while place.above do
     local step = tostring(place.step):gsub("[~/%%]", { ["~"] = "~0", ["/"] = "~1", ["%"] = "%25" })
     table.insert(steps, 1, "/" .. step)
-    place = place.above
+    place = place.above --[[@as moonpool.schema.Place]]
   end
   return "#" .. table.concat(steps)
 end
