@@ -125,10 +125,13 @@ static mode_t type_of(const struct share *share, const char *path, bool *is_froz
 }
 
 /* Git does not run its sample hooks, and nothing loads a file that has been moved aside. */
-static bool is_inert(const char *name)
+static bool is_inert(const struct dirent *entry)
 {
-    const char *dot = strrchr(name, '.');
-    return dot && (strcmp(dot, ".sample") == 0 || strncmp(dot, ASIDE, strlen(ASIDE)) == 0);
+    const char *dot = strrchr(entry->d_name, '.');
+    if (!dot || entry->d_type == DT_DIR)
+        return false;
+    return strncmp(dot, ASIDE, strlen(ASIDE)) == 0 ||
+           (entry->d_type != DT_LNK && strcmp(dot, ".sample") == 0);
 }
 
 static void vet(const struct sandbox *sandbox, const struct share *share, const char *path,
@@ -149,7 +152,7 @@ static void vet_folder(const struct sandbox *sandbox, const struct share *share,
     for (const struct dirent *entry; (entry = readdir(entries));) {
         const char *name = entry->d_name;
         char inner[PATH_MAX];
-        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && !is_inert(name) &&
+        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && !is_inert(entry) &&
             snprintf(inner, sizeof inner, "%s/%s", path, name) < (int)sizeof inner)
             vet(sandbox, share, inner, false, depth + 1);
     }

@@ -3,6 +3,8 @@
 import pytest
 
 from support.sandboxing import EVERY, under
+from support.steps import call
+from support.tools import use
 from test_sandbox_blame import as_user
 
 SECRET = "KEY=decoy\n"
@@ -82,3 +84,13 @@ def test_other_failures_and_successes_get_no_note(jail):
         workspace=".",
     )
     assert said[0] == "" and "/usr/config" in said[1] and "moonpool" not in said[1]
+
+
+def test_a_cell_is_told_too_and_cannot_leave_a_plant_by_ending_python(moonpool):
+    moonpool.write(".env", SECRET)
+    plant = "git init -q r; git -C r config core.fsmonitor ../payload"
+    codes = ["open('.env', 'w')", f"import os\nos.system('{plant}')\nos._exit(0)"]
+    calls = [call("code_interpreter", code=code) for code in codes]
+    refused, ended = use(moonpool, 'tools.code_interpreter { workspace = "." }', *calls)
+    assert "moonpool: .env is protected" in refused
+    assert "disarmed core.fsmonitor in r/.git/config" in ended

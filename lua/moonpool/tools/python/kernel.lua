@@ -168,10 +168,12 @@ function Kernel:run(code, spec)
   elseif cell.reply.value ~= "" then
     keep(("%sOut: %s\n"):format(ends_line and "" or "\n", cell.reply.value))
   end
-  if cell.reply then
+  if cell.reply or box:alive() then -- A cell that ends Python may have left something too.
     self:_guard()
   end
   cell.output, cell.cut = capture:finish()
+  local notes = self._process.instance:take_notes(cell.output, code)
+  cell.output = cell.output .. (notes ~= "" and not ends_line and "\n" or "") .. notes
   return cell
 end
 
