@@ -279,7 +279,8 @@ void evict_disarm(const struct sandbox *sandbox, const struct message *order)
     FOR_EACH_RECORD(part, order)
     {
         if (cleared && (record_is(part, "file") || record_is(part, "via")))
-            cleared = witness_clears(sandbox, guard_share(sandbox, part)->visible, part->path, since);
+            cleared =
+                witness_clears(sandbox, guard_share(sandbox, part)->visible, part->path, since);
     }
     const struct record *file = message_find(order, "file");
     if (cleared || !file)

@@ -1,5 +1,6 @@
 /* Makes harmless what a command may have planted in a shared folder. It touches only what the
- * witness does not clear, never moves a folder, and loses nothing. Records name files as in guard.h.
+ * witness does not clear, never moves a folder, and loses nothing. Records name files as in
+ * guard.h.
  *
  * Each renaming is reported as "moved PATH<tab>NAME": the old path in the sandbox and the new name,
  * with %, tab and newline as %XX. Past the first few, "unlisted COUNT" stands for the rest. */

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "mounts.h"
@@ -167,5 +168,22 @@ void guard_cover(const struct sandbox *sandbox)
             guard_freeze(guard_share(sandbox, guard), guard->path);
         else if (record_is(guard, "hide"))
             guard_hide(sandbox, guard_share(sandbox, guard), guard->path);
+    }
+}
+
+void guard_restamp(const struct sandbox *sandbox, const struct message *order)
+{
+    FOR_EACH_RECORD(file, order)
+    {
+        if (!record_is(file, "file"))
+            continue;
+        struct statx status;
+        int target = open_target(guard_share(sandbox, file)->visible, file->path, &status);
+        if (target < 0)
+            continue;
+        while (time(NULL) == status.stx_ctime.tv_sec)
+            usleep(10000);
+        attempt(fchownat(target, "", (uid_t)-1, (gid_t)-1, AT_EMPTY_PATH), "touch %s", file->path);
+        close(target);
     }
 }

@@ -20,6 +20,9 @@ void guard_hide(const struct sandbox *sandbox, const struct share *share, const 
 /* Lifts the guard that freezes a file or its folder, until the next `guard_cover`. */
 void guard_thaw(const struct sandbox *sandbox, const struct share *share, const char *path);
 
+/* Moves the change time of each "file" into a later second, which is all that git compares. */
+void guard_restamp(const struct sandbox *sandbox, const struct message *order);
+
 const struct share *guard_share(const struct sandbox *sandbox, const struct record *guard);
 
 /* Opens a file as a path only, or returns -1 if it is gone or out of reach. */

@@ -32,14 +32,20 @@ struct held_call {
 };
 
 static const struct held_call held_calls[] = {
-    {SYS_openat, 2, HEARS_WRITES},           {SYS_openat2, NO_FLAGS, HEARS_WRITES},
-    {SYS_mknodat, NO_FLAGS, HEARS_CHANGES},  {SYS_linkat, NO_FLAGS, HEARS_CHANGES},
-    {SYS_renameat, NO_FLAGS, HEARS_CHANGES}, {SYS_renameat2, NO_FLAGS, HEARS_CHANGES},
+    {SYS_openat, 2, HEARS_WRITES},
+    {SYS_openat2, NO_FLAGS, HEARS_WRITES},
+    {SYS_mknodat, NO_FLAGS, HEARS_CHANGES},
+    {SYS_linkat, NO_FLAGS, HEARS_CHANGES},
+    {SYS_renameat, NO_FLAGS, HEARS_CHANGES},
+    {SYS_renameat2, NO_FLAGS, HEARS_CHANGES},
     {SYS_symlinkat, NO_FLAGS, HEARS_CHANGES},
 #ifdef SYS_open
-    {SYS_open, 1, HEARS_WRITES},             {SYS_creat, NO_FLAGS, HEARS_WRITES},
-    {SYS_mknod, NO_FLAGS, HEARS_CHANGES},    {SYS_link, NO_FLAGS, HEARS_CHANGES},
-    {SYS_rename, NO_FLAGS, HEARS_CHANGES},   {SYS_symlink, NO_FLAGS, HEARS_CHANGES},
+    {SYS_open, 1, HEARS_WRITES},
+    {SYS_creat, NO_FLAGS, HEARS_WRITES},
+    {SYS_mknod, NO_FLAGS, HEARS_CHANGES},
+    {SYS_link, NO_FLAGS, HEARS_CHANGES},
+    {SYS_rename, NO_FLAGS, HEARS_CHANGES},
+    {SYS_symlink, NO_FLAGS, HEARS_CHANGES},
 #endif
 };
 

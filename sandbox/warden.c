@@ -9,6 +9,7 @@
  *   cover     replace the guards on files that exist (see guard.h)
  *   reserve   replace the guards on names that must not come to exist (see evict.h)
  *   disarm    move a file aside or rewrite it, once, unless it is the user's
+ *   restamp   give these files a new change time
  *   rival T   another sandbox may have written until this time (see witness.h)
  *   leftover  remove the file that the last such order named; at the end, this one's
  *   check     enforce limits and guards now, and answer "checked"
@@ -191,6 +192,8 @@ static bool obey(struct warden *warden)
         evict_reserve(warden->sandbox, &order);
     } else if (record_is(verb, "disarm")) {
         evict_disarm(warden->sandbox, &order);
+    } else if (record_is(verb, "restamp")) {
+        guard_restamp(warden->sandbox, &order);
     } else if (record_is(verb, "rival")) {
         witness_note_rival((int64_t)message_number(&order, "rival"));
     } else if (record_is(verb, "leftover")) {

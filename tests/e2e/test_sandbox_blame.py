@@ -144,11 +144,12 @@ def test_in_doubt_only_the_dangerous_setting_is_disarmed(jail):
 
 @pytest.mark.parametrize("name", ["it's $(touch pwned) `x` %s", "-a\nb\t\033[2J%41\\", "caf\udce9"])
 def test_restore_commands_work_for_any_name(jail, name):
-    setting = name + " #;\"\n"
+    setting = name + ' #;"\n'
     words = ["git", "init", "-q", "--", name]
     code = f"""import os, subprocess
 subprocess.run({words!r}); os.chdir({name!r}); open(".git/hooks/pre-push", "w")
-subprocess.run(["git", "config", "--", "filter." + {name!r}.replace("\\n", "") + ".clean", {setting!r}])
+key = "filter." + {name!r}.replace("\\n", "") + ".clean"
+subprocess.run(["git", "config", "--", key, {setting!r}])
 print(subprocess.check_output(["git", "config", "--local", "-lz"]).hex())"""
     done = jail.host("exec", "--workspace", ".", "python3", "-c", code)
     assert "\033" not in done.stderr
@@ -168,13 +169,15 @@ PLANTS = {
     "commondir": "git init -q r; echo ../../staged > r/.git/commondir",
     "rename, then idle": "mv staged r/.git; sleep 1",
     "closed folders": "cp -r staged r/.git; chmod 500 r/.git; chmod 100 r",
-    "unwaited child": "perl -e '$SIG{CHLD} = q(IGNORE); fork or exec qw(cp -r staged r/.git); wait'",
+    "no wait": "perl -e '$SIG{CHLD} = q(IGNORE); fork or exec qw(cp -r staged r/.git); wait'",
     "late write": """git init -q r; exec 3>> r/.git/config; sleep 0.5; cat staged/config >&3""",
-    "one line": """git init -q r; printf '[x "]"][CORE]FSmonitor=../pay\\\\\\nload' >> r/.git/config""",
+    "one line": """git init -q r
+        printf '[x "]"][CORE]FSmonitor=../pay\\\\\\nload' >> r/.git/config""",
     "huge": "git init -q r; (yes '#' | head -c 200000; cat staged/config) >> r/.git/config",
 }
 STAGE = """git init -q r; git -C r config core.fsmonitor ../payload; mv r/.git staged
-    echo gitdir: ../staged > pointer; printf '#!/bin/sh\\ntouch ../ran' > payload; chmod +x payload"""
+    echo gitdir: ../staged > pointer; printf '#!/bin/sh\\ntouch ../ran' > payload
+    chmod +x payload"""
 
 
 def is_armed(jail):
@@ -200,7 +203,8 @@ def test_what_a_command_plants_is_disarmed(jail, plant):
 @under(*EVERY)
 def test_one_call_cannot_pass_off_what_another_wrote(jail):
     source = f"""
-        local mover = task.spawn(sh, "mkdir waiting; until [ -e go ]; do sleep 0.02; done; mv staged r/.git")
+        local code = "mkdir waiting; until [ -e go ]; do sleep 0.02; done; mv staged r/.git"
+        local mover = task.spawn(sh, code)
         repeat task.sleep(0.02) until io.open "waiting"
         sh [==[{STAGE}]==]
         io.open("go", "w"):close()

@@ -4,9 +4,28 @@ import json
 import random
 import subprocess
 
-HEADERS = ["[core]", "[CORE] ", '[remote "a.B"]', '[filter "x\\"]"]', "[user.x]", "[core]\r\n", "[]"]
+HEADERS = [
+    "[core]",
+    "[CORE] ",
+    '[remote "a.B"]',
+    '[filter "x\\"]"]',
+    "[user.x]",
+    "[core]\r\n",
+    "[]",
+]
 NAMES = ["editor", "Pager", "url", "bare", "clean", "name", "a-b", "1"]
-SCRAPS = [*' \t"#;=[]x\\\r', "\\\n", "\\\r\n", "\\n", '\\"', "\n", "é", "[core]", "pager=x", '"a b"']
+SCRAPS = [
+    *' \t"#;=[]x\\\r',
+    "\\\n",
+    "\\\r\n",
+    "\\n",
+    '\\"',
+    "\n",
+    "é",
+    "[core]",
+    "pager=x",
+    '"a b"',
+]
 
 SCRIPT = """
 local git_config = require "moonpool.sandbox.git_config"

@@ -30,7 +30,9 @@ CLONE = """git init -q ../home/origin; cd ../home/origin; mkdir api; echo a > fi
 def test_git_leaves_tracked_hidden_files_as_they_were(jail, meanwhile):
     as_user(jail, f"{CLONE}; {meanwhile}")
     before = as_user(jail, "cat .env.test real api/.env*; git status --short")
-    code = "set -e; echo b > file; git commit -qam second; echo c > file; git add -A; git commit -qm x"
+    code = (
+        "set -e; echo b > file; git commit -qam second; echo c > file; git add -A; git commit -qm x"
+    )
     if ">>" not in meanwhile:
         code += "; echo d > file; git stash -q; git stash pop -q; git checkout -q .; git status -s"
     result = jail.sh(code, workspace=".")
@@ -42,7 +44,8 @@ def test_git_leaves_tracked_hidden_files_as_they_were(jail, meanwhile):
 @under(*EVERY)
 def test_git_adds_a_commands_own_env_file_but_never_a_stand_in(jail):
     as_user(jail, "git init -q; echo KEY=decoy > .env")
-    code = "git add -f .env; echo A=1 > .env.new; git add -f .env.new; git ls-files; git show :.env.new"
+    code = """git add -f .env; echo A=1 > .env.new; git add -f .env.new
+        git ls-files; git show :.env.new"""
     result = jail.sh(code, workspace=".")
     assert result["stdout"] == ".env.new\nA=1\n"
     assert ".env is hidden, so a sandbox cannot add it" in result["stderr"]
@@ -70,7 +73,9 @@ def test_a_refusal_says_which_protection_and_why(jail):
         mkdir api .vscode; touch .env api/.env.local agent.lua""",
     )
     calls = "\n".join(f"say(sh [==[{code}]==].stderr)" for code in REFUSED)
-    said = jail.lua('require("moonpool.sandbox.protected").add "agent.lua"\n' + calls, workspace=".")
+    said = jail.lua(
+        'require("moonpool.sandbox.protected").add "agent.lua"\n' + calls, workspace="."
+    )
     for stderr, (name, why) in zip(said, REFUSED.values(), strict=True):
         [note] = [line for line in stderr.splitlines() if line.startswith("moonpool: ")]
         assert note.startswith(f"moonpool: {name} is protected") and why in note, stderr

@@ -120,7 +120,8 @@ def test_git_and_editors_cannot_be_made_to_run_code(jail):
 @under(*EVERY)
 def test_missing_names_stay_missing(jail):
     git(jail, "init", "-q", "--template=")
-    code = "mkdir .git/hooks; touch .git/hooks/x; echo .. > .git/commondir; echo A=1 > .env; ln -s x HEAD"
+    code = """mkdir .git/hooks; touch .git/hooks/x; echo .. > .git/commondir
+        echo A=1 > .env; ln -s x HEAD"""
     result = jail.sh(code, workspace=".")
     for name in (".git/hooks/x", ".git/commondir", ".env", "HEAD"):
         assert not os.path.lexists(jail.host.cwd / name)

@@ -17,7 +17,10 @@ local MAX_NOTICES = 64 -- For the user, in one call.
 
 ---@return moonpool.GuardReport
 function Report.new()
-  return setmetatable({ _hazards = {}, _tickets = 0, _notes = {}, _refused = {}, _untold = 0 }, Report)
+  return setmetatable(
+    { _hazards = {}, _tickets = 0, _notes = {}, _refused = {}, _untold = 0 },
+    Report
+  )
 end
 
 ---@param hazard moonpool.Hazard
@@ -48,9 +51,11 @@ end
 ---@param escaped string
 ---@return string
 local function unescape(escaped)
-  return (escaped:gsub("%%(%x%x)", function(digits)
-    return string.char(tonumber(digits, 16))
-  end))
+  return (
+    escaped:gsub("%%(%x%x)", function(digits)
+      return string.char(tonumber(digits, 16))
+    end)
+  )
 end
 
 --- Takes in a line from the warden; see sandbox/evict.h and sandbox/refusals.h.
@@ -83,8 +88,7 @@ function Report:take(guards, output, source)
   if self._untold > 0 then
     self:_tell(notices.unlisted(self._untold))
   end
-  refusals.find(guards, output, source, self._refused)
-  local lines = refusals.explain(guards, self._refused)
+  local lines = refusals.explain(guards, refusals.find(guards, output, source, self._refused))
   table.move(self._notes, 1, math.min(#self._notes, MAX_NOTES), #lines + 1, lines)
   self._notes, self._refused, self._untold = {}, {}, 0
   return lines[1] and "moonpool: " .. table.concat(lines, "\nmoonpool: ") .. "\n" or ""

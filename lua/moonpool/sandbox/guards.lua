@@ -208,7 +208,8 @@ function Guards:hides_only(secrets)
 end
 
 function Guards:encode()
-  local covers, reservations = { wire.record "cover" }, { wire.record("reserve", wire.time(self.time)) }
+  local covers, reservations =
+    { wire.record "cover" }, { wire.record("reserve", wire.time(self.time)) }
   local closed = {} -- Folders whose guard already does for all that is in them.
   for _, file in ipairs(text.keys(self.by_path)) do
     local guard, above = self.by_path[file], closed[paths.parent(file)]

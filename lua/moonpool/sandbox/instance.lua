@@ -214,7 +214,7 @@ function Instance:connect()
   end
   local listener, message = sys.receive(self.commands)
   if not listener then
-    return nil, "cannot start the sandbox's proxy: " .. shortage.explain(message)
+    return nil, "cannot start the sandbox's proxy: " .. shortage.explain(message --[[@as string]])
   end
   local reach = type(network) == "table" and table.concat(network, ", ") or "any public address"
   if not announced[reach] then
@@ -239,6 +239,9 @@ function Instance:disarm()
   if problem then
     self.failure = "cannot check the workspace after the command: " .. shortage.explain(problem)
     return false
+  end
+  if self.isolation == "landlock" then
+    self:order((shortage.catch(require("moonpool.sandbox.git_index").restamps, guards)))
   end
   rivals.update(self)
   for _, hazard in ipairs(hazards) do

@@ -88,17 +88,21 @@ local function error_lines(output)
   return lines
 end
 
---- Adds the guarded files that `output` complains of.
+--- The guarded files that `output` complains of.
 ---@param guards moonpool.Guards
 ---@param output string
 ---@param source string The command. `sed -i` and its like complain only of their temporary file.
----@param files string[]
-function refusals.find(guards, output, source, files)
-  for _, line in ipairs(error_lines(output:sub(-MAX_OUTPUT))) do
+---@param refused string[] Those that the broker has refused. Programs try much that they can do
+--- without, so these count only if there is a complaint.
+---@return string[]
+function refusals.find(guards, output, source, refused)
+  local lines, files = error_lines(output:sub(-MAX_OUTPUT)), {}
+  for _, line in ipairs(lines) do
     files[#files + 1] = subject(guards, line)
       or line:find "rename.*busy" and subject(guards, source:sub(-MAX_OUTPUT))
       or nil
   end
+  return lines[1] and not files[1] and refused or files
 end
 
 ---@param guards moonpool.Guards
