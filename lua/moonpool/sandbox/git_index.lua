@@ -33,7 +33,8 @@ local function has_status_of(index, file)
   if not status or not changed then
     return false
   end
-  local wanted = ENTRY:pack(changed // 1 % 2 ^ 32, status.modified // 1 % 2 ^ 32, status.inode & 0xFFFFFFFF)
+  local wanted =
+    ENTRY:pack(changed // 1 % 2 ^ 32, status.modified // 1 % 2 ^ 32, status.inode & 0xFFFFFFFF)
   local first = index:find(wanted:sub(1, 4), 1, true)
   while first and first + #wanted <= #index do
     if ENTRY:pack(ENTRY:unpack(index, first)) == wanted then

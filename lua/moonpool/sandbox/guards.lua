@@ -38,12 +38,12 @@ local PATH_MAX = 4096
 
 --- Each follows "as".
 local REASONS = {
-  secret = "it may hold secrets",
+  secret = "it may hold keys or passwords",
   git = "the user's git takes programs to run from it",
   tooling = "the user's editor or git takes programs to run from it",
   own = "moonpool loads it or keeps its records there",
   state = "it holds other conversations",
-  unreadable = "moonpool can't search it for secrets",
+  unreadable = "moonpool can't search it for .env files",
   mount = "it is mounted read-only",
   holder = "it leads to a protected file",
 }
