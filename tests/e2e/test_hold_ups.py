@@ -69,35 +69,26 @@ def test_what_never_ends_still_times_out_after_a_hold_up(moonpool):
 
 
 def test_a_tool_that_blocks_in_a_batch_stalls_no_other_row(moonpool, server):
-    def step(request):
-        if request.results:
-            return "Done."
-        return call("block" if request.user == "block" else "ready")
-
-    server.default = step
+    server.default = "Done."
     moonpool.write(
         "agent.lua",
         f"""
-        local mp, task = require "moonpool", require "moonpool.task"
-        local waiting, released = 0, false
+        local mp = require "moonpool"
+        local has_blocked = false
+        -- It runs once the rows' requests have begun, and before any of them is sent.
+        local function prepare()
+          if not has_blocked then
+            has_blocked = true
+            {HOLD_UP}
+          end
+        end
         return mp.agent {{
           settings = {{ stall_timeout = {TIMEOUT}, retries = 0 }},
-          tools = {{
-            mp.tool {{ name = "ready", run = function()
-              waiting = waiting + 1
-              while not released do coroutine.yield() end
-            end }},
-            mp.tool {{ name = "block", run = function()
-              while waiting < 3 do task.sleep(0.001) end
-              released = true
-              for _ = 1, 4 do coroutine.yield() end -- The other rows begin their requests.
-              {HOLD_UP}
-            end }},
-          }},
+          tools = {{ mp.tool {{ name = "slow", prepare = prepare, run = print }} }},
         }}
         """,
     )
-    prompts = ["a", "b", "c", "block"]
+    prompts = ["a", "b", "c", "d"]
     moonpool.write("in.jsonl", "".join(json.dumps({"prompt": p}) + "\n" for p in prompts))
     moonpool.use(server)("batch", "agent.lua", "in.jsonl", "-o", "out.jsonl")
     rows = (moonpool.cwd / "out.jsonl").read_text().splitlines()
