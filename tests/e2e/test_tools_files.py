@@ -246,5 +246,6 @@ def test_hidden_and_protected_files_are_called_so(jail):
     *outputs, config = files(host, *hidden, *protected, read(".git/config"), options=options)
     assert ["it is hidden" in output for output in outputs] == [True] * 4 + [False] * 3
     assert all("it is protected" in output for output in outputs[4:])
+    assert "may hold keys" in outputs[0] and "git takes programs" in outputs[4]
     assert config == "[core]" and secret.read_text() == "KEY=secret\n"
     assert sorted(path.name for path in host.cwd.iterdir()) == [".git", "link", "sub"]

@@ -66,7 +66,7 @@ local function refusal(target, verb, guards)
     local guard = guards.by_path[file]
     if guard == "hide" or verb == "write" and (guard == "freeze" or guard == "absent") then
       local state = guard == "hide" and "hidden from sandboxes" or "protected"
-      return ("cannot %s %s: it is %s"):format(verb, target.name, state)
+      return ("cannot %s %s: it is %s, as %s"):format(verb, target.name, state, guards:reason(file))
     end
     file = paths.parent(file)
   end
