@@ -185,6 +185,11 @@ end
 ---@return moonpool.FoundFile
 function transfer.find(box, file)
   local target, message = aim(box, "read", file)
+  if not target and file:find "^%.%./" then
+    -- Where there is nothing above the workspace, replays expect the sandbox's own "No such file".
+    local _, problem = copy({ box = box, name = file, relative = file }, "read", "", "")
+    message = problem or message
+  end
   return target and find(target) or { problem = message }
 end
 
