@@ -234,8 +234,11 @@ def test_a_plant_in_the_place_of_a_removed_repository_is_disarmed(jail):
     assert not is_armed(jail)
 
 
-@under(*MOUNTED)
-@pytest.mark.parametrize("flags", [(), ("--read-only",)])
+@pytest.mark.parametrize(
+    ("jail", "flags"),
+    [(each, []) for each in EVERY] + [(each, ["--read-only"]) for each in MOUNTED],
+    indirect=["jail"],
+)
 def test_a_secret_that_the_user_adds_during_a_call_is_hidden_in_place(jail, flags):
     hidden = "; while grep -q . .env; do sleep 0.05; done; ls -A"
     with during(jail, IDLE + hidden, *flags) as call:
