@@ -237,7 +237,7 @@ ORDINARY_CALLS = [
     call("run_shell", command="true"),
     call("run_shell", command="seq 5000"),
     call("run_shell", command="echo begun; sleep 60", timeout=1),
-    call("run_python", code="import sys\nprint(__name__, sys.argv, 2**100)"),
+    call("run_python", code="import sys\nprint(__name__, sys.argv[1:], 2**100)"),
     call("run_python", code="def f():\n    return 1 / 0\n\nf()"),
     call("run_python", code="print("),
     call("run_python", code="import absent_module"),
