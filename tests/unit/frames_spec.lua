@@ -11,6 +11,10 @@ local function captured(kind, limit, whole, most)
   return { sink:finish() }
 end
 
+local function noted(bytes, rest)
+  return ("[... %d bytes drawn over by \\r; tr '\\r' '\\n' shows them ...]\n"):format(bytes) .. rest
+end
+
 describe("redrawn lines", function()
   for given, expected in pairs {
     ["1%\r50%\r100%\ndone\n"] = "100%\ndone\n",
@@ -19,9 +23,17 @@ describe("redrawn lines", function()
     ["a\r\nb\r\r\n\r\n"] = "a\r\nb\r\r\n\r\n",
   } do
     it(("leave %q"):format(expected), function()
-      assert.same({ expected, 0 }, captured(Frames, 100, given, 3))
+      local many = ("x\r"):rep(21) .. "y\n"
+      local output = noted(42 + #given - #expected, "y\n" .. expected)
+      assert.same({ output, 0 }, captured(Frames, 200, many .. given, 3))
     end)
   end
+
+  it("stay as they are if they are few, and fit", function()
+    local few = ("12345678\r"):rep(20) .. "last"
+    assert.same({ few, 0 }, captured(Frames, #few, few, 3))
+    assert.same({ noted(180, "last"), 0 }, captured(Frames, #few - 1, few, 3))
+  end)
 
   it("are cut as if only the last frames had been written, however they are split", function()
     math.randomseed(12)
@@ -35,7 +47,10 @@ describe("redrawn lines", function()
       local last_frames = whole:gsub("[^\n]+", function(line)
         return line:match "^.*\r([^\r].*)$"
       end)
-      assert.same(captured(Capture, limit, last_frames, 60), captured(Frames, limit, whole, 60))
+      local is_few = select(2, whole:gsub("\r[^\r\n]", "")) <= 20 and #whole <= limit
+      local is_kept = is_few or last_frames == whole
+      local shown = is_kept and whole or noted(#whole - #last_frames, last_frames)
+      assert.same(captured(Capture, limit, shown, 60), captured(Frames, limit, whole, 60))
     end
   end)
 
@@ -49,6 +64,6 @@ describe("redrawn lines", function()
     collectgarbage()
     assert.truthy(collectgarbage "count" - before < 200)
     frames:add "\rend"
-    assert.same({ "end", 0 }, { frames:finish() })
+    assert.same({ noted(200 * #piece + 493, "end"), 0 }, { frames:finish() })
   end)
 end)

@@ -41,6 +41,12 @@ function Capture:append(other)
   self._total = self._total - #ends + other._total
 end
 
+--- How many bytes it has seen.
+---@return integer
+function Capture:size()
+  return self._total
+end
+
 --- The output, at most `limit` bytes with the marker, and how many bytes it leaves out.
 ---@return string, integer
 function Capture:finish()
