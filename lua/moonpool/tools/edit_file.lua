@@ -46,12 +46,13 @@ local function count(content, old)
   return total
 end
 
---- Models write "\n" whatever they have read, so it matches either ending. Text that spells out
+--- Models write "\n" whatever they have read, so it matches any ending. Text that spells out
 --- its "\r" is taken at its word, if it is there.
 ---@param content string
 ---@param old string
 ---@return string searched, string sought, (fun(offset: integer): integer) in_content
 local function searchable(content, old)
+  old = layout.has_only_cr(content) and old:gsub("\r?\n", "\r") or old
   if old:find("\r", 1, true) and find(content, old) then
     return content, old, function(offset)
       return offset
@@ -82,12 +83,16 @@ local function apply(args, file, content)
     error(TOO_LARGE:format(args.path, report.size(size), report.size(file.max_size)), 0)
   end
 
+  -- An edit that changes nothing but line endings means to change them.
+  local is_for_endings = args.new_text ~= args.old_text
+    and args.new_text == args.old_text:gsub("\r\n?", "\n")
   local usual, pieces, position = layout.usual_ending(content), {}, 1
   local replacements = {} ---@type table<string, string> By the text replaced, whose endings vary.
   for first in occurrences(searched, old) do
     local from, to = in_content(first - 1) + 1, in_content(first + #old - 1)
     local replaced = content:sub(from, to)
     replacements[replaced] = replacements[replaced]
+      or is_for_endings and args.new_text
       or layout.keep_endings(args.new_text, replaced, usual)
     stream.gather(pieces, content:sub(position, from - 1) .. replacements[replaced])
     position = to + 1

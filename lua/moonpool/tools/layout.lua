@@ -48,11 +48,20 @@ local function count_endings(content)
   return select(2, content:gsub("\n", "")), select(2, content:gsub("\r\n", ""))
 end
 
+--- Whether its lines end in CR alone, as in a spreadsheet's "Macintosh" CSV.
+---@param content string
+---@return boolean
+function layout.has_only_cr(content)
+  return not content:find("\n", 1, true) and content:find("\r", 1, true) ~= nil
+end
+
 --- The ending that most lines have.
 ---@param content string
----@return "\n"|"\r\n"
+---@return "\n"|"\r\n"|"\r"
 function layout.usual_ending(content)
-  if not content:find("\r\n", 1, true) then
+  if layout.has_only_cr(content) then
+    return "\r"
+  elseif not content:find("\r\n", 1, true) then
     return "\n"
   end
   local lines, with_cr = count_endings(content)
@@ -110,7 +119,7 @@ function layout.keep_endings(new, old, usual)
   usual = usual or layout.usual_ending(old)
   local lines, with_cr = count_endings(old)
   if with_cr == (usual == "\r\n" and lines or 0) then
-    return usual == "\n" and new or (new:gsub("\r?\n", "\r\n"))
+    return usual == "\n" and new or (new:gsub("\r?\n", usual))
   end
   local recall, in_its_place =
     recall_endings(new, old), count_endings(new) == lines and ended_lines(old)
