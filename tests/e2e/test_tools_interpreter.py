@@ -80,6 +80,14 @@ def test_a_crash_says_that_state_was_lost_and_keeps_files(moonpool):
     assert hungry.startswith(f"[stopped at the memory limit of 64 MB; {LOST}")
 
 
+def test_a_cell_that_ends_its_container_keeps_its_output(moonpool):
+    tool = "tools.code_interpreter { workspace = '.', isolation = 'landlock' }"
+    codes = ["print('ran'); open('.env.local', 'w').close()", "1"]
+    ended, after = use(moonpool, tool, *(call("code_interpreter", code=code) for code in codes))
+    assert ended.startswith("Error: ran\n[after the cell had run: the workspace has a new .env")
+    assert after.startswith("Out: 1\n[the container has ended and was replaced")
+
+
 def test_expiry_is_told(moonpool):
     _, after = cells(moonpool, "x = 1", pause(0.8), "x", options="idle = 0.3")
     assert "NameError" in after

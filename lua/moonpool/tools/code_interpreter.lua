@@ -129,11 +129,15 @@ return function(given)
         cell.cut,
         setup.max_output,
         listing("variables", reply.variables),
-        deliver(setup, run, kept.box, reply.files, spec),
+        cell.problem and "after the cell had run: " .. cell.problem
+          or deliver(setup, run, kept.box, reply.files, spec),
         report.advice(cell.output, spec, interpreter),
         kept:news() or restarted and "before this call, " .. LOST,
         mishap(cell, spec)
       )
+      if cell.problem then
+        return nil, output
+      end
       return output == "" and "[no output]" or output
     end,
   }

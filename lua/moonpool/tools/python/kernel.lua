@@ -30,6 +30,7 @@ Kernel.__index = Kernel
 ---@field reply moonpool.KernelReply? Nil if the kernel is gone.
 ---@field output string
 ---@field cut integer
+---@field problem string? Why the workspace could not be guarded after it.
 ---@field limit string?
 ---@field signal integer?
 ---@field exit_code integer?
@@ -108,13 +109,10 @@ function Kernel:_bury(cell)
 end
 
 --- Brings the workspace's protections up to date, as the start and the end of a command do.
+---@return string? problem
 function Kernel:_guard()
-  if self._box._guards then
-    local guarded, message = self._box:_guard()
-    if not guarded then
-      error(message, 0)
-    end
-  end
+  local guarded, message = self._box:_guard()
+  return not guarded and message or nil
 end
 
 --- Runs a cell.
@@ -125,7 +123,10 @@ function Kernel:run(code, spec)
   local box, pipe = self._box, self._process.stdout
   local _ <close> = box:_use()
   local _ <close> = require("moonpool.sandbox.slots"):take()
-  self:_guard()
+  local problem = self:_guard()
+  if problem then
+    error("the cell did not run: " .. problem, 0)
+  end
 
   local capture, ends_line = Frames.new(policies.limit(spec, "max_output")), true
   local function keep(output)
@@ -169,7 +170,7 @@ function Kernel:run(code, spec)
     keep(("%sOut: %s\n"):format(ends_line and "" or "\n", cell.reply.value))
   end
   if cell.reply or box:alive() then -- A cell that ends Python may have left something too.
-    self:_guard()
+    cell.problem = self:_guard()
   end
   cell.output, cell.cut = capture:finish()
   local notes = self._process.instance:take_notes(cell.output, code)
