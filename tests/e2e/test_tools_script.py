@@ -2,6 +2,7 @@
 
 import subprocess
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,11 @@ PROGRAMS = {
             def area(self):
                 return "é"
         print(inspect.getsource(Shape), inspect.getsource(Shape.area))""",
+    "source for a library": """
+        import inspect, neighbour
+        @neighbour.show
+        def f(): return 1
+        print(inspect.stack()[0].code_context, inspect.getfile(lambda: 0) == __file__)""",
     "chdir": "import os; os.chdir('/'); import neighbour; print(neighbour.STEP)",
     "excepthook": """
         import sys
@@ -65,7 +71,8 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("isolation", ["namespaces", "landlock"])
 def test_a_program_does_what_it_does_from_a_file(any_user, isolation):
-    any_user.write("neighbour.py", "STEP = 5")
+    neighbour = "import inspect\nSTEP = 5\ndef show(f): print(inspect.getsource(f))"
+    any_user.write("neighbour.py", neighbour)
     programs = {name: textwrap.dedent(code) for name, code in PROGRAMS.items()}
     if isolation == "landlock":
         del programs["forkserver"]  # It needs a named socket, which Landlock cannot confine.
@@ -83,6 +90,14 @@ def test_a_program_does_what_it_does_from_a_file(any_user, isolation):
     assert outputs == expected
 
 
+@pytest.mark.parametrize("preload", ["", "'inspect'"])
+def test_reading_the_source_changes_no_warning(moonpool, preload):
+    code = "import inspect, warnings\ndef f(): warnings.warn('w')\nprint(inspect.getsource(f)); f()"
+    tool = f"tools.run_python {{ preload = {{ {preload} }} }}"
+    [output] = use(moonpool, tool, call("run_python", code=code))
+    assert output == "def f(): warnings.warn('w')\n\n<code>:2: UserWarning: w\n"
+
+
 def test_the_programs_file_is_never_among_the_users(moonpool):
     beside = "open(__file__ + '.out', 'w')"
     listing = "import os; print(os.listdir(), __file__)"
@@ -98,6 +113,10 @@ def test_a_program_larger_than_the_disk_still_runs(moonpool):
 
 
 STRICT = "[pytest]\nfilterwarnings = error\naddopts = --strict-config "
+NEWER = Path(__file__).parents[2] / "build/project-venv"
+HAS_NEWER = pytest.mark.skipif(
+    not any(NEWER.glob("lib/*/site-packages/pytest-9.*")), reason="tests/run installs pytest 9"
+)
 
 
 @pytest.mark.parametrize(
@@ -109,14 +128,18 @@ STRICT = "[pytest]\nfilterwarnings = error\naddopts = --strict-config "
         ({"pytest.ini": STRICT + "\ncache_dir = mine"}, "--ff"),
     ],
 )
-def test_pytest_runs_whichever_plugins_are_off(moonpool, files, args):
+@pytest.mark.parametrize(
+    "python", ["nil", pytest.param(f"'{NEWER.resolve()}'", marks=HAS_NEWER)], ids=["system", "9"]
+)
+def test_pytest_runs_whichever_plugins_are_off(moonpool, files, args, python):
     files = files | {
         "conftest.py": "with open('loads', 'a') as file: file.write('.')",
         "test_x.py": "def test_a(): pass",
     }
     for name, content in files.items():
         moonpool.write(name, content)
-    [output] = use(moonpool, "tools.run_pytest { workspace = '.' }", call("run_pytest", args=args))
+    tool = f"tools.run_pytest {{ workspace = '.', python = {python} }}"
+    [output] = use(moonpool, tool, call("run_pytest", args=args))
     assert output.startswith("exit code 0: 1 passed, 0 failed\n")
     assert "warning" not in output
     assert (moonpool.cwd / "loads").read_text() == "."

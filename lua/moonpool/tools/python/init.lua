@@ -14,7 +14,14 @@ local ENV = { PYTHONDONTWRITEBYTECODE = "1", PYTHONUNBUFFERED = "1", MPLBACKEND 
 
 --- The modules of this folder that a program imports, each after those that it needs.
 local MODULES = {
-  kernel = { "moonpool_syntax", "moonpool_imports", "moonpool_magics", "moonpool_display" },
+  kernel = {
+    "moonpool_hooks",
+    "moonpool_syntax",
+    "moonpool_imports",
+    "moonpool_magics",
+    "moonpool_display",
+  },
+  script = { "moonpool_hooks" },
 }
 
 local programs = {} ---@type table<string, string>

@@ -9,9 +9,10 @@ import importlib.util
 import pprint
 import sys
 from collections.abc import Iterator
-from importlib.machinery import ModuleSpec, PathFinder
 from itertools import count
 from typing import Any
+
+from moonpool_hooks import when_imported
 
 PYPLOT = "matplotlib.pyplot"
 
@@ -88,29 +89,8 @@ def adapt(pyplot: Any) -> None:
     pyplot.show, pyplot.savefig = show, save
 
 
-class PyplotFinder:
-    """Adapts pyplot as soon as it has been imported."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any, target: Any = None) -> "ModuleSpec | None":
-        spec: Any = PathFinder.find_spec(name, path) if name == PYPLOT else None
-        if not spec:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_adapt(module: Any) -> None:
-            execute(module)
-            adapt(module)
-
-        spec.loader.exec_module = execute_and_adapt
-        return spec  # type: ignore[no-any-return]
-
-
 def watch_pyplot() -> None:
-    if PYPLOT in sys.modules:
-        adapt(sys.modules[PYPLOT])
-    else:
-        sys.meta_path.insert(0, PyplotFinder)
+    when_imported(PYPLOT, adapt)
 
 
 def close_figures(folder: "str | None") -> None:

@@ -8,6 +8,12 @@ import os
 import pwd
 import sys
 
+from moonpool_hooks import when_imported
+
+TYPE_CHECKING = False  # Importing `typing` takes longer than most programs.
+if TYPE_CHECKING:
+    from typing import Any
+
 NAME = "<code>"
 STANDARD_HOOK = sys.excepthook
 
@@ -37,10 +43,14 @@ def save(source: str, file: "_io.FileIO") -> bool:
         return False
 
 
-def remember_lines(source: str) -> None:
-    import linecache
+def lead_to_file(inspect: "Any", file: str) -> None:
+    """Lets `inspect`, and so each library that reads a function's source, find the program's.
 
-    linecache.cache[NAME] = (len(source), None, source.splitlines(True), NAME)
+    The code itself is not named after its file, whose path would make results differ between runs.
+    """
+    getfile = getattr(inspect, "getfile", None)  # The project may have an `inspect` of its own.
+    if getfile:
+        inspect.getfile = lambda object: file if getfile(object) == NAME else getfile(object)
 
 
 def show(error: BaseException, source: str) -> None:
@@ -50,9 +60,10 @@ def show(error: BaseException, source: str) -> None:
         sys.excepthook(type(error), error, error.__traceback__)
         return
     sys.path[:] = filter(None, sys.path)
+    import linecache
     import traceback
 
-    remember_lines(source)
+    linecache.cache[NAME] = (len(source), None, source.splitlines(True), NAME)
     traceback.print_exception(type(error), error, error.__traceback__)
 
 
@@ -95,9 +106,8 @@ def main() -> None:
         gc.freeze()
     source = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
     if file and save(source, file):
-        module.__file__ = sys.argv[0] = str(file.name)
-    if "getsource" in source:  # Only then, as linecache takes longer than most programs.
-        remember_lines(source)
+        path = module.__file__ = sys.argv[0] = str(file.name)
+        when_imported("inspect", lambda inspect: lead_to_file(inspect, path))
     sys.path.insert(0, "")
     sys.path.append(os.getcwd())  # A file's neighbours can still be imported after a chdir.
     status = run(source, vars(module))
