@@ -2,7 +2,6 @@
 local json = require "moonpool.json"
 local keywords = require "moonpool.schema.keywords"
 local options = require "moonpool.options"
-local review = require "moonpool.schema.review"
 local schema = require "moonpool.schema"
 local text = require "moonpool.text"
 
@@ -55,6 +54,7 @@ local PARAM = {
 
 local TYPES = keywords.TYPES
 local LISTS = text.set "allOf anyOf oneOf prefixItems required enum examples"
+local PLAIN = { true, true, true, optional = true }
 local MAX_DEPTH = 250 -- Of schemas, each of which may take two of JSON's 512 levels.
 
 ---@param name any
@@ -177,6 +177,20 @@ local function from_params(list, subject)
   }, { "type", "properties", "required" })
 end
 
+--- Whether parameters have only names, types and descriptions, which leave nothing to doubt.
+---@param list table[]
+---@return boolean
+local function are_plain(list)
+  for _, param in ipairs(list) do
+    for field in pairs(param) do
+      if not PLAIN[field] then
+        return false
+      end
+    end
+  end
+  return true
+end
+
 --- The schema for a list of parameters, or a tidied copy of a full schema.
 ---@param given table
 ---@param subject string What to call it in an error.
@@ -188,8 +202,10 @@ function params.schema(given, subject)
   if not encodes then
     options.raise("%s: the schema is not JSON: %s", subject, problem)
   end
-  for _, doubt in ipairs(review(made)) do
-    options.warn("%s: %s", subject, doubt)
+  if not (is_params and are_plain(given)) then
+    for _, doubt in ipairs(require "moonpool.schema.review"(made)) do
+      options.warn("%s: %s", subject, doubt)
+    end
   end
   return made
 end

@@ -112,9 +112,10 @@ local function parse(path, reading, from)
   table.insert(reading.open, path)
   for from_byte, inside, to_byte in source:gmatch "(){{([^{}\n]*)}}()" do
     local first, after = assert(math.tointeger(from_byte)), assert(math.tointeger(to_byte))
+    local is_workflow = source:sub(first - 1, first + 2) == "${{ " -- As in GitHub Actions.
     inside = text.trim(inside)
     local name, include = inside:match "^[%a_][%w_-]*$", inside:match "^>%s*(.+)"
-    if name or include or is_foreign(inside) then
+    if name or include or not is_workflow and is_foreign(inside) then
       local where = line_of(first)
       reading.tags = reading.tags + 1
       if reading.tags > MAX_TAGS then
@@ -161,6 +162,9 @@ function prompt.new(name)
   local path = paths.absolute(name, paths.absolute(paths.parent(options.caller() or ".")))
   local made = {}
   if reload.loading then
+    reload.check_with(path, function()
+      parts_of(path)
+    end)
     made._parts = parts_of(path)
   else
     standalone[path] = standalone[path]

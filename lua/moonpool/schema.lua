@@ -1,7 +1,6 @@
 -- Makes a JSON value fit a JSON Schema: fills defaults, repairs near misses that can mean only one
 -- thing, and otherwise says what is wrong in words that a model can act on.
 local Work = require "moonpool.schema.work"
-local amend = require "moonpool.schema.amend"
 local compile = require "moonpool.schema.compile"
 local survey = require "moonpool.schema.survey"
 local validate = require "moonpool.schema.validate"
@@ -19,13 +18,15 @@ local compiled = setmetatable({}, { __mode = "k" })
 local function conform(value, node, work)
   local faults = validate.faults(value, node, work)
   if faults then
-    value = amend.repair(value, node, work)
+    value = require("moonpool.schema.amend").repair(value, node, work)
     faults = validate.faults(value, node, work)
   end
   if faults then
     return nil, validate.explain(faults)
+  elseif node and not node.completes_nothing then
+    value = require("moonpool.schema.amend").complete(value, node, work)
   end
-  return values.copy(amend.complete(value, node, work))
+  return values.copy(value)
 end
 
 --- As `schema.conform`, for a part of a schema that is already compiled.
@@ -34,7 +35,7 @@ end
 ---@param source string?
 ---@return any, string? problem
 function schema.conform_to_node(value, node, source)
-  local finished, result, problem = pcall(conform, value, node, Work.new(source))
+  local finished, result, problem = pcall(conform, value, node, Work.new(value, source))
   if finished then
     return result, problem
   elseif getmetatable(result) ~= Work.GivenUp then

@@ -43,6 +43,13 @@ local function need(value, message)
   return value or options.raise("mp.agent skills: %s", message)
 end
 
+---@param file string
+---@return table
+local function parse(file)
+  local skill, problem, line = skills_file.parse(need(reload.read(file)))
+  return skill or error(("%s:%d: %s"):format(paths.shown(file), line, problem), 0)
+end
+
 --- The skill in a folder, if it is one.
 ---@param folder string
 ---@return moonpool.Skill?
@@ -55,10 +62,11 @@ local function read_skill(folder)
     return nil
   end
   need(files.type(file) == "file", paths.shown(file) .. " is not a file")
-  local skill, problem, line = skills_file.parse(need(reload.read(file)))
-  if not skill then
-    error(("%s:%d: %s"):format(paths.shown(file), line, problem), 0)
-  elseif skill.doubt then
+  reload.check_with(file, function()
+    parse(file)
+  end)
+  local skill = parse(file)
+  if skill.doubt then
     warnings.add(("%s: %s"):format(paths.shown(file), skill.doubt))
   end
   local real = need(fs.realpath(folder))

@@ -61,7 +61,13 @@ def test_long_lists_are_not_compared_in_pairs(moonpool):
 
 def test_too_many_steps(moonpool):
     rules = {"items": {"allOf": [{"minimum": -n} for n in range(5000)]}}
-    assert "more than 5000000 steps" in check_value(moonpool, rules, list(range(100_000)))
+    assert "more than 1010020 steps" in check_value(moonpool, rules, list(range(1000)))
+
+
+def test_a_large_value_gets_more_steps(moonpool):
+    row = {"properties": {name: {"type": "integer"} for name in "abc"}, "required": list("abc")}
+    rows = [{"a": n, "b": n, "c": n} for n in range(80_000)]
+    assert check_value(moonpool, {"items": row}, rows, 200) == "fits"
 
 
 @pytest.mark.parametrize(

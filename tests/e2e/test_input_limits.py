@@ -219,3 +219,31 @@ def test_standard_input_must_be_text(agent, refusal, server, words, content, cau
 
 def test_a_prompt_must_be_text(refusal):
     assert "the prompt is not UTF-8 text" in refusal("run", "a.lua", b"th\xe9")
+
+
+@pytest.mark.parametrize(("size", "is_read"), [(1 << 20, True), ((1 << 20) + 1, False)])
+def test_the_size_of_a_dotenv(agent, size, is_read):
+    agent.write(".env", b"MOONPOOL_DEBUG=1\n".ljust(size, b"#"))
+    said = agent("check", "a.lua", wrap=CAPPED).stderr
+    assert ("MOONPOOL_DEBUG is ignored" in said) == is_read
+    assert ("limit of 1 MB, so it is ignored" in said) != is_read
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "text/event-stream"])
+@pytest.mark.parametrize("excess", ["1000000 JSON values", "64 MB"])
+def test_a_message_from_an_mcp_server_over_http(agent, refusal, web, content_type, excess):
+    body = b" " * (65 << 20) + b"{}" if excess == "64 MB" else EMPTY_LISTS.encode()
+    if content_type == "text/event-stream":
+        body = b"data: " + body + b"\n\n"
+    url = web({"*": response(body, Content_Type=content_type)}).url
+    server = f'mp.mcp {{ url = "{url}", timeout = 600 }}'
+    agent.write("a.lua", f'local mp = require "moonpool" return mp.agent {{ tools = {server} }}')
+    assert excess in refusal("check", "a.lua")
+
+
+def test_an_answer_too_large_for_a_row_is_a_failed_row(agent):
+    loop = r'function() return ("\1"):rep(43 << 20) end'  # Each takes six bytes in JSON.
+    agent.write("a.lua", f'return require("moonpool").agent {{ loop = {loop} }}')
+    done = agent(*BATCH, "--no-journal", input='{"prompt": "Hi"}', status=1, timeout=600)
+    assert "1 failed" in done.stderr
+    assert "limit of 256 MB" in json.loads((agent.cwd / "out.jsonl").read_text())["error"]

@@ -117,7 +117,6 @@ def test_the_model_sees_a_loops_answer_that_does_not_fit_output(agent, server):
     "refusal",
     [
         'return nil, "blocked"',
-        'return false, "blocked"',
         'error "blocked"',
         'table.remove(run.history) return nil, "blocked"',
         'run:call { { name = "note" } } return nil, "blocked"',
@@ -256,6 +255,7 @@ def test_a_tool_that_asks_the_model_is_told_that_it_cannot(agent, server):
             'loop = function(run) run:call { { name = "note", args = {} } } return work(run) end',
             "run:call ignores 'args'",
         ),
+        ("note", "loop = function(run) return false, work(run) end", "its answer is 'false'"),
     ],
 )
 def test_what_has_no_effect_gets_a_notice(agent, server, tool, options, notice):
@@ -274,3 +274,31 @@ def test_an_approver_that_gives_a_wrong_word_is_told(moonpool):
         run:call { { name = "pay" } }
     """)
     assert 'the approver gave "yes", which denies the call' in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("forget", "kept"),
+    [
+        ("run.history = {}", []),
+        ("table.remove(run.history) table.remove(run.history)", ["One", "Yes."]),
+    ],
+)
+@pytest.mark.parametrize("answer", ["answer", 'answer .. "!"'])
+def test_an_exchange_that_the_loop_takes_out_stays_out(converse, server, forget, kept, answer):
+    server.script("Yes.", "Aside.", "No.")
+    body = f'local answer = work(run) if text == "Two" then {forget} return {answer} end'
+    converse(f"{body} return answer", "One", "Two", "Three")
+    assert said(server.requests[2]) == [*kept, "Three"]
+
+
+def test_a_command_that_the_loop_takes_out_leaves_no_answer(converse, server):
+    server.default = "Yes."
+    body = 'if text == "help" then table.remove(run.history) return "Ask." end return work(run)'
+    converse(body, "One", "help", "Two")
+    assert said(server.requests[1]) == ["One", "Yes.", "Two"]
+
+
+def test_an_own_answer_is_kept_though_the_message_was_rewritten(converse, server):
+    server.default = "Yes."
+    converse('run.history[#run.history].text = "Hm" return work(run) .. "!"', "One", "Two")
+    assert said(server.requests[1]).count("Yes.!") == 1

@@ -217,3 +217,20 @@ def test_no_bad_save_goes_unanswered(moonpool, server, saves, shown):
     assert len(errors) == len(shown)
     assert all(part in error for part, error in zip(shown, errors, strict=True))
     assert {request.prompt for request in server.requests} == {"Hi."}
+
+
+@pytest.mark.parametrize(
+    "use",
+    ['run = function(_, run) return run["vars"].x end', 'run = function() require "later" end'],
+)
+def test_a_var_that_only_a_tool_reads(moonpool, use):
+    moonpool.write("later.lua", "return function(run) return run.vars.x end")
+    moonpool.write("a.lua", HEAD + with_tool(use))
+    assert warnings(moonpool, "--var", "x=1") == ""
+
+
+def test_what_other_programs_write_draws_none(moonpool):
+    record = 'schema = { properties = { a = { propertyNames = { type = "string" } } } }'
+    moonpool.write("a.md", "token: ${{ secrets.TOKEN }}")
+    moonpool.write("a.lua", HEAD + 'mp.prompt "a.md"\n' + with_tool(record))
+    assert warnings(moonpool) == ""

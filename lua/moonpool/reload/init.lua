@@ -18,7 +18,9 @@ local reload = {}
 ---@class moonpool.Version
 ---@field live moonpool.Live? Absent for a program that is not itself reloaded.
 ---@field files table<string, string|false> What each path held; false if it was missing.
+---@field checks table<string, fun()>? By path: each raises if that file, by itself, has a mistake.
 ---@field agents table<string, moonpool.Agent> The agents that it made.
+---@field code table<string, true>? The text of its scripts, and of the modules that they name.
 ---@field warnings string[]?
 ---@field problem string? Why it failed.
 ---@field late_modules table<string, true>? Modules that were first required after the build.
@@ -117,11 +119,26 @@ function reload.list(folder)
   return names
 end
 
+--- Notes how a file can be checked when a mistake elsewhere keeps a build from getting to it.
+---@param path string
+---@param check fun() It raises, and runs none of the author's code.
+---@param version moonpool.Version? The running build by default.
+function reload.check_with(path, check, version)
+  version = version or reload.loading
+  if version then
+    version.checks = version.checks or {}
+    version.checks[path] = check
+  end
+end
+
 --- Makes the running build, if any, start again whenever another one's files change.
 ---@param version moonpool.Version
 function reload.depend_on(version)
   for path, content in pairs(reload.loading and version.files or {}) do
     reload.loading.files[path] = content
+  end
+  for path, check in pairs(version.checks or {}) do
+    reload.check_with(path, check)
   end
 end
 
@@ -138,8 +155,9 @@ end
 --- force only while its own coroutine runs.
 ---@param version moonpool.Version
 ---@param limit number
+---@param build fun(version: moonpool.Version): any
 ---@return boolean ok, any value
-local function run_build(version, limit)
+local function run_build(version, limit, build)
   local thread, ends = coroutine.create(pcall), task.now() + limit
   local function step(...)
     local outer, outer_deadline, outer_warnings = reload.loading, deadline, warnings.current
@@ -158,7 +176,7 @@ local function run_build(version, limit)
     end
     return step(coroutine.yield(first))
   end
-  return step(version.live._build, version)
+  return step(build, version)
 end
 
 ---@param version moonpool.Version
@@ -206,11 +224,27 @@ function Live:_settle(changed)
   return problem
 end
 
---- A build stops at its first mistake. The files that it did not get to are watched all the same,
---- so that no save goes unanswered.
+--- Adds to a failed build's problem the mistakes in the files that it did not get to.
+---@param version moonpool.Version
+local function check_the_rest(version)
+  local checks = version.live.current.checks or {}
+  for _, path in ipairs(text.keys(checks)) do
+    -- One that is gone may no longer be wanted.
+    if version.files[path] == nil and fs.stat(path) then
+      local ok, problem = pcall(checks[path])
+      if not ok then
+        version.problem = version.problem .. "\n" .. tostring(problem)
+      end
+    end
+  end
+end
+
+--- A build stops at its first mistake. The files that it did not get to are checked and watched
+--- all the same, so that no save goes unanswered.
 ---@param version moonpool.Version
 ---@param changed string[]
 function Live:_fail(version, changed)
+  run_build(version, self._limit, check_the_rest)
   for path in pairs(self.current.files) do
     if version.files[path] == nil then
       version.files[path] = content_of(path) or false
@@ -234,7 +268,7 @@ function Live:_rebuild(changed)
   end
   local version = { live = self, files = {}, agents = {}, outer = reload.loading }
   -- The deadline stops a build that is busy, and the timeout one that waits.
-  local ok, value = task.timeout(self._limit + 0.5, run_build, version, self._limit)
+  local ok, value = task.timeout(self._limit + 0.5, run_build, version, self._limit, self._build)
   version.outer = nil
   scheduler.check_can_wait()
   for path in pairs(ok and version.files or {}) do
@@ -282,7 +316,7 @@ function reload.live(build, first)
   live.current.live = live
   if not first then
     live.current.outer = reload.loading
-    local ok, value = run_build(live.current, FIRST_LIMIT)
+    local ok, value = run_build(live.current, FIRST_LIMIT, build)
     live.current.outer = nil
     reload.depend_on(live.current)
     live.current.value = ok and value or error(value, 0)

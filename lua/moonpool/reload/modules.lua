@@ -39,6 +39,8 @@ end
 --- Keeps sandboxes from writing or planting what `source` may require later.
 ---@param source string
 function Modules:protect_required(source)
+  self.version.code = self.version.code or {}
+  self.version.code[source] = true
   for name in source:gmatch "%f[%w_]require%s*[(,]?%s*[\"']([%w_.-]+)[\"']" do
     if not self.scanned[name] and not is_built_in(name) then
       self.scanned[name] = true
@@ -58,20 +60,43 @@ function Modules:protect_required(source)
   end
 end
 
+---@param path string
+---@param version moonpool.Version?
+---@return string
+local function read_source(path, version)
+  local source, message = reload.read(path, version)
+  if not source then
+    error(message, 0)
+  end
+  return (source:gsub("^\xEF\xBB\xBF", ""):gsub("^#[^\r\n]*", ""))
+end
+
+---@param path string
+---@param source string
+---@param globals table
+---@return function
+local function compile(path, source, globals)
+  local chunk, problem = load(source, "@" .. paths.shown(path), "t", globals)
+  return chunk or error(problem, 0)
+end
+
+---@param path string
+---@return fun()
+local function syntax_check(path)
+  return function()
+    compile(path, read_source(path), {})
+  end
+end
+
 --- Compiles a Lua file, as loadfile would.
 ---@param path string
 ---@return function
 function Modules:compile(path)
-  local source, message = reload.read(path, self.version)
-  if not source then
-    error(message, 0)
-  end
-  source = source:gsub("^\xEF\xBB\xBF", ""):gsub("^#[^\r\n]*", "")
+  reload.check_with(path, syntax_check(path), self.version)
+  local source = read_source(path, self.version)
   self:protect_required(source)
-  local chunk_name = "@" .. paths.shown(path)
-  self.sources[chunk_name] = source
-  local chunk, problem = load(source, chunk_name, "t", self.globals)
-  return chunk or error(problem, 0)
+  self.sources["@" .. paths.shown(path)] = source
+  return compile(path, source, self.globals)
 end
 
 ---@param name string

@@ -15,6 +15,7 @@ local history = {}
 ---@field calls moonpool.Call[] The last reply's calls, until all their results are in `items`.
 ---@field answered integer How many of those have theirs there.
 ---@field results table<string, moonpool.Item|false> By id; false for one that is still to come.
+---@field last_said string? The text of the last reply, even if that has been taken out.
 
 local WEAK_KEYS = { __mode = "k" }
 
@@ -134,6 +135,7 @@ function history.apply(ledger, event, mirror)
       { role = "assistant", text = event.text, calls = event.calls, native = event.native }
     append(ledger, item, mirror)
     expect_results(ledger, event.calls)
+    ledger.last_said = event.text
   elseif event.type == "tool_result" and history.awaits(ledger, event.id) then
     add_result(ledger, event, mirror)
   elseif event.type == "answer" and event.by == "loop" then

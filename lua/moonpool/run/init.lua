@@ -2,7 +2,6 @@
 local approval = require "moonpool.run.approval"
 local ask = require "moonpool.run.ask"
 local call = require "moonpool.run.call"
-local edits = require "moonpool.run.edits"
 local events = require "moonpool.run.events"
 local history = require "moonpool.run.history"
 local json = require "moonpool.json"
@@ -85,14 +84,20 @@ function Run:_announce()
   end
 end
 
+--- As `edits.find`. Most runs never use `run.history`, and so have none.
+---@param self moonpool.Run
+---@return integer? keep, moonpool.Item[]? rest
+local function find_edits(self)
+  if rawget(self, "history") then
+    return require("moonpool.run.edits").find(self._ledger, self.history)
+  end
+end
+
 --- Makes the history one that a provider accepts, and journals whatever was done to it directly.
 ---@param compaction table? Fields for the event, if the edit is a compaction.
 function Run:_settle_history(compaction)
   call.abandon(self)
-  local keep, items
-  if rawget(self, "history") then
-    keep, items = edits.find(self._ledger, self.history)
-  end
+  local keep, items = find_edits(self)
   if keep or compaction then
     keep, items = keep or #self.history, items or json.array {}
     self:_emit(options.merge({ type = "history", keep = keep, items = items }, compaction))
@@ -238,7 +243,7 @@ end
 --- will carry.
 function Run:_save_last_changes()
   local ledger = self._ledger
-  if rawget(self, "history") and edits.find(ledger, self.history) then
+  if find_edits(self) then
     self:_settle_history()
   elseif ledger.items[1] and not ledger.calls[1] and events.has_new_state(self) then
     -- No listener is told: one that changed the state again would never be done.

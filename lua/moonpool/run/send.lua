@@ -1,5 +1,4 @@
 -- run:send. Takes one message from the user to its answer, through loops and handoffs.
-local edits = require "moonpool.run.edits"
 local failure = require "moonpool.run.failure"
 local history = require "moonpool.run.history"
 local json = require "moonpool.json"
@@ -14,6 +13,8 @@ local usage = require "moonpool.run.usage"
 local send = {}
 
 local OUTPUT_TRIES = 3
+local RETURNED_FALSE = "the loop of '%s' returned false and a message, so its answer is 'false'; "
+  .. "to fail, return nil, message"
 
 --- Raised by run:call after a handoff, so that the next agent's own loop takes over.
 send.HANDED_OFF = setmetatable({}, {
@@ -39,10 +40,13 @@ end
 local function run_loops(run)
   while true do
     local ok, answer, reason = pcall(run.agent.loop or default_loop, run)
-    if ok and (answer == nil or answer == false and type(reason) == "string") then
+    if ok and answer == nil then
       local silent = ("the loop of '%s' returned nothing; return the answer"):format(run.agent.name)
       failure.raise("%s", reason or silent)
     elseif ok then
+      if answer == false and type(reason) == "string" then
+        run:_notice(RETURNED_FALSE:format(run.agent.name))
+      end
       return type(answer) == "string" and answer or json.encode(answer)
     elseif answer ~= send.HANDED_OFF then
       error(answer, 0)
@@ -61,16 +65,36 @@ local function run_loops_or_take_back(run)
   if ok then
     return outcome
   elseif run._turns == 0 then
-    edits.take_back(run.history, message)
+    require("moonpool.run.edits").take_back(run.history, message)
   end
   error(outcome, 0)
 end
 
+--- Whether the history still has the user's message, or the last reply to it. A loop that wants
+--- the model to forget an exchange takes out both.
+---@param run moonpool.Run
+---@param text string The user's message.
+---@param last moonpool.Item The history's last reply.
+---@return boolean
+local function is_remembered(run, text, last)
+  if run._turns > 0 and last.text == run._ledger.last_said then
+    return true
+  end
+  local items = run._ledger.items
+  for index = #items, 1, -1 do
+    if items[index].role == "user" and items[index].text:find(text, 1, true) then
+      return true
+    end
+  end
+  return false
+end
+
 --- Whether a loop has made up an answer, which the history therefore lacks.
 ---@param run moonpool.Run
+---@param text string The user's message.
 ---@param answer string
 ---@return boolean
-local function is_loops_own(run, answer)
+local function is_loops_own(run, text, answer)
   if not run.agent.loop or not answer:find "%S" then
     return false
   end
@@ -79,11 +103,11 @@ local function is_loops_own(run, answer)
   while index > 0 and items[index].role == "tool" do
     index = index - 1
   end
-  if index == 0 or items[index].role ~= "assistant" then
-    return true
+  if index == 0 or items[index].role == "user" then
+    return index > 0
   end
   local said, rules = items[index].text, run:_output_schema()
-  if trim(said) == trim(answer) then
+  if trim(said) == trim(answer) or not is_remembered(run, text, items[index]) then
     return false
   end
   -- A loop may give back the model's JSON as a value, and `output` tidies it.
@@ -115,7 +139,7 @@ local function answer_message(run, text)
       failure.raise("the answer does not fit 'output' after %d tries: %s", tries, problem)
     end
     run:_settle_history()
-    if is_loops_own(run, answer) then
+    if is_loops_own(run, text, answer) then
       table.insert(run.history, history.own_answer(answer))
     end
     run:_say(
@@ -128,17 +152,18 @@ end
 
 --- Leaves a history that a provider accepts, however the message ended.
 ---@param run moonpool.Run
+---@param text string
 ---@param ok boolean
 ---@param outcome any
 ---@return string?, string?
-local function conclude(run, ok, outcome)
+local function conclude(run, text, ok, outcome)
   run:_settle_history()
   if ok then
     local answer = json._valid_utf8(outcome)
     if run._replay then
       run._replay:check_answer(answer)
     end
-    local by = is_loops_own(run, answer) and "loop" or nil
+    local by = is_loops_own(run, text, answer) and "loop" or nil
     run:_emit { type = "answer", text = answer, by = by, usage = run._message_usage }
     return answer
   end
@@ -155,10 +180,10 @@ function send.message(run, text)
   run._sending, run._turns, run._handoffs, run._handed_off = true, 0, 0, false
   run._message_usage = usage.add()
   local ok, outcome = pcall(answer_message, run, text)
-  local concluded, answer, message = pcall(conclude, run, ok, outcome)
+  local concluded, answer, message = pcall(conclude, run, text, ok, outcome)
   if not concluded then
     -- The journal or the replay failed at the very end.
-    concluded, answer, message = pcall(conclude, run, false, answer)
+    concluded, answer, message = pcall(conclude, run, text, false, answer)
   end
   run._sending, run._box = false, nil
   if outcome == scheduler.CANCELLED then

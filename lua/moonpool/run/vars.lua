@@ -1,4 +1,5 @@
 -- Finds the values given to a run that nothing reads, such as a misspelt --var.
+local options = require "moonpool.options"
 local prompt = require "moonpool.prompt"
 local text = require "moonpool.text"
 
@@ -11,9 +12,12 @@ local read_by = setmetatable({}, { __mode = "k" })
 ---@param version moonpool.Version
 ---@return table<string, true>|false
 local function names_in_code(version)
-  local names = {}
-  for path, content in pairs(version.files) do
-    local code = (path:find "%.lua$" or path == version.script) and content or ""
+  local names, sources = {}, options.merge(version.code)
+  for path, content in pairs(version.files) do -- Those of the agents that it loads, too.
+    sources[path:find "%.lua$" and content or ""] = true
+  end
+  for source in pairs(sources) do
+    local code = source:gsub("%[['\"]vars['\"]%]", ".vars")
     for position in code:gmatch "%.vars%f[^%w_]()" do
       local after = math.tointeger(position)
       local name = code:match("^%.([%w_]+)", after) or code:match("^%[['\"]([%w_-]+)['\"]%]", after)

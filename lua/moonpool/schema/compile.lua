@@ -40,6 +40,8 @@ local values = require "moonpool.schema.values"
 ---@field defaults table<string, any>? Those of the properties.
 ---@field minProperties integer?
 ---@field maxProperties integer?
+---@field only_type boolean? Nothing but `type` constrains a value.
+---@field completes_nothing boolean? No part of the whole schema has a default or wants an integer.
 
 ---@alias moonpool.schema.Rules moonpool.schema.Node|false
 
@@ -79,6 +81,10 @@ end
 ---@param node table
 ---@param rules table
 local function derive(node, rules)
+  node.only_type = true
+  for keyword in pairs(rules) do
+    node.only_type = node.only_type and (keyword == "type" or keywords.ANNOTATIONS[keyword])
+  end
   node.type = type(node.type) == "string" and { node.type } or node.type
   node.regex = node.pattern and translate(node.pattern)
   node.is_required = node.required and identities(node.required)
@@ -105,7 +111,7 @@ end
 ---@param survey moonpool.schema.Survey
 ---@return table<table, moonpool.schema.Node> nodes For each of its parts.
 return function(survey)
-  local nodes = {}
+  local nodes, completes = {}, false
   for _, rules in ipairs(survey.parts) do
     nodes[rules] = {}
   end
@@ -132,6 +138,10 @@ return function(survey)
       node.ref = node_of(survey.targets[rules])
     end
     derive(node, rules)
+    completes = completes or node.defaults ~= nil or identities(node.type or ANYTHING).integer
+  end
+  for _, node in pairs(nodes) do
+    node.completes_nothing = not completes or nil
   end
   return nodes
 end

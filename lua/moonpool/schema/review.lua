@@ -2,6 +2,7 @@
 local compile = require "moonpool.schema.compile"
 local json = require "moonpool.json"
 local keywords = require "moonpool.schema.keywords"
+local same = require("moonpool.sys.json").same
 local schema = require "moonpool.schema"
 local survey = require "moonpool.schema.survey"
 local text = require "moonpool.text"
@@ -10,6 +11,7 @@ local values = require "moonpool.schema.values"
 ---@alias moonpool.schema.Doubt fun(format: string, ...: any)
 
 local NONE = {}
+local ANY_NAME = { type = "string" } -- zod says this of every record.
 
 --- The one type of value that each keyword says anything about.
 local APPLIES_TO = {}
@@ -57,7 +59,9 @@ end
 ---@param doubt moonpool.schema.Doubt
 local function review_keyword(keyword, value, node, doubt)
   local shape, holds = keywords.SHAPES[keyword], keywords.holds(keyword, value)
-  if keywords.UNCHECKED[keyword] then
+  if keyword == "propertyNames" and same(value, ANY_NAME) then
+    return
+  elseif keywords.UNCHECKED[keyword] then
     doubt("'%s' is passed on to the model, but not checked", keyword)
   elseif not shape and not keywords.ANNOTATIONS[keyword] and not keyword:find "^x%-" then
     doubt("'%s' is not a keyword, so it is not checked; %s", keyword, instead_of(keyword))

@@ -334,10 +334,13 @@ local function check(value, node, work)
 end
 
 function faults(value, rules, work)
-  if rules then
+  if rules and not rules.only_type then
     return work:apply(check, value, rules)
   end
   work:spend(1)
+  if rules and rules.type and values.as_one_of(value, rules.type) == nil then
+    return wrong_type(value, rules.type)
+  end
   return rules == false and add(nil, "is not allowed") or nil
 end
 

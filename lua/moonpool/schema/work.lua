@@ -4,6 +4,8 @@
 ---@class moonpool.schema.Work
 ---@field source string? The JSON text that the value was read from.
 ---@field spellings table<string, string>? Parts of `source`, by how they encode.
+---@field _value any The whole value, until its size has been added to `_limit`.
+---@field _limit integer
 ---@field _steps integer
 ---@field _repeatable integer The steps that no remembered result stands for.
 ---@field _depth integer
@@ -11,7 +13,8 @@
 local Work = {}
 Work.__index = Work
 
-local MAX_STEPS = 5 * 1000 * 1000
+-- A small value is refused quickly, and a large one has the steps that it needs.
+local BASE_STEPS, STEPS_A_PART, MAX_STEPS = 1000 * 1000, 10, 5 * 1000 * 1000
 local MAX_DEPTH = 2500 -- JSON nests 512 deep, and a level may take a choice and a reference or two.
 local WORTH_REMEMBERING = 32 -- Steps. To remember cheaper results would only fill the memory.
 local BYTES_IN_A_STEP = 50
@@ -19,13 +22,32 @@ local BYTES_IN_A_STEP = 50
 --- The mark of the error that ends the work. It has a `problem`.
 Work.GivenUp = {}
 
+---@param value any
 ---@param source string?
 ---@return moonpool.schema.Work
-function Work.new(source)
-  return setmetatable(
-    { source = source, _steps = 0, _repeatable = 0, _depth = 0, _known = {} },
-    Work
-  )
+function Work.new(value, source)
+  return setmetatable({
+    source = source,
+    _value = value,
+    _limit = BASE_STEPS,
+    _steps = 0,
+    _repeatable = 0,
+    _depth = 0,
+    _known = {},
+  }, Work)
+end
+
+--- How many parts a value has. A long string counts as several.
+---@param value any
+---@return integer
+local function size(value)
+  local parts = 1 + (type(value) == "string" and #value // BYTES_IN_A_STEP or 0)
+  if type(value) == "table" then
+    for _, inner in pairs(value) do
+      parts = parts + size(inner)
+    end
+  end
+  return parts
 end
 
 ---@param problem string
@@ -36,8 +58,14 @@ end
 ---@param steps integer
 function Work:spend(steps)
   self._steps, self._repeatable = self._steps + steps, self._repeatable + steps
-  if self._steps > MAX_STEPS then
-    give_up(("the value takes more than %d steps to check against its schema"):format(MAX_STEPS))
+  if self._steps <= self._limit then
+    return
+  elseif self._value ~= nil then
+    self._limit = math.min(BASE_STEPS + STEPS_A_PART * size(self._value), MAX_STEPS)
+    self._value = nil
+  end
+  if self._steps > self._limit then
+    give_up(("the value takes more than %d steps to check against its schema"):format(self._limit))
   end
 end
 
