@@ -25,6 +25,7 @@
 
 #include "gvisor.h"
 #include "parcel.h"
+#include "proc.h"
 #include "report.h"
 #include "system.h"
 #include "tree.h"
@@ -45,12 +46,17 @@ static const struct isolation *isolation_for(char initial)
 }
 
 /* A request holds the new sandbox's control socket and its socket for commands. */
-static void launch(const struct parcel *request, const char *cgroups)
+static void launch(const struct parcel *request, int proc, const char *cgroups)
 {
     const struct isolation *isolation = isolation_for(request->kind);
     if (!isolation || request->count != 2)
         return;
     report_to(request->fds[0]);
+    if (!proc_is_ours(proc)) { /* we would watch, and kill, the wrong processes */
+        report("error cannot follow processes: /proc is missing, or belongs to another pid "
+               "namespace. Mount this one's, as 'unshare --mount-proc' does");
+        return;
+    }
     struct sandbox sandbox = {.isolation = isolation, .filter = isolation->filter()};
 
     pid_t warden = fork();
@@ -65,7 +71,6 @@ static void launch(const struct parcel *request, const char *cgroups)
         close_from(CONTROL_FD + 1);
         warden_main(&sandbox, cgroups);
     }
-    report_to(-1); /* the number is about to be free for another sandbox's socket */
 }
 
 /* Of our children, only wardens lead a group in our session: runners and keepers stay in their
@@ -153,7 +158,8 @@ int main(int argc, char **argv)
             struct parcel request;
             if (!parcel_receive(STDIN_FILENO, &request))
                 break;
-            launch(&request, cgroups);
+            launch(&request, proc, cgroups);
+            report_to(-1); /* the number is about to be free for another sandbox's socket */
             parcel_close(&request);
         }
         if (events[1].revents) {

@@ -66,9 +66,35 @@ static void judge_path(struct place *place, const struct sandbox *sandbox, const
     place->standing = OUTSIDE;
 }
 
+/* Whether the kernel made up this name, for a file that was opened with O_TMPFILE. */
+static bool is_nameless(const char *name)
+{
+    return name[0] == '#' && name[1 + strspn(name + 1, "0123456789")] == '\0';
+}
+
+/* An open file that has been deleted keeps the guards of the name that it had. Those go in time, so
+ * if it lives on under another name, which may be anywhere, it is no longer ours to judge. */
+static void judge_if_deleted(struct place *place, const struct sandbox *sandbox, char *path)
+{
+    static const char mark[] = " (deleted)";
+    ssize_t length = (ssize_t)strlen(path) - (ssize_t)strlen(mark);
+    if (length <= 0 || strcmp(path + length, mark) != 0)
+        return;
+    struct stat file, named;
+    if (fstat(place->dir, &file) < 0) {
+        place->standing = OUTSIDE;
+        return;
+    }
+    if (lstat(path, &named) == 0 && is_same_file(&file, &named))
+        return; /* that is really its name */
+    path[length] = '\0';
+    judge_path(place, sandbox, path);
+    if (place->shared && file.st_nlink > 0 && !is_nameless(basename(path)))
+        place->standing = OUTSIDE;
+}
+
 static void judge(struct place *place, const struct sandbox *sandbox)
 {
-    static const char deleted[] = " (deleted)";
     char link[32], path[PATH_MAX + NAME_MAX + 2];
     snprintf(link, sizeof link, "self/fd/%d", place->dir);
     ssize_t length = readlinkat(sandbox->host_proc, link, path, PATH_MAX);
@@ -78,13 +104,8 @@ static void judge(struct place *place, const struct sandbox *sandbox)
     snprintf(path + length, NAME_MAX + 2, "%s%s", *name && length > 1 ? "/" : "", name);
     place->standing = FREE;
     judge_path(place, sandbox, path);
-
-    /* An open file keeps the guards of the name that it had. */
-    ssize_t mark = length - (ssize_t)strlen(deleted);
-    if (!*name && mark > 0 && strcmp(path + mark, deleted) == 0) {
-        path[mark] = '\0';
-        judge_path(place, sandbox, path);
-    }
+    if (!*name)
+        judge_if_deleted(place, sandbox, path);
 }
 
 static int open_descriptor(struct viewpoint view, int fd)

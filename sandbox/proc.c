@@ -2,12 +2,20 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "report.h"
 #include "system.h"
 
 #define STEP "watch the sandbox's processes"
+
+bool proc_is_ours(int proc)
+{
+    char self[16] = "";
+    return readlinkat(proc, "self", self, sizeof self - 1) > 0 &&
+           strtol(self, NULL, 10) == getpid();
+}
 
 int proc_open(int dir, const char *path, int flags)
 {

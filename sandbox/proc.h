@@ -3,7 +3,11 @@
 #pragma once
 
 #include <dirent.h>
+#include <stdbool.h>
 #include <stddef.h>
+
+/* Whether it belongs to our pid namespace. If not, its numbers mean other processes to us. */
+bool proc_is_ours(int proc);
 
 int proc_open(int dir, const char *path, int flags);
 

@@ -18,11 +18,6 @@ static struct stand_in {
 } stand_ins[MAX_STAND_INS];
 static size_t count;
 
-static bool is_same_file(const struct stat *first, const struct stat *second)
-{
-    return first->st_dev == second->st_dev && first->st_ino == second->st_ino;
-}
-
 /* The mode and times are for statx(2), which is not supervised. We must stay able to reopen it. */
 static bool imitate(int fd, const struct stat *hidden)
 {

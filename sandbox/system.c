@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
@@ -12,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "reopen.h"
 #include "report.h"
 
 int open_resolved(int dir, const char *path, int flags, uint64_t resolve)
@@ -57,9 +57,12 @@ int create_file(int dir, const char *path, const char *text)
 
 int change_mode(int fd, mode_t mode)
 {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    return chmod(path, mode);
+    return chmod(descriptor_path(fd).text, mode);
+}
+
+bool is_same_file(const struct stat *first, const struct stat *second)
+{
+    return first->st_dev == second->st_dev && first->st_ino == second->st_ino;
 }
 
 int read_text(int dir, const char *path, char *text, size_t size)

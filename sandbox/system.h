@@ -4,6 +4,7 @@
 #include <linux/openat2.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 /* openat2 with O_CLOEXEC. */
@@ -19,6 +20,8 @@ int create_file(int dir, const char *path, const char *text);
 
 /* fchmod, also for a descriptor opened with O_PATH. */
 int change_mode(int fd, mode_t mode);
+
+bool is_same_file(const struct stat *first, const struct stat *second);
 
 /* Reads the start of a file as a C string, which is empty on failure. */
 int read_text(int dir, const char *path, char *text, size_t size);

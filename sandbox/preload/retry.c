@@ -13,6 +13,13 @@
 #include <string.h>
 #include <sys/stat.h>
 
+/* AddressSanitizer refuses to start after another library, unless it is told so by this name. */
+const char *sanitizer_options(void) __asm__("__asan_default_options");
+const char *sanitizer_options(void)
+{
+    return "verify_asan_link_order=0";
+}
+
 typedef intptr_t word;
 typedef word function(word, word, word, word, word);
 
@@ -81,6 +88,7 @@ WITH_64(tmpfile, GAVE_NULL)
 WITH_64(mkstemp, FAILED && renew(a, 0))
 WITH_64(mkostemp, FAILED && renew(a, 0))
 WITH_64(mkstemps, FAILED && renew(a, b))
+WITH_64(mkostemps, FAILED && renew(a, b))
 WRAP(mkdtemp, GAVE_NULL && renew(a, 0))
 WRAP(sem_open, GAVE_NULL)
 PLAIN(sem_unlink) PLAIN(shm_open) PLAIN(shm_unlink)
@@ -95,12 +103,3 @@ PLAIN(utime) PLAIN(utimes) PLAIN(lutimes) PLAIN(futimes) PLAIN(futimens) PLAIN(u
 PLAIN(kill) PLAIN(killpg) PLAIN(tgkill) PLAIN(raise) PLAIN(sigqueue)
 WRAP(pthread_kill, (int)result == EINTR)
 PLAIN(setpriority) PLAIN(sched_setaffinity) PLAIN(sched_setparam) PLAIN(sched_setscheduler)
-    /* clang-format on */
-
-    /* AddressSanitizer refuses to start after another library, unless it is told so by this name.
-     */
-    const char *sanitizer_options(void) __asm__("__asan_default_options");
-const char *sanitizer_options(void)
-{
-    return "verify_asan_link_order=0";
-}
