@@ -63,11 +63,13 @@ static bool examine_descriptor(const struct call *call, int fd, struct stat *sta
 }
 
 /* Giving a number replaces what has it. So there is none for a caller whose descriptors have come
- * this far, as another of its threads may be about to take it. */
+ * this far, as another of its threads may be about to take it. Nor is there for one that has closed
+ * its input, which is the old way to redirect that. */
 static int spare_number(const struct call *call)
 {
     struct stat status;
-    if (examine_descriptor(call, FIRST_STAND_IN_FD - 1, &status))
+    if (examine_descriptor(call, FIRST_STAND_IN_FD - 1, &status) ||
+        !examine_descriptor(call, STDIN_FILENO, &status))
         return -1;
     for (int fd = FIRST_STAND_IN_FD + STAND_IN_FDS - 1; fd >= FIRST_STAND_IN_FD; fd--) {
         if (!examine_descriptor(call, fd, &status) && errno == ENOENT)

@@ -13,13 +13,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* AddressSanitizer refuses to start after another library, unless it is told so by this name. */
-const char *sanitizer_options(void) __asm__("__asan_default_options");
-const char *sanitizer_options(void)
-{
-    return "verify_asan_link_order=0";
-}
-
 typedef intptr_t word;
 typedef word function(word, word, word, word, word);
 

@@ -205,11 +205,23 @@ def test_descriptors_around_those_of_stand_ins_are_left_alone(jail):
 
 
 @under(*NATIVE)
-def test_a_program_with_address_sanitizer_starts(jail):
-    code = """
-        echo 'int puts(const char *); int main(void) { puts("ran"); }' >a.c
-        cc -fsanitize=address a.c; ASAN_OPTIONS=detect_leaks=0 ./a.out"""
+@pytest.mark.parametrize("flags", ["", "-DOWN_OPTIONS", "-static-libasan"])
+def test_a_program_with_address_sanitizer_starts(jail, flags):
+    source = """#include <stdio.h>
+        #ifdef OWN_OPTIONS
+        const char *__asan_default_options(void) { return "halt_on_error=1"; }
+        #endif
+        int main(void) { puts("ran"); }"""
+    jail.host.write("a.c", source)
+    code = f"cc -fsanitize=address {flags} a.c; ASAN_OPTIONS=detect_leaks=0 ./a.out"
     assert output(jail, code, workspace=".") == "ran\n"
+
+
+@under(*NATIVE)
+def test_a_hidden_file_takes_the_place_of_a_closed_input(jail):
+    jail.host.write(".env", SECRET)
+    code = "import os; os.close(0); os.open('.env', os.O_RDONLY); print(os.read(0, 2))"
+    assert python(jail, code, workspace=".") == "b'\\n\\n'\n"
 
 
 @under(*EVERY)

@@ -33,7 +33,9 @@ os.rename("reached.part", "reached")
 
 
 @under("landlock")
-@pytest.mark.parametrize("removal", ["os.remove '.env.local'", "os.rename('.env.local', '../home/x')"])
+@pytest.mark.parametrize(
+    "removal", ["os.remove '.env.local'", "os.rename('.env.local', '../home/x')"]
+)
 def test_a_hidden_file_that_has_left_the_workspace_is_out_of_reach(jail, removal):
     original = jail.host.write(jail.host.home / "secret", SECRET)
     os.link(original, jail.host.cwd / ".env.local")
@@ -42,6 +44,7 @@ def test_a_hidden_file_that_has_left_the_workspace_is_out_of_reach(jail, removal
         local box <close> = container()
         inside(box, "/usr/bin/python3 -S holder.py & until [ -e holding ]; do sleep 0.01; done")
         assert({removal})
-        say(inside(box, "touch go; until [ -e reached ]; do sleep 0.01; done; cat reached").stdout)"""
+        inside(box, "touch go; until [ -e reached ]; do sleep 0.01; done")
+        say(io.open "reached":read "a")"""
     assert jail.lua(source, workspace=".") == ["\n"]
     assert original.read_text() == SECRET

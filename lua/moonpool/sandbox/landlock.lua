@@ -8,7 +8,7 @@ local text = require "moonpool.text"
 
 local UNPRIVILEGED_ID = 65529 -- As in sandbox/identity.h.
 
-local PRELOAD = "/dev/moonpool-retry.so" -- No file is there: the broker serves it.
+local PRELOAD = "/dev/" .. system.RETRY_NAME -- No file is there: the broker serves it.
 
 --- What programs expect to read, beside the system folders.
 local ALSO_READABLE = [[

@@ -8,7 +8,8 @@ local system = require "moonpool.sandbox.system"
 local PROXY_PORT = 3128
 
 local HOME = "/home/sandbox"
-local PRELOAD = "/etc/moonpool-retry.so"
+local RETRY_LIBRARY = "/etc/moonpool-retry.so"
+local PRELOAD = "/etc/" .. system.RETRY_NAME
 local OTHERS_READ = 4
 
 local own_files = {
@@ -94,7 +95,8 @@ local function preload(policy)
   local library = fs.realpath(system.RETRY_LIBRARY) or system.RETRY_LIBRARY
   local status = fs.stat(library)
   local is_public = status and status.mode & OTHERS_READ ~= 0
-  return record(is_public and "system" or "mount", library, PRELOAD)
+  return record(is_public and "system" or "mount", library, RETRY_LIBRARY)
+    .. record("link", RETRY_LIBRARY, PRELOAD)
     .. record("file", PRELOAD .. "\n", "/etc/ld.so.preload")
 end
 

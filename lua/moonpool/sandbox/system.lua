@@ -11,6 +11,10 @@ system.DEVICES = { "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/u
 --- For programs whose calls wait for the warden. See sandbox/preload/retry.c.
 system.RETRY_LIBRARY = paths.parent(paths.helper) .. "/moonpool-retry.so"
 
+--- The name to preload it by. AddressSanitizer refuses to start unless the first library's name has
+--- "libasan.so" in it. Its static form refuses a mapped file of such a name, so this is an alias.
+system.RETRY_NAME = "moonpool-retry-before-libasan.so"
+
 ---@class moonpool.SystemEntry
 ---@field path string Inside the sandbox.
 ---@field from string? On the host, free of links.
