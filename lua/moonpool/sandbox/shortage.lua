@@ -7,19 +7,32 @@ local AGAIN = "Try again"
 --- For ENOSPC, which only restriction.lua can tell from a ban.
 shortage.USED_UP = "The namespaces or mounts that this host allows are used up"
 
---- The helper sends only text, so each is known by libc's words for it.
-local ADVICE = {
-  ["Too many open files"] = "Raise the limit on open files (ulimit -n), or use fewer mounts or "
-    .. "sandboxes at once",
-  ["Too many open files in system"] = "Close some programs, or raise the sysctl fs.file-max",
-  ["Cannot allocate memory"] = "Free some memory, or raise the limit on it (ulimit -v)",
-  ["No buffer space available"] = "Free some memory",
-  ["Resource temporarily unavailable"] = "End some processes, or raise the limit on them "
-    .. "(ulimit -u, or the cgroup's pids.max)",
-  ["Interrupted system call"] = AGAIN,
-  ["Connection timed out"] = AGAIN,
-  ["Input/output error"] = AGAIN .. ", and check the disk",
+--- By code: libc's words in English, and the advice.
+local KINDS = {
+  EMFILE = {
+    "Too many open files",
+    "Raise the limit on open files (ulimit -n), or use fewer mounts or sandboxes at once",
+  },
+  ENFILE = {
+    "Too many open files in system",
+    "Close some programs, or raise the sysctl fs.file-max",
+  },
+  ENOMEM = { "Cannot allocate memory", "Free some memory, or raise the limit on it (ulimit -v)" },
+  ENOBUFS = { "No buffer space available", "Free some memory" },
+  EAGAIN = {
+    "Resource temporarily unavailable",
+    "End some processes, or raise the limit on them (ulimit -u, or the cgroup's pids.max)",
+  },
+  EINTR = { "Interrupted system call", AGAIN },
+  ETIMEDOUT = { "Connection timed out", AGAIN },
+  EIO = { "Input/output error", AGAIN .. ", and check the disk" },
 }
+
+--- By those words, since the helper sends only text. It never leaves the C locale.
+local ADVICE = {}
+for _, kind in pairs(KINDS) do
+  ADVICE[kind[1]] = kind[2]
+end
 
 --- What to do about a failure, if it is one that may pass.
 ---@param message any It ends with the reason.
@@ -54,7 +67,9 @@ end
 ---@param code string?
 ---@return T, string? message, string? code
 function shortage.raise(value, message, code)
-  if not value and shortage.advice(message) then
+  if not value and KINDS[code] then -- After a script's os.setlocale, the message is translated.
+    error((tostring(message):match "^.*: " or "") .. KINDS[code][1], 0)
+  elseif not value and shortage.advice(message) then
     error(message, 0)
   end
   return value, message, code
