@@ -23,11 +23,12 @@ enum { MAX_DEPTH = 16, MAX_REPORTS = 32 };
 static int64_t vetted; /* every reserved name that had appeared by then has been dealt with */
 static unsigned moves; /* since the host last listened; a full socket would stop the warden */
 
-/* A file, as its folder and its name there. */
+/* A file that the warden is about to change, as its folder and its name there. */
 struct entry {
     int dir;
     const char *name;
-    mode_t dir_mode;
+    mode_t dir_mode; /* to put back, or 0 */
+    int64_t opened;
 };
 
 /* Without namespaces we have only the owner's rights, which a command may have taken away. */
@@ -36,7 +37,11 @@ static bool open_entry(struct entry *entry, const struct share *share, const cha
     const char *slash = strrchr(path, '/');
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%.*s", slash ? (int)(slash - path) : 1, slash ? path : ".");
-    *entry = (struct entry){guard_open(share->visible, folder), slash ? slash + 1 : path, 0};
+    *entry = (struct entry){
+        .dir = guard_open(share->visible, folder),
+        .name = slash ? slash + 1 : path,
+        .opened = witness_earliest_stamp(),
+    };
     struct stat status;
     if (entry->dir >= 0 && fstat(entry->dir, &status) == 0 && !(status.st_mode & S_IWUSR) &&
         change_mode(entry->dir, status.st_mode | S_IWUSR) == 0)
@@ -49,6 +54,7 @@ static void close_entry(const struct entry *entry)
     if (entry->dir_mode)
         change_mode(entry->dir, entry->dir_mode);
     close(entry->dir);
+    witness_note_own_change(entry->opened);
 }
 
 /* Random, so that a command cannot take it first. */
@@ -88,10 +94,9 @@ void evict_report_rest(void)
     moves = 0;
 }
 
-/* Leaves the file's new path in `moved`, or "" if it has gone or is a folder. */
-static void move_aside(const struct share *share, const char *path, char moved[PATH_MAX])
+/* Does nothing to a folder, or where commands could have made no file: on a read-only mount. */
+static void move_aside(const struct share *share, const char *path)
 {
-    moved[0] = '\0';
     struct entry entry;
     if (!open_entry(&entry, share, path))
         return;
@@ -101,27 +106,12 @@ static void move_aside(const struct share *share, const char *path, char moved[P
     int found =
         attempt(fstatat(entry.dir, entry.name, &status, AT_SYMLINK_NOFOLLOW), "examine %s", path);
     if (found == 0 && !S_ISDIR(status.st_mode)) {
-        if (renameat(entry.dir, entry.name, entry.dir, aside) == 0) {
+        if (renameat(entry.dir, entry.name, entry.dir, aside) == 0)
             report_move(share, path, aside);
-            snprintf(moved, PATH_MAX, "%.*s%s", (int)(entry.name - path), path, aside);
-        } else if (errno != ENOENT) {
+        else if (errno != ENOENT && errno != EROFS)
             fail("move %s out of the way", path);
-        }
     }
     close_entry(&entry);
-}
-
-/* The type of a file, or 0 if there is none. */
-static mode_t type_of(const struct share *share, const char *path, bool *is_frozen)
-{
-    int file = guard_open(share->visible, path);
-    if (file < 0)
-        return 0;
-    struct stat status;
-    must(fstat(file, &status), "examine %s", path);
-    *is_frozen = guard_is_frozen(file);
-    close(file);
-    return status.st_mode & S_IFMT;
 }
 
 /* Git does not run its sample hooks, and nothing loads a file that has been moved aside. */
@@ -134,7 +124,7 @@ static bool is_inert(const struct dirent *entry)
            (entry->d_type != DT_LNK && strcmp(dot, ".sample") == 0);
 }
 
-static void vet(const struct sandbox *sandbox, const struct share *share, const char *path,
+static bool vet(const struct sandbox *sandbox, const struct share *share, const char *path,
                 bool is_secret, int depth);
 
 /* NOLINTNEXTLINE(misc-no-recursion): MAX_DEPTH bounds it. */
@@ -159,29 +149,41 @@ static void vet_folder(const struct sandbox *sandbox, const struct share *share,
     closedir(entries);
 }
 
-/* A file that is frozen has been cleared before, or lies in a share that is read-only. */
+/* A command may be swapping names meanwhile, so this guards the very file that it has judged.
+ * One that is frozen has been cleared before, or lies in a share that is read-only. */
+static void vet_file(const struct sandbox *sandbox, const struct share *share, int file,
+                     const char *path, bool hides)
+{
+    if (guard_is_frozen(file) || witness_clears(sandbox, file, share->visible, path, vetted)) {
+        if (hides)
+            guard_hide(sandbox, file, path);
+        else
+            guard_freeze(file, path);
+        return;
+    }
+    move_aside(share, path);
+    if (hides) {
+        guard_hide(sandbox, file, path);  /* it may be the user's all the same */
+        guard_thaw(sandbox, share, path); /* if it has been put back, it must not look cleared */
+    }
+}
+
+/* False, with errno set, if nothing is there. */
 /* NOLINTNEXTLINE(misc-no-recursion): MAX_DEPTH bounds it. */
-static void vet(const struct sandbox *sandbox, const struct share *share, const char *path,
+static bool vet(const struct sandbox *sandbox, const struct share *share, const char *path,
                 bool is_secret, int depth)
 {
-    bool is_frozen = false;
-    mode_t type = type_of(share, path, &is_frozen);
-    if (S_ISDIR(type) && !is_secret && !is_frozen && depth < MAX_DEPTH)
+    int file = guard_open(share->visible, path);
+    if (file < 0)
+        return false;
+    struct stat status;
+    must(fstat(file, &status), "examine %s", path);
+    if (!S_ISDIR(status.st_mode))
+        vet_file(sandbox, share, file, path, is_secret && !S_ISLNK(status.st_mode));
+    else if (!is_secret && !guard_is_frozen(file) && depth < MAX_DEPTH)
         vet_folder(sandbox, share, path, depth);
-    if (type == 0 || S_ISDIR(type))
-        return;
-
-    char moved[PATH_MAX];
-    bool hides = is_secret && !S_ISLNK(type);
-    if (!is_frozen && !witness_clears(sandbox, share->visible, path, vetted)) {
-        move_aside(share, path, moved);
-        if (hides && moved[0]) /* it may be the user's all the same */
-            guard_hide(sandbox, share, moved);
-    } else if (hides) {
-        guard_hide(sandbox, share, path);
-    } else {
-        guard_freeze(share, path);
-    }
+    close(file);
+    return true;
 }
 
 /* A link on the way could lead anywhere, so it stands for the file. */
@@ -190,14 +192,12 @@ static void vet_reservation(const struct sandbox *sandbox, const struct record *
     const struct share *share = guard_share(sandbox, reservation);
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s", reservation->path);
-    bool is_secret = record_is(reservation, "evict-secret"), is_frozen = false;
-    while (type_of(share, path, &is_frozen) == 0) {
+    while (!vet(sandbox, share, path, record_is(reservation, "evict-secret"), 0)) {
         char *slash = strrchr(path, '/');
         if (errno != ELOOP || !slash)
             return;
         *slash = '\0';
     }
-    vet(sandbox, share, path, is_secret, 0);
 }
 
 void evict_reserve(struct sandbox *sandbox, struct message *order)
@@ -272,6 +272,18 @@ static bool rewrite(const struct share *share, const char *path, const struct me
     return replaced || !is_current;
 }
 
+static bool is_users_or_gone(const struct sandbox *sandbox, const struct record *part,
+                             int64_t since)
+{
+    int top = guard_share(sandbox, part)->visible;
+    int file = guard_open(top, part->path);
+    if (file < 0)
+        return errno == ENOENT;
+    bool cleared = witness_clears(sandbox, file, top, part->path, since);
+    close(file);
+    return cleared;
+}
+
 void evict_disarm(const struct sandbox *sandbox, const struct message *order)
 {
     int64_t since = (int64_t)message_number(order, "disarm");
@@ -279,8 +291,7 @@ void evict_disarm(const struct sandbox *sandbox, const struct message *order)
     FOR_EACH_RECORD(part, order)
     {
         if (cleared && (record_is(part, "file") || record_is(part, "via")))
-            cleared =
-                witness_clears(sandbox, guard_share(sandbox, part)->visible, part->path, since);
+            cleared = is_users_or_gone(sandbox, part, since);
     }
     const struct record *file = message_find(order, "file");
     if (cleared || !file)
@@ -289,7 +300,6 @@ void evict_disarm(const struct sandbox *sandbox, const struct message *order)
     const struct share *share = guard_share(sandbox, file);
     /* A repository that took the place of a guarded one has been frozen in its stead. */
     guard_thaw(sandbox, share, file->path);
-    char moved[PATH_MAX];
     if (!rewrite(share, file->path, order))
-        move_aside(share, file->path, moved);
+        move_aside(share, file->path);
 }

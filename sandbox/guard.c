@@ -79,14 +79,10 @@ static void pin(const struct share *share, const char *path)
     close(target);
 }
 
-void guard_freeze(const struct share *share, const char *path)
+void guard_freeze(int file, const char *path)
 {
-    int target = guard_open(share->visible, path);
-    if (target < 0)
-        return;
-    if (!guard_is_frozen(target))
-        mount_over(target, mount_clone(target, ""), path);
-    close(target);
+    if (!guard_is_frozen(file))
+        mount_over(file, mount_clone(file, ""), path);
 }
 
 static void unmount(const struct share *share, const char *path)
@@ -141,19 +137,28 @@ static int clone_stand_in(const struct sandbox *sandbox, const struct statx *sec
     return mount_clone(sandbox->root, made ? path : BLANK_FILE);
 }
 
-void guard_hide(const struct sandbox *sandbox, const struct share *share, const char *path)
+void guard_hide(const struct sandbox *sandbox, int file, const char *path)
 {
     struct statx status, root;
-    int target = open_target(share->visible, path, &status);
-    if (target < 0)
-        return;
+    must(statx(file, "", AT_EMPTY_PATH, STATX_BASIC_STATS, &status), "protect %s", path);
     must(statx(sandbox->root, "", AT_EMPTY_PATH, 0, &root), "protect %s", path);
     if (status.stx_dev_major != root.stx_dev_major || status.stx_dev_minor != root.stx_dev_minor) {
         int blank = S_ISDIR(status.stx_mode) ? mount_clone(sandbox->root, BLANK_FOLDER)
                                              : clone_stand_in(sandbox, &status);
-        mount_over(target, blank, path);
+        mount_over(file, blank, path);
     }
-    close(target);
+}
+
+static void freeze_or_hide(const struct sandbox *sandbox, const struct record *guard)
+{
+    int file = guard_open(guard_share(sandbox, guard)->visible, guard->path);
+    if (file < 0)
+        return;
+    if (record_is(guard, "hide"))
+        guard_hide(sandbox, file, guard->path);
+    else
+        guard_freeze(file, guard->path);
+    close(file);
 }
 
 void guard_cover(const struct sandbox *sandbox)
@@ -164,10 +169,8 @@ void guard_cover(const struct sandbox *sandbox)
     {
         if (record_is(guard, "pin"))
             pin(guard_share(sandbox, guard), guard->path);
-        else if (record_is(guard, "freeze"))
-            guard_freeze(guard_share(sandbox, guard), guard->path);
-        else if (record_is(guard, "hide"))
-            guard_hide(sandbox, guard_share(sandbox, guard), guard->path);
+        else if (record_is(guard, "freeze") || record_is(guard, "hide"))
+            freeze_or_hide(sandbox, guard);
     }
 }
 

@@ -14,8 +14,9 @@
  *   hide     and a file reads as blank lines, and a folder cannot be opened */
 void guard_cover(const struct sandbox *sandbox);
 
-void guard_freeze(const struct share *share, const char *path);
-void guard_hide(const struct sandbox *sandbox, const struct share *share, const char *path);
+/* These guard a file from `guard_open`, wherever it is by now. `path` is for messages. */
+void guard_freeze(int file, const char *path);
+void guard_hide(const struct sandbox *sandbox, int file, const char *path);
 
 /* Lifts the guard that freezes a file or its folder, until the next `guard_cover`. */
 void guard_thaw(const struct sandbox *sandbox, const struct share *share, const char *path);

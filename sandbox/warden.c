@@ -11,6 +11,7 @@
  *   disarm    move a file aside or rewrite it, once, unless it is the user's
  *   restamp   give these files a new change time
  *   rival T   another sandbox may have written until this time (see witness.h)
+ *   late T    another has started then, and takes for the user's what this one may have planted
  *   leftover  remove the file that the last such order named; at the end, this one's
  *   check     enforce limits and guards now, and answer "checked"
  *   end       or anything else: end the sandbox
@@ -196,6 +197,8 @@ static bool obey(struct warden *warden)
         guard_restamp(warden->sandbox, &order);
     } else if (record_is(verb, "rival")) {
         witness_note_rival((int64_t)message_number(&order, "rival"));
+    } else if (record_is(verb, "late")) {
+        witness_note_latecomer((int64_t)message_number(&order, "late"));
     } else if (record_is(verb, "leftover")) {
         leftover_remove(warden->sandbox, &warden->leftover);
         keep(&warden->leftover, &order);

@@ -12,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "guard.h"
 #include "report.h"
 #include "system.h"
 #include "tree.h"
@@ -34,7 +35,7 @@ struct lull {
 
 static struct {
     enum hearing hearing;
-    int64_t began, last_write, last_rival;
+    int64_t began, last_write, last_rival, first_latecomer;
     bool is_writing, has_told_host;
     pid_t callers[MAX_CALLERS]; /* threads that may still be in a call that writes */
     size_t caller_count;
@@ -86,6 +87,7 @@ void witness_begin(void)
     seen.lull_count = seen.caller_count = 0;
     seen.lull = (struct lull){0};
     seen.last_write = 0;
+    seen.first_latecomer = FOREVER;
     seen.is_writing = seen.has_told_host = false;
 }
 
@@ -161,6 +163,20 @@ void witness_note_rival(int64_t time)
     seen.last_rival = time;
 }
 
+void witness_note_latecomer(int64_t time)
+{
+    if (time < seen.first_latecomer)
+        seen.first_latecomer = time;
+}
+
+void witness_note_own_change(int64_t time)
+{
+    bool is_resting = seen.lull.to == FOREVER;
+    if (is_resting)
+        seen.lull.to = time;
+    start_lull(is_resting ? FOREVER : 0);
+}
+
 static uint64_t mix_cpu_time(uint64_t digest, pid_t process)
 {
     static const uint64_t prime = 0x100000001b3;
@@ -205,6 +221,8 @@ void witness_look(const struct sandbox *sandbox)
 
 static bool is_in_lull(const struct sandbox *sandbox, int64_t stamp)
 {
+    if (stamp >= seen.first_latecomer)
+        return false;
     for (size_t i = 0; i < seen.lull_count && i < MAX_LULLS; i++) {
         if (seen.lulls[i].from < stamp && stamp < seen.lulls[i].to)
             return true;
@@ -233,16 +251,10 @@ static bool is_local(const struct statfs *disk)
 }
 
 /* False if the stamps can't be had, or can't be trusted. */
-static bool examine(int top, const char *path, struct statx *status, struct statfs *disk)
+static bool examine(int file, struct statx *status, struct statfs *disk)
 {
-    int fd = open_resolved(top, path, O_PATH | O_NOFOLLOW, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
-    if (fd < 0)
-        return false;
-    bool found = statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, status) == 0 &&
-                 fstatfs(fd, disk) == 0;
-    close(fd);
-    errno = 0;
-    return found && is_local(disk) && status->stx_mask & STATX_BTIME;
+    return statx(file, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, status) == 0 &&
+           status->stx_mask & STATX_BTIME && fstatfs(file, disk) == 0 && is_local(disk);
 }
 
 static bool way_changed_in_lulls(const struct sandbox *sandbox, int top, const char *path,
@@ -252,9 +264,14 @@ static bool way_changed_in_lulls(const struct sandbox *sandbox, int top, const c
     snprintf(step, sizeof step, "%s", path);
     for (char *end = step + strlen(step); end; end = strrchr(step, '/')) {
         *end = '\0';
+        int file = guard_open(top, step);
+        if (file < 0)
+            return false;
         struct statx status;
         struct statfs disk;
-        if (!examine(top, step, &status, &disk))
+        bool is_known = examine(file, &status, &disk);
+        close(file);
+        if (!is_known)
             return false;
         int64_t changed = stamp_of(status.stx_ctime);
         if (changed >= since && !is_in_lull(sandbox, changed))
@@ -263,7 +280,8 @@ static bool way_changed_in_lulls(const struct sandbox *sandbox, int top, const c
     return true;
 }
 
-bool witness_clears(const struct sandbox *sandbox, int top, const char *path, int64_t since)
+bool witness_clears(const struct sandbox *sandbox, int file, int top, const char *path,
+                    int64_t since)
 {
     if (!seen.began)
         return true;
@@ -273,12 +291,12 @@ bool witness_clears(const struct sandbox *sandbox, int top, const char *path, in
     if (seen.hearing == HEARS_CHANGES && last_write < since)
         return true;
 
-    struct statx file;
+    struct statx status;
     struct statfs disk;
-    if (!examine(top, path, &file, &disk))
-        return errno == ENOENT;
-    int64_t born = stamp_of(file.stx_btime), changed = stamp_of(file.stx_ctime);
-    if (seen.hearing != HEARS_NOTHING && S_ISREG(file.stx_mode) && born >= seen.began &&
+    if (!examine(file, &status, &disk))
+        return false;
+    int64_t born = stamp_of(status.stx_btime), changed = stamp_of(status.stx_ctime);
+    if (seen.hearing != HEARS_NOTHING && S_ISREG(status.stx_mode) && born >= seen.began &&
         born > last_write && born > seen.last_rival)
         return true;
     /* On a tmpfs, a write through a mapping leaves no stamp. */

@@ -43,6 +43,13 @@ void witness_note_call(const struct sandbox *sandbox, pid_t thread);
 /* Until `time`, another sandbox may have written a file for this one to rename. */
 void witness_note_rival(int64_t time);
 
+/* From `time` on, another sandbox may touch what this one has planted, and so give it new stamps.
+ */
+void witness_note_latecomer(int64_t time);
+
+/* The warden itself has changed files since `time`, and those stamps are not the user's either. */
+void witness_note_own_change(int64_t time);
+
 /* When `witness_look` next has work, as from now_ms. */
 int64_t witness_next_look(void);
 void witness_look(const struct sandbox *sandbox);
@@ -50,6 +57,7 @@ void witness_look(const struct sandbox *sandbox);
 /* No change from now on gets an earlier stamp than this. */
 int64_t witness_earliest_stamp(void);
 
-/* Whether `path`, beneath the folder `top`, has an alibi. What changed before `since` has been
- * judged already. A file that has gone needs none. */
-bool witness_clears(const struct sandbox *sandbox, int top, const char *path, int64_t since);
+/* Whether `file`, which was opened as `path` beneath the folder `top`, has an alibi. What changed
+ * before `since` has been judged already. */
+bool witness_clears(const struct sandbox *sandbox, int file, int top, const char *path,
+                    int64_t since);

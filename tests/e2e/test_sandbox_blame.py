@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 
 import pytest
@@ -211,6 +212,107 @@ def test_one_call_cannot_pass_off_what_another_wrote(jail):
         mover:wait()"""
     jail.lua(source, workspace=".")
     assert (jail.host.cwd / "r/.git").is_dir() and not is_armed(jail)
+
+
+def test_a_later_call_cannot_pass_off_a_plant_by_touching_it(jail):
+    source = f"""sh [==[{STAGE}]==] task.sleep(0.1)
+        local code = "mv staged r/.git; mkfifo wake; cat wake"
+        local planter = task.spawn(sh, code)
+        repeat task.sleep(0.02) until os.execute "test -p wake"
+        sh "sleep 1; chmod 700 r r/.git; sleep 1"
+        io.open("wake", "w"):close()
+        planter:wait()"""
+    jail.lua(source, workspace=".")
+    assert not is_armed(jail)
+
+
+@under(*EVERY)
+def test_disarming_one_name_of_a_file_does_not_clear_another(jail):
+    code = """git init -q --template= .; git config core.pager less; mkdir .git/hooks
+        cd .git/hooks; echo : > hook; for n in $(seq 20); do ln hook hook$n; done"""
+    jail.sh(code, workspace=".")
+    assert [
+        name for name in os.listdir(jail.host.cwd / ".git/hooks") if "refused" not in name
+    ] == []
+
+
+FLICKER = """import os, time
+open("plant", "w").write("A=1")
+end = time.time() + 3
+while time.time() < end:
+    try:
+        os.rename("plant", ".env")
+        os.rename(".env", "plant")
+    except FileNotFoundError:
+        open("plant", "w").write("A=1")
+    except OSError:
+        break"""
+
+
+def test_a_plant_that_comes_and_goes_is_not_taken_for_the_users(jail):
+    jail.python(FLICKER, workspace=".")
+    assert not (jail.host.cwd / ".env").exists()
+
+
+@under(*EVERY)
+@pytest.mark.parametrize("start", ["sh(code)", "inside(container(), code)"])
+def test_what_a_cancelled_call_planted_is_disarmed(jail, start):
+    source = f"""local code = [==[{STAGE}; mv staged r/.git; mkdir planted; sleep 60]==]
+        local call = task.spawn(function() {start} end)
+        repeat task.sleep(0.02) until io.open "planted"
+        call:cancel()"""
+    assert "disarmed core.fsmonitor" in jail.host(*jail.words(source, workspace=".")).stderr
+    assert not is_armed(jail)
+
+
+def test_what_a_command_planted_before_ctrl_c_is_disarmed(jail):
+    code = f"{STAGE}; mv staged r/.git; {IDLE}"
+    with jail.host.popen("exec", "--workspace", ".", "bash", "-c", code) as call:
+        assert call.stdout.readline() == "ready\n"
+        call.send_signal(signal.SIGINT)
+        assert "disarmed core.fsmonitor" in call.stderr.read()
+    assert not is_armed(jail)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "remote.origin.promisor true",  # With these, even `git status` may fetch.
+        "remote.origin.partialclonefilter blob:none",
+        "extensions.partialclone origin",
+        "rebase.instructionFormat '%s%nexec ./payload'",
+    ],
+)
+def test_a_setting_that_runs_a_program_indirectly_is_disarmed(jail, setting):
+    result = jail.sh(f"git init -q r; git -C r config {setting}", workspace=".")
+    assert f"disarmed {setting.split()[0]} in" in result["stderr"]
+
+
+@under(*MOUNTED)
+def test_the_users_repository_in_a_protected_folder_is_left_alone(jail):
+    as_user(jail, "mkdir .vscode")
+    with during(jail, WRITING) as call:
+        as_user(jail, f"cd .vscode; {OWN_REPOSITORY}")
+        made = contents(jail.host.cwd)
+    assert (call.err, contents(jail.host.cwd)) == ("", made)
+
+
+def test_a_container_is_not_blamed_for_a_rival_that_has_long_gone(jail):
+    as_user(jail, "true")
+    source = f"""local box <close> = container()
+        local function await(file) repeat task.sleep(0.02) until io.open(file) end
+        local rival = task.spawn(sh, "echo > wrote; until [ -e end ]; do sleep 0.02; done")
+        await "wrote"
+        inside(box, "sleep 0.2 &")
+        task.sleep(1)
+        io.open("end", "w"):close()
+        rival:wait()
+        local code = "mkdir spinning; until [ -e made ]; do :; done"
+        local call = task.spawn(inside, box, code)
+        await "spinning"
+        assert(os.execute [[sleep 0.1; {OWN_REPOSITORY}; : > ../made]])
+        call:wait()"""
+    assert jail.host(*jail.words(source, workspace=".")).stderr == ""
 
 
 @under("namespaces", "landlock")

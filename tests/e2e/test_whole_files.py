@@ -229,6 +229,16 @@ def test_a_lock_that_is_never_given_up(moonpool):
     assert "another program has kept it locked" in output and file.read_text() == "old"
 
 
+def test_a_command_cannot_hold_up_a_write_for_ever(jail):
+    file = jail.host.write("a", "old")
+    source = """local box <close> = container { timeout = 0.5 }
+        inside(box, [[flock a sh -c 'mkdir held; while touch a; do sleep 0.01; done' &]], 60)
+        repeat task.sleep(0.02) until io.open "held"
+        say(select(2, box:write("a", "new")))"""
+    [said] = jail.lua(source, workspace=".")
+    assert "another program has kept it locked" in said and file.read_text() == "old"
+
+
 def test_saved_files_of_concurrent_runs_and_the_users_changes_are_kept(moonpool):
     moonpool.script("""
         local mp = require "moonpool"

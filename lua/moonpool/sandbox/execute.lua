@@ -69,14 +69,20 @@ local function await(command, timeout)
   return "signal", SIGKILL, true
 end
 
+---@param policy moonpool.SandboxPolicy
+---@return boolean
+local function may_write(policy)
+  return policy.workspace ~= nil and not policy.read_only
+end
+
 --- Hears from the warden whatever it may not have noticed or said yet.
 ---@param command moonpool.SandboxCommand
 ---@param ending string
 ---@param code integer|string
 ---@return boolean answered False if it has died.
 local function consult_warden(command, ending, code)
-  local instance, policy = command.instance, command.instance.policy
-  local may_have_written = policy.workspace and not policy.read_only
+  local instance = command.instance
+  local may_have_written = may_write(instance.policy)
   -- Under Landlock a command outlives its warden, and its calls then fail.
   local may_be_dead = ending == "signal" or instance.isolation == "landlock"
   local answered = true
@@ -93,6 +99,13 @@ local function consult_warden(command, ending, code)
   return answered
 end
 
+--- Ends a command that was cancelled. What it has planted must not stay for all that.
+---@param command moonpool.SandboxCommand
+local function abandon(command)
+  local ending, code = await(command, 0)
+  consult_warden(command, ending, code)
+end
+
 ---@param command moonpool.SandboxCommand Already started.
 ---@param call moonpool.SandboxCall
 ---@return moonpool.SandboxResult?, string? message
@@ -107,6 +120,9 @@ return function(command, call)
   local _ <close> = scheduler.defer(function()
     for _, task in ipairs(tasks) do
       scheduler.cancel(task)
+    end
+    if not state.over and may_write(command.instance.policy) and coroutine.isyieldable() then
+      scheduler.shield(abandon, command)
     end
   end)
   if call.stdin == "" then

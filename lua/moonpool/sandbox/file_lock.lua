@@ -6,6 +6,7 @@ local queue = require "moonpool.queue"
 local scheduler = require "moonpool.scheduler"
 
 local PAUSE = 0.01 -- Seconds between tries.
+local MAX_PATIENCES = 10 -- A holder that keeps touching the file looks like many.
 
 ---@class moonpool.FileLock
 ---@field file moonpool.Fd? Open for reading. Nil if there was nothing to lock.
@@ -43,7 +44,7 @@ end
 
 --- Waits for the lock, which lasts until the result is closed.
 ---@param path string Free of links.
----@param patience number Seconds to wait for any one holder.
+---@param patience number Seconds to wait for any one holder, and a tenth of the most for all.
 ---@return moonpool.FileLock?
 return function(path, patience)
   local line = queues[path] or queue.new(1)
@@ -52,6 +53,7 @@ return function(path, patience)
   local _ <close> = scheduler.defer(function()
     local _ <close> = not is_taken and lock or nil
   end)
+  local last_chance = loop.now() + MAX_PATIENCES * patience
   local version, deadline
   repeat
     local busy
@@ -60,7 +62,7 @@ return function(path, patience)
       is_taken = true
       return lock
     elseif busy ~= version then
-      version, deadline = busy, loop.now() + patience
+      version, deadline = busy, math.min(loop.now() + patience, last_chance)
     end
     scheduler.wait({}, PAUSE)
   until loop.now() > deadline

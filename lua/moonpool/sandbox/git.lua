@@ -12,12 +12,20 @@ local git = {}
 local CONTROLS = { "config", "config.worktree", "hooks", "commondir" }
 local MAX_DEPTH = 8
 
+--- Opens a regular file, and does not block if a command has just put a FIFO in its place.
+---@param file string
+---@return moonpool.Fd?
+function git.open(file)
+  local status = fs.stat(file)
+  local real = status and status.type == "file" and fs.realpath(file)
+  return real and fs.open_real(real) or nil
+end
+
 --- The start of a file that a command may have written, or "".
 ---@param file string
 ---@return string
 function git.peek(file)
-  local status = fs.stat(file)
-  local opened <close> = status and status.type == "file" and fs.open(file) or nil
+  local opened <close> = git.open(file)
   return opened and shortage.raise(opened:try_read()) or ""
 end
 

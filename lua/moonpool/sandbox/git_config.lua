@@ -11,10 +11,11 @@ local git_config = {}
 ---@field last integer Where it ends, before the end of its last line.
 
 --- None of these names a program, or a file to read settings from. Whatever is not listed counts
---- as dangerous, because each version of git adds settings that do.
+--- as dangerous, because each version of git adds settings that do. Some do so indirectly:
+--- a partial clone fetches even for `git status`, and rebase.instructionFormat can add an "exec".
 local HARMLESS_SECTIONS = text.set [[
   advice apply author blame checkout clean color column committer feature grep gui i18n index log
-  pack pull push rebase rerere sparse stash status tag user worktree
+  pack pull push rerere sparse stash status tag user worktree
 ]]
 local HARMLESS = text.set [[
   branch.autosetupmerge branch.autosetuprebase branch.description branch.merge branch.pushremote
@@ -25,11 +26,11 @@ local HARMLESS = text.set [[
   core.repositoryformatversion core.safecrlf core.sharedrepository core.sparsecheckout
   core.sparsecheckoutcone core.symlinks core.trustctime core.untrackedcache core.whitespace
   core.worktree credential.username diff.algorithm diff.colormoved diff.context diff.mnemonicprefix
-  diff.noprefix diff.renames extensions.objectformat extensions.partialclone extensions.refstorage
+  diff.noprefix diff.renames extensions.objectformat extensions.refstorage
   extensions.relativeworktrees extensions.worktreeconfig fetch.prune fetch.prunetags gc.auto
   gc.autodetach gpg.format init.defaultbranch lfs.repositoryformatversion maintenance.auto
-  merge.conflictstyle merge.ff merge.log remote.fetch remote.gh-resolved remote.mirror
-  remote.partialclonefilter remote.promisor remote.prune remote.push remote.pushdefault
+  merge.conflictstyle merge.ff merge.log rebase.autosquash rebase.autostash rebase.updaterefs
+  remote.fetch remote.gh-resolved remote.mirror remote.prune remote.push remote.pushdefault
   remote.pushurl remote.tagopt remote.url submodule.active submodule.branch submodule.recurse
   submodule.url
 ]]

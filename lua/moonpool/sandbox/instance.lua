@@ -157,7 +157,7 @@ end
 function Instance:watch(timeout)
   if self._guards and self._guards.writable then
     self:listen()
-    rivals.join(self, self._guards.shares[1].from)
+    rivals.join(self, self._guards)
     if self.isolation ~= "landlock" then
       exposure.begin(self, self._guards)
     end
@@ -243,7 +243,7 @@ function Instance:disarm()
   if self.isolation == "landlock" then
     self:order((shortage.catch(require("moonpool.sandbox.git_index").restamps, guards)))
   end
-  rivals.update(self)
+  rivals.catch_up()
   for _, hazard in ipairs(hazards) do
     self:order(disarm.order(hazard, guards, self:_guard_report():expect(hazard)))
   end

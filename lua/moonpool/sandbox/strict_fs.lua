@@ -5,7 +5,7 @@ local raise = require("moonpool.sandbox.shortage").raise
 
 local strict = setmetatable({}, { __index = fs })
 
-for _, name in ipairs { "list", "lstat", "open", "readlink", "realpath", "stat" } do
+for _, name in ipairs { "list", "lstat", "open", "open_real", "readlink", "realpath", "stat" } do
   local action = fs[name]
   strict[name] = function(...)
     return raise(action(...))
