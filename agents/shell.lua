@@ -1,8 +1,21 @@
 local mp = require "moonpool"
 
+--- Small models write `echo 'text' | sha256sum` whatever the prompt says, and then report the hash
+--- of the text and a newline.
+---@param call moonpool.Call
+---@return false?, string?
+local function refuse_stray_newline(call)
+  local text, program = call.arguments.command:match "^%s*echo +([^-|][^|]-) *| *(%w+)%s*$"
+  if program and (program:find "sum$" or program == "base64") then
+    local advice = "echo adds a newline, which changes the result. Call the tool again with: "
+    return false, advice .. ("echo -n %s | %s"):format(text, program)
+  end
+end
+
 return mp.agent {
   name = "shell",
   description = "Processes data with one-shot shell commands.",
   prompt = mp.prompt "shell.md",
   tools = { mp.tools.shell() },
+  before_call = refuse_stray_newline,
 }

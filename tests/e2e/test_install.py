@@ -58,7 +58,7 @@ def test_modules_still_load_after_an_upgrade(prefix, scratch):
     copy = Moonpool(shutil.copytree(prefix, scratch / "prefix"), scratch)
     # What /proc/self/exe will then name. A sandbox could have made it.
     (scratch / "prefix/bin/moonpool (deleted)").symlink_to(copy.write("decoy/bin/moonpool", ""))
-    script = 'os.remove(arg[1]) print(require("moonpool.sys.regex").matches("a", "a"))'
+    script = 'os.remove(arg[1]) print((require("moonpool.sys.regex").matches("a", "a")))'
     assert copy.script(script, copy.binary).stdout == "true\n"
 
 

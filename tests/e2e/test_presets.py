@@ -1,5 +1,7 @@
 """The presets, used as a user would use them."""
 
+import hashlib
+import json
 import shutil
 import subprocess
 
@@ -48,6 +50,18 @@ def test_generalist_routes_a_command_to_code(project, server):
         "stats.py",
         "test_stats.py",
     ]
+
+
+def test_shell_does_not_hash_a_newline_that_echo_added(moonpool):
+    def shell(command, status=0):
+        arguments = json.dumps({"command": command})
+        return moonpool("tool", "shell", "shell", arguments, status=status).stdout
+
+    advised = shell("echo 'hello world' | sha256sum", status=1).strip().split("again with: ")[1]
+    assert hashlib.sha256(b"hello world").hexdigest() in shell(advised)
+    assert "echo -n hi | base64" in shell("echo hi|base64", status=1)
+    assert '"stdout":"hi"' in shell("echo aGk= | base64 -d")
+    assert '"stdout":"aGkK' in shell(r"printf 'hi\n' | base64")
 
 
 def test_git_log(project, server):
