@@ -6,4 +6,4 @@ files["tests/**/*_spec.lua"] = { std = "+busted" }
 -- Declarations have parameters and no bodies.
 files["lua/types"] = { unused = false }
 -- Its job is to replace these functions.
-files["lua/moonpool/coroutines.lua"] = { globals = { "coroutine" } }
+files["lua/moonpool/io/coroutines.lua"] = { globals = { "coroutine" } }

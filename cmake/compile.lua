@@ -1,8 +1,8 @@
 -- Usage: moonpool script compile.lua FOLDER PATH...
 -- Compiles moonpool's modules, given by their paths below the Lua folder, into FOLDER.
-local compiled = require "moonpool.compiled"
-local files = require "moonpool.files"
-local paths = require "moonpool.paths"
+local compiled = require "moonpool.base.compiled"
+local files = require "moonpool.io.files"
+local paths = require "moonpool.base.paths"
 
 local folder = arg[1]
 assert(files.make_folder(folder))

@@ -1,4 +1,4 @@
-/* Starts Lua, shows it the C modules and our own Lua, and hands over to moonpool.cli. */
+/* Starts Lua, shows it the C modules and our own Lua, and hands over to the command line. */
 #include "support/heap.h"
 
 #include <dlfcn.h>
@@ -104,10 +104,10 @@ static int run(lua_State *L)
     lua_setfield(L, -2, "version");
 
     lua_getglobal(L, "require");
-    lua_pushliteral(L, "moonpool.compiled");
+    lua_pushliteral(L, "moonpool.base.compiled");
     lua_call(L, 1, 0);
     lua_getglobal(L, "require");
-    lua_pushliteral(L, "moonpool.cli");
+    lua_pushliteral(L, "moonpool.app.cli");
     lua_call(L, 1, 1);
     lua_getfield(L, -1, "main");
     lua_newtable(L);

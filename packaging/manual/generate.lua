@@ -1,11 +1,11 @@
 -- Writes the man page and the shell completions from the commands' own descriptions:
 --   moonpool script packaging/manual/generate.lua FOLDER
-local args = require "moonpool.cli.args"
+local args = require "moonpool.app.cli.args"
 local build = require "moonpool.sys.build"
-local cli = require "moonpool.cli"
+local cli = require "moonpool.app.cli"
 local fs = require "moonpool.sys.fs"
-local paths = require "moonpool.paths"
-local text = require "moonpool.text"
+local paths = require "moonpool.base.paths"
+local text = require "moonpool.base.text"
 
 ---@param list any[]
 ---@param render fun(item: any): string?

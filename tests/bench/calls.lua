@@ -2,9 +2,9 @@
 -- Times single calls, and prints their seconds as JSON. sandboxes.py describes SPEC.
 local json = require "moonpool.json"
 local mp = require "moonpool"
-local process = require "moonpool.process"
+local process = require "moonpool.io.process"
 local sandbox = require "moonpool.sandbox"
-local stream = require "moonpool.stream"
+local stream = require "moonpool.io.stream"
 local task = require "moonpool.task"
 
 local spec = assert(json.decode(arg[1]))

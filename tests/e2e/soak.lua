@@ -1,6 +1,6 @@
 -- Rounds of concurrent conversations in one process, for test_soak.py. It prints each outcome,
 -- and after each round what the process holds.
-local files = require "moonpool.files"
+local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local json = require "moonpool.json"
 local mp = require "moonpool"

@@ -7,7 +7,7 @@ import pytest
 from conftest import Moonpool
 
 PROBE = """
-    local text = require "moonpool.text"
+    local text = require "moonpool.base.text"
     print(debug.getinfo(text.trim, "S").source:sub(1, 1), text.trim " x ")
 """
 
@@ -22,7 +22,7 @@ def test_a_moved_installation_uses_its_bytecode(copy):
 
 
 def test_an_edit_counts_at_once(copy):
-    path = copy.root / "prefix/share/moonpool/lua/moonpool/text.lua"
+    path = copy.root / "prefix/share/moonpool/lua/moonpool/base/text.lua"
     path.write_text(path.read_text().replace("\nreturn text", "\ntext.trim = type\nreturn text"))
     assert copy.script(PROBE).stdout == "=\tstring\n"
 

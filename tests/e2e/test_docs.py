@@ -84,8 +84,8 @@ def test_public_names_are_those_documented(moonpool, page, heading):
     done = moonpool.script(f"""
         local mp = require "moonpool"
         local run = mp.agent({{}}):start()
-        local all = require("moonpool.options").merge({SURFACES[page, heading]})
-        print(require("moonpool.json").encode(require("moonpool.text").keys(all)))
+        local all = require("moonpool.base.options").merge({SURFACES[page, heading]})
+        print(require("moonpool.json").encode(require("moonpool.base.text").keys(all)))
     """)
     assert names(page, heading) == {name for name in json.loads(done.stdout) if name[0] != "_"}
 

@@ -16,8 +16,8 @@ PROFILE = Path(__file__).parents[2] / "packaging/apparmor/moonpool-sandbox"
 
 # Runs each probe with no sandbox at all, which is safe since probes touch only their decoys.
 UNCONFINED = """
-local process, stream = require "moonpool.process", require "moonpool.stream"
-local decoys <close> = assert(require("moonpool.sandbox.doctor_decoys").start())
+local process, stream = require "moonpool.io.process", require "moonpool.io.stream"
+local decoys <close> = assert(require("moonpool.app.doctor.decoys").start())
 local function run(code, options)
   options = options or {}
   local child <close> = assert(process.spawn {
@@ -28,7 +28,7 @@ local function run(code, options)
   return { status = ended and "completed" or "timeout", exit_code = exit_code,
     stdout = stdout:wait() or "" }
 end
-for _, probe in ipairs(require "moonpool.sandbox.doctor_probes") do
+for _, probe in ipairs(require "moonpool.app.doctor.probes") do
   if probe.holds(run, decoys) then print(probe.guarantee) end
 end
 """

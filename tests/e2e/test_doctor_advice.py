@@ -16,7 +16,7 @@ DOCKER = [sys.executable, "-I", Path(__file__).parents[1] / "support/docker_like
 UNCONFINED = [
     f"--security-opt={kind}=unconfined" for kind in ("seccomp", "apparmor", "systempaths")
 ]
-FIX = 'print(require("moonpool.sandbox.doctor_fixes").namespaces())'
+FIX = 'print(require("moonpool.app.doctor.fixes").namespaces())'
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="the tests are not running as root")
 

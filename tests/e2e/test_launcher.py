@@ -73,7 +73,7 @@ def test_it_is_found_by_any_name(clone, scratch):
 
 
 def test_it_builds_when_c_changes_but_not_when_lua_does(clone):
-    (clone / "lua/moonpool/text.lua").touch()
+    (clone / "lua/moonpool/base/text.lua").touch()
     assert not rebuilds(clone)
     (clone / "src/main.c").touch()
     assert rebuilds(clone)

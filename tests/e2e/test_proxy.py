@@ -21,7 +21,7 @@ local listener, port = net.listen(net.parse_address "127.0.0.1", 0)
 local proxy = require("moonpool.sandbox.proxy").serve(listener, { ... })
 io.stdout:setvbuf "line"
 print(port)
-for line in require("moonpool.stream").lines(require("moonpool.sys.fd").duplicate(0)) do
+for line in require("moonpool.io.stream").lines(require("moonpool.sys.fd").duplicate(0)) do
   if line == "close" then proxy:close() end
   print(json.encode(proxy:take_refusals()))
 end
@@ -132,14 +132,14 @@ def test_a_name_is_resolved_once_and_only_if_allowed(moonpool, web):
     """The resolver's second answer would be refused, and nothing listens there."""
     server = web({})
     source = """
-        local address = require "moonpool.sandbox.address"
-        local upstream = require "moonpool.sandbox.proxy_upstream"
+        local address = require "moonpool.sandbox.proxy.address"
+        local upstream = require "moonpool.sandbox.proxy.upstream"
         local port, answers = math.tointeger(...), { "127.0.0.1", "127.0.0.2" }
         function upstream.resolve(name)
           print("resolving " .. name)
           return { address.parse "127.0.0.3", address.parse(table.remove(answers, 1)) }
         end
-        local Policy = require "moonpool.sandbox.proxy_policy"
+        local Policy = require "moonpool.sandbox.proxy.policy"
         local policy = Policy.new { "a.test", "127.0.0.1:" .. port }
         for _, name in ipairs { "b.test", "a.test", "a.test" } do
           local host = { name = name, port = port }

@@ -207,14 +207,14 @@ def test_a_thousand_reloads_leak_nothing(agent):
         "main.lua",
         """
         local run = require("moonpool").load("./a.lua"):start { journal = false }
-        local _ <close> = require "moonpool.reload.watch"(run)
+        local _ <close> = require "moonpool.load.reload.watch"(run)
         local function use()
           collectgarbage() collectgarbage()
           local descriptors = require("moonpool.sys.fs").list "/proc/self/fd"
-          return collectgarbage "count", #require("moonpool.text").keys(descriptors)
+          return collectgarbage "count", #require("moonpool.base.text").keys(descriptors)
         end
         for n = 1, 1100 do
-          assert(require("moonpool.files").write("words.lua", ("return { word = %d }"):format(n)))
+          assert(require("moonpool.io.files").write("words.lua", ("return { word = %d }"):format(n)))
           assert(run:call({ { name = "say" } })[1].output:match "%d+" == tostring(n))
           if n == 100 or n == 1100 then print(use()) end
         end

@@ -130,7 +130,7 @@ def test_a_command_that_stops_its_keeper_still_times_out(jail):
 @under(*EVERY)
 def test_spawn(jail):
     said = jail.lua("""
-        local stream = require "moonpool.stream"
+        local stream = require "moonpool.io.stream"
         local box <close> = container()
         local code = [[import signal as s; s.pthread_sigmask(s.SIG_BLOCK, [2]); print(input());
           print(s.sigwait([2]).name); input()]]

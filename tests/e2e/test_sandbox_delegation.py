@@ -12,7 +12,7 @@ from support import shortages
 ordinary = shortages.ordinary
 
 SESSION = "/user.slice/user-1000.slice/user@1000.service"
-FIND = 'print(require "moonpool.sandbox.cgroup"())'
+FIND = 'print(require "moonpool.sandbox.isolation.cgroup"())'
 
 # Only the units called "asked" have Delegate set, and only for the manager that their name says.
 SYSTEMCTL = """\

@@ -28,7 +28,7 @@ SCRAPS = [
 ]
 
 SCRIPT = """
-local git_config = require "moonpool.sandbox.git_config"
+local git_config = require "moonpool.sandbox.workspace.git_config"
 local json = require "moonpool.json"
 for _, content in ipairs(json.decode(io.read "a")) do
   local settings, understood = git_config.parse(content)

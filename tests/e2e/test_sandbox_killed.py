@@ -23,7 +23,7 @@ from support.sandboxing import (
 
 # Tells the test that all is ready, and waits for it to have done its killing.
 PAUSE = """
-local fd, stream = require "moonpool.sys.fd", require "moonpool.stream"
+local fd, stream = require "moonpool.sys.fd", require "moonpool.io.stream"
 local function pause() say "ready" stream.read(assert(fd.duplicate(0))) end
 """
 DEPTHS = {"launcher": 1, "warden": 2, "runner": 3, "its child": 4}  # A keeper, or the only command.
@@ -101,7 +101,7 @@ VICTIMS += [(isolation, "its child") for isolation in NATIVE]
 def test_a_prepared_sandbox_is_replaced(jail, victim, early):
     source = f"""
         local spec = with {{ "sh", "-c", "read _; echo hi > f; cat f" }}
-        require("moonpool.sandbox.prepared").prepare({"spec" if early else "with {}"})
+        require("moonpool.sandbox.pool").prepare({"spec" if early else "with {}"})
         until_built()
         pause()
         say(assert(sandbox.run(spec)))

@@ -7,10 +7,10 @@ from support.sandboxing import NATIVE, descendants, eventually, under
 
 # The command notes when it started, and then runs its standard input.
 EARLY = """
-local prepared = require "moonpool.sandbox.prepared"
+local prepared = require "moonpool.sandbox.pool"
 local function spec(more)
   local code = "born=$EPOCHREALTIME; . /dev/stdin"
-  return with(require("moonpool.options").merge({ "bash", "-c", code }, more))
+  return with(require("moonpool.base.options").merge({ "bash", "-c", code }, more))
 end
 local function was_prepared(more)
   local called = require("moonpool.sys.loop").time()
@@ -68,7 +68,7 @@ def test_it_sees_the_workspace_and_its_protections_as_they_are_at_the_call(jail)
         after("mv work old; cp -a old work; touch work/newer", "cat newer")
         prepared.prepare(spec())
         task.sleep(0.2)
-        require("moonpool.sandbox.protected").add "work/new"
+        require("moonpool.sandbox.workspace.protected").add "work/new"
         say(sandbox.run(spec { stdin = "echo x > new" }).exit_code)
         """,
         workspace="work",

@@ -171,10 +171,10 @@ end
 def test_namespaces_that_are_used_up_are_an_error_until_there_is_room(ordinary, kind):
     source = f"""
         limit("{kind}", 1)
-        local other <close> = assert(require("moonpool.process").spawn {{
+        local other <close> = assert(require("moonpool.io.process").spawn {{
           "unshare", "--{kind.replace("mnt", "mount")}", "--fork", "sh", "-c", "echo; read _",
           stdin = "pipe", stdout = "pipe", env = {{ PATH = "/usr/bin:/bin" }} }})
-        assert(require("moonpool.stream").read(other.stdout))
+        assert(require("moonpool.io.stream").read(other.stdout))
         print(sandbox.run {{ "pwd" }})
         limit("{kind}", 1000)
         io.write(sh("pwd").stdout)"""
@@ -213,9 +213,9 @@ def test_a_limit_on_processes_is_named(ordinary):
 def test_a_dotenv_that_could_not_be_read_is_not_taken_for_none(moonpool):
     moonpool.write(".env", "SHOP_API_KEY=sk-fake-key-of-the-shop\n")
     source = """
-        local keys = require "moonpool.keys"
-        require "moonpool.dotenv"
-        require "moonpool.files"
+        local keys = require "moonpool.io.keys"
+        require "moonpool.io.dotenv"
+        require "moonpool.io.files"
         local hoard = {}
         repeat local file = io.open "/dev/null"; hoard[#hoard + 1] = file until not file
         pcall(keys.find, { "SHOP_API_KEY" })

@@ -183,7 +183,7 @@ def test_what_moonpool_loads_cannot_be_written_or_shadowed(jail):
     (jail.host.cwd / "agent.lua").symlink_to("agents/real.lua")
     jail.host.env["HOME"] = str(jail.host.cwd / "home")
     protect = """for _, path in ipairs { "agent.lua", "prompts", "lib/helper.lua" } do
-        require("moonpool.sandbox.protected").add(path) end"""
+        require("moonpool.sandbox.workspace.protected").add(path) end"""
     commands = [
         "echo x > agent.lua",
         "echo x > agents/real.lua",
@@ -325,11 +325,11 @@ def test_hot_reload_refuses_a_file_that_a_command_could_have_written(jail):
     jail.host.write("parts/b.md", "")
     said = jail.lua(
         """
-        local reload = require "moonpool.reload"
-        local file = require("moonpool.paths").absolute "a.md"
+        local reload = require "moonpool.load.reload"
+        local file = require("moonpool.base.paths").absolute "a.md"
         local live = reload.live(function()
-          assert(reload.list(require("moonpool.paths").absolute "parts"))
-          assert(reload.read(require("moonpool.paths").absolute "parts/b.md"))
+          assert(reload.list(require("moonpool.base.paths").absolute "parts"))
+          assert(reload.read(require("moonpool.base.paths").absolute "parts/b.md"))
           return assert(reload.read(file))
         end)
         local function save(path, content, by_rename)

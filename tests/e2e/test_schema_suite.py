@@ -12,14 +12,14 @@ SUITE = Path(os.environ.get("MOONPOOL_SCHEMA_SUITE", INSTALLED))
 
 # Each schema is loaded as an author's, and each value is checked both strictly and as a call's.
 RUNNER = """
-    local Work = require "moonpool.schema.work"
-    local compile = require "moonpool.schema.compile"
+    local Work = require "moonpool.define.schema.work"
+    local compile = require "moonpool.define.schema.compile"
     local json = require "moonpool.json"
-    local params = require "moonpool.params"
-    local schema = require "moonpool.schema"
-    local survey = require "moonpool.schema.survey"
-    local validate = require "moonpool.schema.validate"
-    local warnings = require "moonpool.warnings"
+    local params = require "moonpool.define.params"
+    local schema = require "moonpool.define.schema"
+    local survey = require "moonpool.define.schema.survey"
+    local validate = require "moonpool.define.schema.validate"
+    local warnings = require "moonpool.base.warnings"
 
     for _, group in ipairs(json.decode(io.read "a")) do
       local is_plain = type(group.schema) == "table" and next(group.schema)

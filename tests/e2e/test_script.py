@@ -52,12 +52,12 @@ def test_a_child_gets_clean_signals_and_descriptors(moonpool):
     done = moonpool.script("""
         local stray = io.open "/dev/null"
         local command = "ls /proc/$$/fd; exec grep -E 'Sig(Ign|Blk)' /proc/self/status"
-        local spawn = require("moonpool.process").spawn
+        local spawn = require("moonpool.io.process").spawn
         local child <close> = spawn { "sh", "-c", command, stdout = "pipe" }
-        io.write(require("moonpool.stream").read_all(child.stdout))
+        io.write(require("moonpool.io.stream").read_all(child.stdout))
         local read, write = require("moonpool.sys.fd").pipe "write"
         read:close()
-        print(require("moonpool.stream").write(write, "x"))
+        print(require("moonpool.io.stream").write(write, "x"))
     """)
     zero = "0" * 16
     assert done.stdout == f"0\n1\n2\nSigBlk:\t{zero}\nSigIgn:\t{zero}\nnil\tBroken pipe\tEPIPE\n"

@@ -21,7 +21,7 @@ REPORT = """
     local hog = "head -c 200M /dev/zero | tail -c 200M >/dev/null; sleep 20"
     print(assert(sandbox.run { "sh", "-c", hog, memory = "64m", timeout = 600 }).status)
     print(require("moonpool.sandbox.launcher").cgroups)
-    print(require("moonpool.sandbox.doctor_fixes").cgroup())"""
+    print(require("moonpool.app.doctor.fixes").cgroup())"""
 
 
 def entering(cgroup):

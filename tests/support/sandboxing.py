@@ -16,7 +16,7 @@ local json = require "moonpool.json"
 local sandbox = require "moonpool.sandbox"
 local task = require "moonpool.task"
 local given = json.decode(arg[1])
-local function with(spec) return require("moonpool.options").merge(given, spec) end
+local function with(spec) return require("moonpool.base.options").merge(given, spec) end
 local function sh(code, spec)
   spec = with(spec)
   spec[1], spec[2], spec[3] = "bash", "-c", code

@@ -1,4 +1,4 @@
-local compact = require "moonpool.compact"
+local compact = require "moonpool.run.compact"
 
 local function random_history()
   local history, calls = {}, 0

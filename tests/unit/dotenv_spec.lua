@@ -1,4 +1,4 @@
-local dotenv = require "moonpool.dotenv"
+local dotenv = require "moonpool.io.dotenv"
 
 describe("dotenv", function()
   for content, value in pairs {

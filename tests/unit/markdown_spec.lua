@@ -1,4 +1,4 @@
-local markdown = require "moonpool.chat.markdown"
+local markdown = require "moonpool.app.chat.markdown"
 
 local function render(source, piece_size)
   local styler, shown =

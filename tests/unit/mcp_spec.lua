@@ -1,7 +1,7 @@
-local convert = require "moonpool.mcp.convert"
-local headers = require "moonpool.mcp.headers"
+local convert = require "moonpool.ext.mcp.convert"
+local headers = require "moonpool.ext.mcp.headers"
 local json = require "moonpool.json"
-local schema = require "moonpool.schema"
+local schema = require "moonpool.define.schema"
 
 local WORDS = {}
 for word in

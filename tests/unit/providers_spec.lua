@@ -1,5 +1,5 @@
-local complete_reply = require "moonpool.providers.reply"
-local failure = require "moonpool.providers.failure"
+local complete_reply = require "moonpool.model.providers.reply"
+local failure = require "moonpool.model.providers.failure"
 local json = require "moonpool.json"
 local task = require "moonpool.task"
 
@@ -84,12 +84,12 @@ describe("a provider's error", function()
   end)
 
   it("has only signs that are looked for, in patterns that can match", function()
-    local names = require("moonpool.text").set [[bad_call quota stale_reasoning overflow filtered
+    local names = require("moonpool.base.text").set [[bad_call quota stale_reasoning overflow filtered
       container_expired auth model other rate_limit server]]
-    for _, quirk in ipairs(require("moonpool.providers.quirks").LEARNT) do
+    for _, quirk in ipairs(require("moonpool.model.providers.quirks").LEARNT) do
       names[quirk.name] = true
     end
-    for _, provider in pairs(require "moonpool.providers.errors") do
+    for _, provider in pairs(require "moonpool.model.providers.errors") do
       for name, signs in pairs(provider) do
         assert.is_true(names[name], name)
         for _, pattern in ipairs(signs.words or signs.limit_words or {}) do
@@ -199,7 +199,7 @@ local function each_corruption(node, check)
 end
 
 for name, source in pairs(STREAMS) do
-  local provider = require("moonpool.providers." .. name)
+  local provider = require("moonpool.model.providers." .. name)
 
   describe("the " .. name .. " protocol", function()
     it("takes no part of a stream for the whole", function()
@@ -243,7 +243,7 @@ end
 describe("a history that changes between requests", function()
   for _, name in ipairs { "openai", "compat", "anthropic" } do
     it("is whole for " .. name .. " wherever Ctrl-C stopped its encoding", function()
-      local provider, items = require("moonpool.providers." .. name), {}
+      local provider, items = require("moonpool.model.providers." .. name), {}
       for index = 1, 4 do
         items[index] = { role = index % 2 == 0 and "assistant" or "user", text = "text " .. index }
       end
@@ -262,7 +262,7 @@ describe("a history that changes between requests", function()
     end)
 
     it("is encoded for " .. name .. " as if it were new", function()
-      local provider, history, quirks = require("moonpool.providers." .. name), {}, {}
+      local provider, history, quirks = require("moonpool.model.providers." .. name), {}, {}
       local function request(items, prompt)
         local query = query_of(items)
         query.prompt, query.quirks = prompt, quirks
@@ -305,7 +305,7 @@ describe("streamed Chat Completions calls", function()
         { choices = { { delta = { tool_calls = { call } }, finish_reason = "stop" } } }
     end
     local found = {}
-    for index, call in ipairs(read_events(require "moonpool.providers.compat", events).calls) do
+    for index, call in ipairs(read_events(require "moonpool.model.providers.compat", events).calls) do
       found[index] = call.name .. call.raw
     end
     return table.concat(found, " ")
@@ -332,7 +332,7 @@ describe("the throttle", function()
   it(
     "holds requests for the pause, then lets them go in order, skipping a cancelled one",
     function()
-      local throttle = require "moonpool.providers.throttle"
+      local throttle = require "moonpool.model.providers.throttle"
       local limited_at, order, waiting = throttle.admit(), {}, {}
       throttle.limited(limited_at, 0.05)
       for index = 1, 4 do

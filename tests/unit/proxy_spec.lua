@@ -1,7 +1,7 @@
 -- The proxy's checks as pure functions. Nothing here sends a packet.
-local Policy = require "moonpool.sandbox.proxy_policy"
-local address = require "moonpool.sandbox.address"
-local message = require "moonpool.sandbox.proxy_message"
+local Policy = require "moonpool.sandbox.proxy.policy"
+local address = require "moonpool.sandbox.proxy.address"
+local message = require "moonpool.sandbox.proxy.message"
 local proxy = require "moonpool.sandbox.proxy"
 
 local OWN = { address.parse "93.184.216.34", address.parse "2606:2800::1" }

@@ -1,4 +1,4 @@
-local queue = require "moonpool.queue"
+local queue = require "moonpool.io.queue"
 local task = require "moonpool.task"
 
 --- Starts four tasks that note when their turn comes, and keep it until they are cancelled.

@@ -1,6 +1,6 @@
 local Capture = require "moonpool.sandbox.capture"
 local sandbox = require "moonpool.sandbox"
-local settings = require "moonpool.settings"
+local settings = require "moonpool.io.settings"
 
 describe("captured output", function()
   it("accounts for every byte, however the stream is split", function()

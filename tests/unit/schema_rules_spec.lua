@@ -1,8 +1,8 @@
-local convert = require "moonpool.mcp.convert"
+local convert = require "moonpool.ext.mcp.convert"
 local json = require "moonpool.json"
-local params = require "moonpool.params"
-local schema = require "moonpool.schema"
-local survey = require "moonpool.schema.survey"
+local params = require "moonpool.define.params"
+local schema = require "moonpool.define.schema"
+local survey = require "moonpool.define.schema.survey"
 
 local function conform(rules, value)
   rules = params.schema(assert(json.decode(rules)), "test")

@@ -1,6 +1,6 @@
 local json = require "moonpool.json"
-local params = require "moonpool.params"
-local schema = require "moonpool.schema"
+local params = require "moonpool.define.params"
+local schema = require "moonpool.define.schema"
 
 local function conform(rules, value)
   local conformed, problem = schema.conform(json.decode(value), assert(json.decode(rules)))

@@ -1,4 +1,4 @@
-local parse = require("moonpool.skills_file").parse
+local parse = require("moonpool.ext.skills.file").parse
 local yaml = require "moonpool.sys.yaml"
 
 local function file(front)

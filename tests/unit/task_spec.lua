@@ -1,4 +1,4 @@
-local scheduler = require "moonpool.scheduler"
+local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.task"
 
 local function forever()

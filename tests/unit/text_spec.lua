@@ -1,4 +1,4 @@
-local printable = require("moonpool.text").printable
+local printable = require("moonpool.base.text").printable
 
 describe("printable text", function()
   it("spells out every control and reordering mark, and nothing else", function()

@@ -1,5 +1,5 @@
 -- Decides whether a call that needs the user's approval has it.
-local scheduler = require "moonpool.scheduler"
+local scheduler = require "moonpool.io.scheduler"
 
 local approval = {}
 

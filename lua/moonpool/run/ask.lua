@@ -2,8 +2,8 @@
 local call = require "moonpool.run.call"
 local failure = require "moonpool.run.failure"
 local history = require "moonpool.run.history"
-local json = require "moonpool.json"
-local options = require "moonpool.options"
+local json = require "moonpool.base.json"
+local options = require "moonpool.base.options"
 local reasoning = require "moonpool.run.reasoning"
 local refresh = require "moonpool.run.refresh"
 local toolbox = require "moonpool.run.toolbox"
@@ -113,7 +113,7 @@ function ask.compact(run)
     return reply and reply.text, failed
   end
   run:_settle_history()
-  local compact = run.agent.compact or require("moonpool.compact").default
+  local compact = run.agent.compact or require("moonpool.run.compact").default
   local before = #run.history
   local shorter, message = compact({ table.unpack(run.history) }, summarize)
   if not shorter then

@@ -1,15 +1,15 @@
 -- run:call. Calls are checked and approved one by one, run all at once, and each gets one result.
 local approval = require "moonpool.run.approval"
-local decode_arguments = require("moonpool.providers.arguments").decode
+local decode_arguments = require("moonpool.model.providers.arguments").decode
 local failure = require "moonpool.run.failure"
 local history = require "moonpool.run.history"
-local json = require "moonpool.json"
-local keys = require "moonpool.keys"
-local options = require "moonpool.options"
-local scheduler = require "moonpool.scheduler"
-local schema = require "moonpool.schema"
-local task = require "moonpool.task"
-local text = require "moonpool.text"
+local json = require "moonpool.base.json"
+local keys = require "moonpool.io.keys"
+local options = require "moonpool.base.options"
+local scheduler = require "moonpool.io.scheduler"
+local schema = require "moonpool.define.schema"
+local task = require "moonpool.io.task"
+local text = require "moonpool.base.text"
 
 local call = {}
 

@@ -1,9 +1,9 @@
 -- Agents working together: passing the conversation on, and sub-agents.
 local call = require "moonpool.run.call"
 local failure = require "moonpool.run.failure"
-local options = require "moonpool.options"
-local scheduler = require "moonpool.scheduler"
-local tool = require "moonpool.tool"
+local options = require "moonpool.base.options"
+local scheduler = require "moonpool.io.scheduler"
+local tool = require "moonpool.define.tool"
 
 local delegate = {}
 
@@ -17,7 +17,7 @@ local function targets(agent)
   local agents = {}
   for index, target in ipairs(agent.handoffs or {}) do
     agents[index] = type(target) == "function" and target() or target
-    if not require("moonpool.agent").is(agents[index]) then
+    if not require("moonpool.define.agent").is(agents[index]) then
       error(("item %d of the handoffs of '%s' did not give an agent"):format(index, agent.name), 0)
     elseif agents[index].name == agent.name then
       error(("'%s' hands over to an agent of its own name; name them apart"):format(agent.name), 0)

@@ -1,8 +1,8 @@
 -- Finds what an author has done to run.history, which holds copies of the ledger's items.
 local call = require "moonpool.run.call"
 local history = require "moonpool.run.history"
-local json = require "moonpool.json"
-local options = require "moonpool.options"
+local json = require "moonpool.base.json"
+local options = require "moonpool.base.options"
 local same = require("moonpool.sys.json").same
 
 local edits = {}

@@ -1,9 +1,9 @@
 -- A run's event stream. Each event changes the run, is journalled, and only then is shown.
 local failure = require "moonpool.run.failure"
 local history = require "moonpool.run.history"
-local json = require "moonpool.json"
+local json = require "moonpool.base.json"
 local loop = require "moonpool.sys.loop"
-local scheduler = require "moonpool.scheduler"
+local scheduler = require "moonpool.io.scheduler"
 local usage = require "moonpool.run.usage"
 
 local events = {}

@@ -1,6 +1,6 @@
 -- Builds history from events. A live run and a journal being read go through the same steps, so
 -- they cannot disagree.
-local json = require "moonpool.json"
+local json = require "moonpool.base.json"
 
 local history = {}
 

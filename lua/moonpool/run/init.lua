@@ -4,11 +4,11 @@ local ask = require "moonpool.run.ask"
 local call = require "moonpool.run.call"
 local events = require "moonpool.run.events"
 local history = require "moonpool.run.history"
-local json = require "moonpool.json"
+local json = require "moonpool.base.json"
 local kept = require "moonpool.run.kept"
-local options = require "moonpool.options"
+local options = require "moonpool.base.options"
 local refresh = require "moonpool.run.refresh"
-local scheduler = require "moonpool.scheduler"
+local scheduler = require "moonpool.io.scheduler"
 local send = require "moonpool.run.send"
 local toolbox = require "moonpool.run.toolbox"
 local usage = require "moonpool.run.usage"
@@ -324,10 +324,10 @@ function run.start(agent, given)
     ready, message = require("moonpool.run.workspace").check(given.workspace)
   end
   if ready and given.replay then
-    self._replay, message = require("moonpool.replay").open(given.replay, agent.mask)
+    self._replay, message = require("moonpool.run.replay").open(given.replay, agent.mask)
     ready = self._replay
     self:_recall_vars(ready and ready.header.vars)
-    self._opening_notices[1] = REPLAY_NOTICE:format(require("moonpool.paths").shown(given.replay))
+    self._opening_notices[1] = REPLAY_NOTICE:format(require("moonpool.base.paths").shown(given.replay))
   end
   if ready and (given.journal ~= false or given.continue) then
     ready, message = require("moonpool.run.resume").attach_journal(self)

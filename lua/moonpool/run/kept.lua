@@ -1,6 +1,6 @@
 -- run:keep. What a conversation holds that is not data, such as a container.
-local program = require "moonpool.program"
-local scheduler = require "moonpool.scheduler"
+local program = require "moonpool.io.program"
+local scheduler = require "moonpool.io.scheduler"
 
 local kept = {}
 

@@ -1,7 +1,7 @@
 -- An agent's `output`: the answer must be JSON that fits a schema.
-local json = require "moonpool.json"
-local limits = require "moonpool.limits"
-local schema = require "moonpool.schema"
+local json = require "moonpool.base.json"
+local limits = require "moonpool.base.limits"
+local schema = require "moonpool.define.schema"
 
 local output = {}
 

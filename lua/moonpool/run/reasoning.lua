@@ -2,7 +2,7 @@
 -- and messages that led to it. Stale reasoning is taken out of the history, so that the journal
 -- remembers, and neither the next turn nor the next process sends it again.
 local history = require "moonpool.run.history"
-local json = require "moonpool.json"
+local json = require "moonpool.base.json"
 
 local reasoning = {}
 

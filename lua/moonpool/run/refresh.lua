@@ -1,12 +1,12 @@
 -- Brings a run up to date with its agent's files, and works out the prompt.
-local dotenv = require "moonpool.dotenv"
-local json = require "moonpool.json"
-local options = require "moonpool.options"
-local paths = require "moonpool.paths"
-local prompts = require "moonpool.prompt"
-local scheduler = require "moonpool.scheduler"
-local text = require "moonpool.text"
-local warnings = require "moonpool.warnings"
+local dotenv = require "moonpool.io.dotenv"
+local json = require "moonpool.base.json"
+local options = require "moonpool.base.options"
+local paths = require "moonpool.base.paths"
+local prompts = require "moonpool.define.prompt"
+local scheduler = require "moonpool.io.scheduler"
+local text = require "moonpool.base.text"
+local warnings = require "moonpool.base.warnings"
 
 local refresh = {}
 

@@ -1,10 +1,10 @@
 -- Gives a run its journal, and picks up the conversation that is already in it.
 local events = require "moonpool.run.events"
-local journal = require "moonpool.journal"
-local json = require "moonpool.json"
-local options = require "moonpool.options"
-local place = require "moonpool.journal.place"
-local store = require "moonpool.journal.store"
+local journal = require "moonpool.run.journal"
+local json = require "moonpool.base.json"
+local options = require "moonpool.base.options"
+local place = require "moonpool.run.journal.place"
+local store = require "moonpool.run.journal.store"
 
 local resume = {}
 

@@ -1,13 +1,13 @@
 -- run:send. Takes one message from the user to its answer, through loops and handoffs.
 local failure = require "moonpool.run.failure"
 local history = require "moonpool.run.history"
-local json = require "moonpool.json"
-local keys = require "moonpool.keys"
-local limits = require "moonpool.limits"
+local json = require "moonpool.base.json"
+local keys = require "moonpool.io.keys"
+local limits = require "moonpool.base.limits"
 local refresh = require "moonpool.run.refresh"
 local same = require("moonpool.sys.json").same
-local scheduler = require "moonpool.scheduler"
-local trim = require("moonpool.text").trim
+local scheduler = require "moonpool.io.scheduler"
+local trim = require("moonpool.base.text").trim
 local usage = require "moonpool.run.usage"
 
 local send = {}

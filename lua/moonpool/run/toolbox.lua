@@ -1,6 +1,6 @@
 -- Works out which tools a run offers at this moment.
-local options = require "moonpool.options"
-local scheduler = require "moonpool.scheduler"
+local options = require "moonpool.base.options"
+local scheduler = require "moonpool.io.scheduler"
 
 local toolbox = {}
 
@@ -41,7 +41,7 @@ function toolbox.gather(run)
   local box = { list = {}, by_name = {}, disabled = {}, offered = {} }
   local function add(tools)
     for _, tool in ipairs(tools) do
-      if tool.runs_code and require("moonpool.settings").unsafe_tools_disabled() then
+      if tool.runs_code and require("moonpool.io.settings").unsafe_tools_disabled() then
         box.disabled[tool.name] = true
       elseif box.by_name[tool.name] then
         error(("agent '%s' has two tools named '%s'"):format(agent.name, tool.name), 0)

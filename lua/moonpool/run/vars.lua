@@ -1,7 +1,7 @@
 -- Finds the values given to a run that nothing reads, such as a misspelt --var.
-local options = require "moonpool.options"
-local prompt = require "moonpool.prompt"
-local text = require "moonpool.text"
+local options = require "moonpool.base.options"
+local prompt = require "moonpool.define.prompt"
+local text = require "moonpool.base.text"
 
 local vars = {}
 

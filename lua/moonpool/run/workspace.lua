@@ -1,7 +1,7 @@
 -- Decides which of the host's folders a run's sandboxes see.
-local files = require "moonpool.files"
+local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
-local options = require "moonpool.options"
+local options = require "moonpool.base.options"
 local path = require "moonpool.sandbox.path"
 
 local workspace = {}

@@ -1,5 +1,5 @@
 -- Keeps the head and the tail of a stream, in bounded memory.
-local text = require "moonpool.text"
+local text = require "moonpool.base.text"
 
 ---@class moonpool.OutputSink
 ---@field add fun(self: moonpool.OutputSink, data: string)

@@ -1,10 +1,10 @@
 -- One process in a sandbox: the host's side of sandbox/runner.c.
-local options = require "moonpool.options"
+local options = require "moonpool.base.options"
 local path = require "moonpool.sandbox.path"
-local scheduler = require "moonpool.scheduler"
+local scheduler = require "moonpool.io.scheduler"
 local shortage = require "moonpool.sandbox.shortage"
-local stream = require "moonpool.stream"
-local text = require "moonpool.text"
+local stream = require "moonpool.io.stream"
+local text = require "moonpool.base.text"
 local wire = require "moonpool.sandbox.wire"
 
 ---@class moonpool.SandboxCommand

@@ -1,14 +1,14 @@
 -- A sandbox that lasts from one command to the next.
 local Command = require "moonpool.sandbox.command"
 local execute = require "moonpool.sandbox.execute"
-local exposure = require "moonpool.sandbox.exposure"
+local exposure = require "moonpool.sandbox.workspace.exposure"
 local loop = require "moonpool.sys.loop"
-local options = require "moonpool.options"
+local options = require "moonpool.base.options"
 local policies = require "moonpool.sandbox.policy"
-local scheduler = require "moonpool.scheduler"
+local scheduler = require "moonpool.io.scheduler"
 local slots = require "moonpool.sandbox.slots"
 local start = require "moonpool.sandbox.start"
-local stream = require "moonpool.stream"
+local stream = require "moonpool.io.stream"
 local transfer = require "moonpool.sandbox.transfer"
 
 ---@class moonpool.Container

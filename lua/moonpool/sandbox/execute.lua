@@ -3,9 +3,9 @@ local Capture = require "moonpool.sandbox.capture"
 local Frames = require "moonpool.sandbox.frames"
 local launcher = require "moonpool.sandbox.launcher"
 local loop = require "moonpool.sys.loop"
-local scheduler = require "moonpool.scheduler"
+local scheduler = require "moonpool.io.scheduler"
 local shortage = require "moonpool.sandbox.shortage"
-local stream = require "moonpool.stream"
+local stream = require "moonpool.io.stream"
 
 local KILL_PATIENCE = 2 -- Seconds, after which the whole sandbox goes instead.
 local PIPE_READS = 17 -- Enough to empty the largest pipe that a command can make.

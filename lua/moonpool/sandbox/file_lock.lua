@@ -2,8 +2,8 @@
 -- host holds the lock, since one that is taken under gVisor is seen by no other sandbox.
 local fs = require "moonpool.sys.fs"
 local loop = require "moonpool.sys.loop"
-local queue = require "moonpool.queue"
-local scheduler = require "moonpool.scheduler"
+local queue = require "moonpool.io.queue"
+local scheduler = require "moonpool.io.scheduler"
 
 local PAUSE = 0.01 -- Seconds between tries.
 local MAX_PATIENCES = 10 -- A holder that keeps touching the file looks like many.

@@ -1,14 +1,14 @@
 -- One running sandbox: the host's side of the conversation in sandbox/warden.c.
-local exposure = require "moonpool.sandbox.exposure"
+local exposure = require "moonpool.sandbox.workspace.exposure"
 local launcher = require "moonpool.sandbox.launcher"
 local loop = require "moonpool.sys.loop"
-local options = require "moonpool.options"
-local rivals = require "moonpool.sandbox.rivals"
-local scheduler = require "moonpool.scheduler"
+local options = require "moonpool.base.options"
+local rivals = require "moonpool.sandbox.workspace.rivals"
+local scheduler = require "moonpool.io.scheduler"
 local shortage = require "moonpool.sandbox.shortage"
 local sys = require "moonpool.sys.sandbox"
-local system = require "moonpool.sandbox.system"
-local terminal = require "moonpool.terminal"
+local system = require "moonpool.sandbox.isolation.system"
+local terminal = require "moonpool.app.terminal"
 local wire = require "moonpool.sandbox.wire"
 
 ---@class moonpool.Plan
@@ -60,7 +60,7 @@ local announced = {} ---@type table<string, true>
 
 ---@return moonpool.GuardReport
 function Instance:_guard_report()
-  self._report = self._report or require("moonpool.sandbox.guard_report").new()
+  self._report = self._report or require("moonpool.sandbox.workspace.guard_report").new()
   return self._report
 end
 
@@ -234,14 +234,14 @@ function Instance:disarm()
   if not guards or not guards.writable or self._watches == 0 then
     return false
   end
-  local disarm = require "moonpool.sandbox.disarm"
+  local disarm = require "moonpool.sandbox.workspace.disarm"
   local hazards, problem = shortage.catch(disarm.hazards, guards)
   if problem then
     self.failure = "cannot check the workspace after the command: " .. shortage.explain(problem)
     return false
   end
   if self.isolation == "landlock" then
-    self:order((shortage.catch(require("moonpool.sandbox.git_index").restamps, guards)))
+    self:order((shortage.catch(require("moonpool.sandbox.workspace.git_index").restamps, guards)))
   end
   rivals.catch_up()
   for _, hazard in ipairs(hazards) do
@@ -282,7 +282,7 @@ end
 ---@param guards moonpool.Guards?
 ---@return moonpool.Instance?, string? message, boolean? unsupported
 function Instance.start(isolation, policy, guards)
-  local plan, problem = require("moonpool.sandbox." .. isolation)(policy, guards)
+  local plan, problem = require("moonpool.sandbox.isolation." .. isolation)(policy, guards)
   if not plan then
     return nil, problem
   end

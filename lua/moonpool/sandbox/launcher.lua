@@ -1,8 +1,8 @@
 -- The helper process that starts sandboxes. It is spawned when the first one is needed.
 local fs = require "moonpool.sys.fs"
-local paths = require "moonpool.paths"
-local process = require "moonpool.process"
-local program = require "moonpool.program"
+local paths = require "moonpool.base.paths"
+local process = require "moonpool.io.process"
+local program = require "moonpool.io.program"
 local sys = require "moonpool.sys.sandbox"
 local wire = require "moonpool.sandbox.wire"
 
@@ -40,7 +40,7 @@ end
 ---@return true?, string? message
 local function spawn(dead)
   load_libraries_now()
-  local cgroups = launcher.cgroups or require "moonpool.sandbox.cgroup"()
+  local cgroups = launcher.cgroups or require "moonpool.sandbox.isolation.cgroup"()
   if socket ~= dead then -- Another task has done it meanwhile.
     return true
   end

@@ -1,11 +1,11 @@
 -- Checks sandbox options, and splits them into a policy, which shapes the sandbox, and a call.
 local fs = require "moonpool.sys.fs"
-local links = require "moonpool.sandbox.links"
-local options = require "moonpool.options"
+local links = require "moonpool.sandbox.workspace.links"
+local options = require "moonpool.base.options"
 local path = require "moonpool.sandbox.path"
-local paths = require "moonpool.paths"
-local settings = require "moonpool.settings"
-local text = require "moonpool.text"
+local paths = require "moonpool.base.paths"
+local settings = require "moonpool.io.settings"
+local text = require "moonpool.base.text"
 
 local policies = {}
 

@@ -1,2 +1,2 @@
 -- Bounds how many sandboxed commands run at once.
-return require("moonpool.queue").new(64)
+return require("moonpool.io.queue").new(64)

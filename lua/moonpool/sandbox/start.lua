@@ -5,7 +5,7 @@
 local Instance = require "moonpool.sandbox.instance"
 local policies = require "moonpool.sandbox.policy"
 local shortage = require "moonpool.sandbox.shortage"
-local terminal = require "moonpool.terminal"
+local terminal = require "moonpool.app.terminal"
 
 local start = {}
 
@@ -26,7 +26,7 @@ local noticed = false
 function start.guards(policy, shares)
   if policy.workspace then
     local guards, message = shortage.catch(function()
-      return require "moonpool.sandbox.guards"(policy, shares)
+      return require "moonpool.sandbox.workspace.guards"(policy, shares)
     end)
     return guards, message and shortage.explain(message)
   end
@@ -45,7 +45,7 @@ local function start_in_namespaces(isolation, policy, guards)
   end
   ---@cast message string
   local advice = (unsupported or message:find "^cannot mount ")
-    and require("moonpool.sandbox.restriction").used_up(message, has_had_namespaces)
+    and require("moonpool.sandbox.isolation.restriction").used_up(message, has_had_namespaces)
   if advice then
     return nil, ("%s. %s"):format(message, advice)
   end
@@ -64,7 +64,7 @@ local function confirm_ban(refusal)
     if not forbidden or has_had_namespaces then
       return false, not forbidden and message or nil
     end
-    local restriction = require "moonpool.sandbox.restriction"
+    local restriction = require "moonpool.sandbox.isolation.restriction"
     ban = {
       refusal = refusal,
       summary = restriction.is_weak_root() and "root needs CAP_SYS_ADMIN for namespaces"

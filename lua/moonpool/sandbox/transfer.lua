@@ -3,13 +3,13 @@
 local file_lock = require "moonpool.sandbox.file_lock"
 local fs = require "moonpool.sys.fs"
 local locate = require "moonpool.sandbox.locate"
-local must_stay = require "moonpool.sandbox.must_stay"
-local options = require "moonpool.options"
+local must_stay = require "moonpool.sandbox.workspace.must_stay"
+local options = require "moonpool.base.options"
 local path = require "moonpool.sandbox.path"
-local paths = require "moonpool.paths"
+local paths = require "moonpool.base.paths"
 local policies = require "moonpool.sandbox.policy"
 local record = require("moonpool.sandbox.wire").record
-local scheduler = require "moonpool.scheduler"
+local scheduler = require "moonpool.io.scheduler"
 local start = require "moonpool.sandbox.start"
 
 local transfer = {}

@@ -1,5 +1,5 @@
 -- The host's side of sandbox/message.h and sandbox/parcel.h.
-local scheduler = require "moonpool.scheduler"
+local scheduler = require "moonpool.io.scheduler"
 local sys = require "moonpool.sys.sandbox"
 
 local wire = {}

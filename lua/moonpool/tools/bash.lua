@@ -1,5 +1,5 @@
 -- Runs a model's command with bash.
-local options = require "moonpool.options"
+local options = require "moonpool.base.options"
 local queue = require "moonpool.tools.queue"
 
 local bash = {}
@@ -21,7 +21,7 @@ end
 --- Gets a fresh sandbox ready for `bash.run`.
 ---@param spec moonpool.SandboxOptions
 function bash.prepare(spec)
-  require("moonpool.sandbox.prepared").prepare(spec)
+  require("moonpool.sandbox.pool").prepare(spec)
 end
 
 --- Raises if the command cannot be started, which the model gets as an error result.

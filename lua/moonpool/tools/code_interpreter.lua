@@ -1,10 +1,10 @@
 local lasting = require "moonpool.tools.lasting"
-local paths = require "moonpool.paths"
+local paths = require "moonpool.base.paths"
 local python = require "moonpool.tools.python"
 local queue = require "moonpool.tools.queue"
 local report = require "moonpool.tools.report"
 local standard = require "moonpool.tools.standard"
-local text = require "moonpool.text"
+local text = require "moonpool.base.text"
 
 local SUMMARY = "Run Python as in a notebook: variables, imports and files last for the "
   .. "conversation. You get the output, the value of a last expression, and the variables that "

@@ -1,9 +1,9 @@
 local find = require("moonpool.sys.text").find
-local keys = require "moonpool.keys"
+local keys = require "moonpool.io.keys"
 local layout = require "moonpool.tools.layout"
 local placeholders = require "moonpool.tools.placeholders"
 local report = require "moonpool.tools.report"
-local stream = require "moonpool.stream"
+local stream = require "moonpool.io.stream"
 local task = require "moonpool.task"
 local workspace = require "moonpool.tools.workspace"
 

@@ -1,12 +1,12 @@
 -- A conversation's container in OpenAI's Containers API.
-local endpoints = require "moonpool.providers.endpoint"
-local failures = require "moonpool.providers.failure"
+local endpoints = require "moonpool.model.providers.endpoint"
+local failures = require "moonpool.model.providers.failure"
 local http = require "moonpool.http"
 local json = require "moonpool.json"
-local limits = require "moonpool.limits"
-local options = require "moonpool.options"
+local limits = require "moonpool.base.limits"
+local options = require "moonpool.base.options"
 local run_failure = require "moonpool.run.failure"
-local scheduler = require "moonpool.scheduler"
+local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.task"
 
 ---@class moonpool.HostedContainer

@@ -1,7 +1,7 @@
 -- OpenAI's own shell tool, in a container of theirs. Its commands never run on this machine.
 local json = require "moonpool.json"
-local options = require "moonpool.options"
-local tool = require "moonpool.tool"
+local options = require "moonpool.base.options"
+local tool = require "moonpool.define.tool"
 
 local SUBJECT = "mp.tools.hosted_shell"
 local SPEC = { memory = "string", idle = "seconds", container = "string", network = "list" }
@@ -23,7 +23,7 @@ local function check(given)
       options.raise("%s: 'network' must list domains", SUBJECT)
     end
   end
-  local settings = given.network and require "moonpool.settings"
+  local settings = given.network and require "moonpool.io.settings"
   if settings and settings.get().network == false then
     options.raise("%s: internet access is forbidden by the administrator", SUBJECT)
   end

@@ -1,6 +1,6 @@
 -- mp.tools: the standard tools. Each is the module of its name, and is loaded on first use.
-local options = require "moonpool.options"
-local text = require "moonpool.text"
+local options = require "moonpool.base.options"
+local text = require "moonpool.base.text"
 
 --- Every tool that runs in the sandbox takes these. The model can never widen them.
 ---@class moonpool.StandardToolOptions

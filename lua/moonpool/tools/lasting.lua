@@ -1,8 +1,8 @@
 -- A container that lasts for a conversation, and is replaced if it does not.
 local json = require "moonpool.json"
-local options = require "moonpool.options"
+local options = require "moonpool.base.options"
 local queue = require "moonpool.tools.queue"
-local scheduler = require "moonpool.scheduler"
+local scheduler = require "moonpool.io.scheduler"
 
 local lasting = {}
 

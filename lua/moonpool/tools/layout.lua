@@ -1,6 +1,6 @@
 -- What a model does not see in a text file, and so would lose: its byte order mark and its line
 -- endings.
-local stream = require "moonpool.stream"
+local stream = require "moonpool.io.stream"
 
 local layout = { MARK = "\u{FEFF}" }
 

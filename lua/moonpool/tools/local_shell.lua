@@ -2,7 +2,7 @@
 local bash = require "moonpool.tools.bash"
 local json = require "moonpool.json"
 local lasting = require "moonpool.tools.lasting"
-local options = require "moonpool.options"
+local options = require "moonpool.base.options"
 local python = require "moonpool.tools.python"
 local report = require "moonpool.tools.report"
 local standard = require "moonpool.tools.standard"

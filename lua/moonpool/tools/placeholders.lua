@@ -1,7 +1,7 @@
 -- A model is shown placeholders for keys and for what is too long. Written back, one would take
 -- the place of the real thing.
-local keys = require "moonpool.keys"
-local text = require "moonpool.text"
+local keys = require "moonpool.io.keys"
+local text = require "moonpool.base.text"
 
 local placeholders = {
   CUT = "[... %d bytes of line %d cut ...]",

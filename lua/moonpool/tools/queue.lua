@@ -3,7 +3,7 @@ local queue = {}
 
 ---@return moonpool.Queue
 local function new_queue()
-  return require("moonpool.queue").new(1)
+  return require("moonpool.io.queue").new(1)
 end
 
 --- Waits until the earlier callers with this key are done. The turn ends when the result is closed.

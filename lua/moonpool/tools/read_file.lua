@@ -1,7 +1,7 @@
 local json = require "moonpool.json"
-local keys = require "moonpool.keys"
+local keys = require "moonpool.io.keys"
 local placeholders = require "moonpool.tools.placeholders"
-local text = require "moonpool.text"
+local text = require "moonpool.base.text"
 local workspace = require "moonpool.tools.workspace"
 
 local NOTE_ROOM = 200 -- Bytes.

@@ -1,7 +1,7 @@
 -- Puts a sandbox's result into words for the model.
 local json = require "moonpool.json"
 local policies = require "moonpool.sandbox.policy"
-local text = require "moonpool.text"
+local text = require "moonpool.base.text"
 
 local report = {}
 

@@ -1,5 +1,5 @@
 local json = require "moonpool.json"
-local options = require "moonpool.options"
+local options = require "moonpool.base.options"
 local python = require "moonpool.tools.python"
 local report = require "moonpool.tools.report"
 local standard = require "moonpool.tools.standard"

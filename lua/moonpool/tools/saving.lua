@@ -1,9 +1,9 @@
 -- Saves the files that a cell has made in a folder of the user's. They are written through a
 -- sandbox, so a name that the model chose can reach nothing that a command could not.
-local files = require "moonpool.files"
+local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local path = require "moonpool.sandbox.path"
-local paths = require "moonpool.paths"
+local paths = require "moonpool.base.paths"
 local report = require "moonpool.tools.report"
 local sandbox = require "moonpool.sandbox"
 local transfer = require "moonpool.sandbox.transfer"

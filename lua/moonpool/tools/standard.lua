@@ -1,7 +1,7 @@
 -- What the standard tools share: their author's options, and the sandbox that these give a call.
-local options = require "moonpool.options"
+local options = require "moonpool.base.options"
 local policies = require "moonpool.sandbox.policy"
-local tool = require "moonpool.tool"
+local tool = require "moonpool.define.tool"
 
 local standard = {}
 

@@ -1,10 +1,10 @@
 -- Runs the Python programs in this folder in a tool's sandbox, with the interpreter that its author
 -- chose.
-local files = require "moonpool.files"
+local files = require "moonpool.io.files"
 local interpreter = require "moonpool.tools.python.interpreter"
 local json = require "moonpool.json"
-local options = require "moonpool.options"
-local paths = require "moonpool.paths"
+local options = require "moonpool.base.options"
+local paths = require "moonpool.base.paths"
 local queue = require "moonpool.tools.queue"
 
 local python = {}
@@ -134,7 +134,7 @@ end
 
 ---@param run moonpool.Run
 function Program:prepare(run)
-  require("moonpool.sandbox.prepared").prepare((self:_sandbox(run)))
+  require("moonpool.sandbox.pool").prepare((self:_sandbox(run)))
 end
 
 --- Raises if the sandbox cannot start, which the model gets as an error result.

@@ -1,13 +1,13 @@
 -- Finds a Python and what a sandbox needs to run it, from the file system alone. A virtual
 -- environment may be a stranger's, so it is never run here, and its links can bring nothing into
 -- the sandbox but an installation of Python.
-local files = require "moonpool.files"
+local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local packages = require "moonpool.tools.python.packages"
 local path = require "moonpool.sandbox.path"
-local paths = require "moonpool.paths"
-local system = require "moonpool.sandbox.system"
-local text = require "moonpool.text"
+local paths = require "moonpool.base.paths"
+local system = require "moonpool.sandbox.isolation.system"
+local text = require "moonpool.base.text"
 
 local interpreter = {}
 

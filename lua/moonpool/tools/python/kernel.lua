@@ -1,12 +1,12 @@
 -- The host's side of kernel.py. A cell can take the kernel over, so its replies are untrusted.
 local Frames = require "moonpool.sandbox.frames"
 local json = require "moonpool.json"
-local limits = require "moonpool.limits"
-local params = require "moonpool.params"
+local limits = require "moonpool.base.limits"
+local params = require "moonpool.define.params"
 local policies = require "moonpool.sandbox.policy"
-local scheduler = require "moonpool.scheduler"
-local schema = require "moonpool.schema"
-local stream = require "moonpool.stream"
+local scheduler = require "moonpool.io.scheduler"
+local schema = require "moonpool.define.schema"
+local stream = require "moonpool.io.stream"
 local task = require "moonpool.task"
 
 ---@class moonpool.Kernel

@@ -1,6 +1,6 @@
 -- Says which packages a Python has, by the names in its package folders.
 local fs = require "moonpool.sys.fs"
-local text = require "moonpool.text"
+local text = require "moonpool.base.text"
 
 local packages = {}
 

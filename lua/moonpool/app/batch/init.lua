@@ -1,0 +1,226 @@
+-- Runs an agent over the entries of an input that its output lacks, many at once.
+local files = require "moonpool.io.files"
+local fs = require "moonpool.sys.fs"
+local input = require "moonpool.app.batch.input"
+local options = require "moonpool.base.options"
+local protected = require "moonpool.sandbox.workspace.protected"
+local scheduler = require "moonpool.io.scheduler"
+local shard = require "moonpool.app.batch.shard"
+local task = require "moonpool.io.task"
+local usage = require "moonpool.run.usage"
+
+local batch = {}
+
+---@class moonpool.BatchPlan
+---@field agent moonpool.Agent
+---@field options moonpool.RunOptions
+---@field jobs integer
+---@field shard moonpool.Shard?
+---@field input_name string
+---@field output moonpool.BatchOutput
+---@field on_bad_line fun(entry: moonpool.BatchEntry, problem: string)
+---@field on_failure fun(entry: moonpool.BatchEntry, message: string)
+---@field on_notice fun(message: string)
+
+---@class moonpool.Batch: moonpool.BatchPlan
+---@field tally moonpool.BatchTally
+---@field _journals string? Their folder.
+---@field _first_line table<string, integer> Where each id was first seen.
+---@field _running integer
+---@field _problem string? Why the batch cannot go on.
+local Batch = {}
+Batch.__index = Batch
+
+---@param plan moonpool.BatchPlan
+---@return moonpool.Batch
+function batch.new(plan)
+  local out = plan.output
+  return setmetatable(
+    options.merge(plan, {
+      tally = {
+        started = task.now(),
+        earlier = out.answered + out.failed,
+        finished = 0,
+        failed = out.failed,
+        bad = 0,
+        usage = usage.add(),
+      },
+      _journals = plan.options.journal and out.path:gsub("%.jsonl$", "") .. ".journals" or nil,
+      _first_line = {},
+      _running = 0,
+    }),
+    Batch
+  )
+end
+
+---@param entry moonpool.BatchEntry
+---@return boolean
+function Batch:_owns(entry)
+  return not self.shard or shard.owns(self.shard, entry.key)
+end
+
+--- Counts the lines that are left to do, from a second reading of the input.
+---@param file moonpool.Fd
+function Batch:count(file)
+  local wanted = 0
+  for entry in input.entries(file) do
+    if self:_owns(entry) and (entry.problem or not self.output.done[entry.key]) then
+      wanted = wanted + 1
+    end
+  end
+  self.tally.wanted = wanted
+end
+
+--- A name that no earlier try has used: a journal that exists would be resumed.
+---@param entry moonpool.BatchEntry
+---@return string
+function Batch:_new_journal(entry)
+  local path, try = ("%s/%d.jsonl"):format(self._journals, entry.line), 1
+  while fs.lstat(path) do
+    try = try + 1
+    path = ("%s/%d-%d.jsonl"):format(self._journals, entry.line, try)
+  end
+  return path
+end
+
+---@param event moonpool.Event
+function Batch:_observe(event)
+  if usage.of(event) then
+    self.tally.usage = usage.add(self.tally.usage, event.usage)
+  elseif event.type == "retry" and event.rate_limited then
+    self.tally.limited_until = task.now() + event.wait + 1
+  elseif event.type == "notice" then
+    self.on_notice(event.message)
+  end
+end
+
+--- Has one conversation, and writes its row.
+---@param entry moonpool.BatchEntry
+---@return true?, string? message Why the whole batch has to stop.
+function Batch:_converse(entry)
+  local journal = self._journals and self:_new_journal(entry)
+  local run <close>, message = self.agent:start(options.merge(self.options, {
+    vars = options.merge(self.options.vars, entry.vars),
+    journal = journal or false,
+  }))
+  if not run then
+    return nil, message
+  end
+  run:_listen(function(event)
+    self:_observe(event)
+  end)
+  local answer, failure = run:send(assert(entry.prompt))
+
+  local row = {
+    id = entry.id,
+    answer = answer,
+    error = failure,
+    usage = run.usage,
+    digest = input.digest(entry),
+    journal = journal and journal:match "[^/]*/[^/]*$",
+  }
+  local written, problem = self.output:add(row) -- It makes a failure of a row that is too large.
+  if not written then
+    return nil, problem
+  end
+  self.tally.finished = self.tally.finished + 1
+  if row.error then
+    self.tally.failed = self.tally.failed + 1
+    self.on_failure(entry, row.error)
+  end
+  return true
+end
+
+---@param entry moonpool.BatchEntry
+function Batch:_work(entry)
+  local returned, done, message = pcall(self._converse, self, entry)
+  if not returned and done == scheduler.CANCELLED then
+    error(done)
+  end
+  self._problem = self._problem or message or not returned and tostring(done) or nil
+  self._running = self._running - 1
+  scheduler.notify(self)
+end
+
+--- Decides whether an entry is run.
+---@param entry moonpool.BatchEntry
+---@return boolean wanted
+---@return string? problem
+function Batch:_admit(entry)
+  local first, digest = self._first_line[entry.key], self.output.done[entry.key]
+  if entry.problem then
+    return false, entry.problem
+  elseif first then
+    return false, ("the id %s is already on line %d; give each its own"):format(entry.key, first)
+  end
+  self._first_line[entry.key] = entry.line
+  if type(digest) == "string" and digest ~= input.digest(entry) then
+    local problem = "%s has a row for the id %s, made from another prompt or other vars; "
+      .. "remove that row, or name another file with -o"
+    return false, problem:format(self.output.path, entry.key)
+  end
+  return not digest
+end
+
+--- Starts a conversation for each entry, reading no further ahead than one.
+---@param file moonpool.Fd
+function Batch:_dispatch(file)
+  local next_entry, bad_in_a_row = input.entries(file), 0
+  local entry, message = next_entry()
+  while entry do
+    if self:_owns(entry) then
+      local wanted, problem = self:_admit(entry)
+      bad_in_a_row = problem and bad_in_a_row + 1 or 0
+      if bad_in_a_row > input.MAX_USELESS then
+        message = ("it is past the limit of %d bad lines in a row"):format(input.MAX_USELESS)
+        break
+      elseif wanted then
+        while self._running >= self.jobs or self._problem do
+          scheduler.wait(self)
+        end
+        self._running = self._running + 1
+        scheduler.spawn(self._work, self, entry)
+      elseif problem then
+        self.tally.bad = self.tally.bad + 1
+        self.on_bad_line(entry, problem)
+      end
+    end
+    entry, message = next_entry()
+  end
+  while self._running > 0 do
+    scheduler.wait(self)
+  end
+  self._problem = self._problem or message and ("%s: %s"):format(self.input_name, message)
+end
+
+--- Runs to the end of the input. A conversation that fails is a row, and no failure of the batch.
+---@param file moonpool.Fd
+---@return true?, string? message
+function Batch:run(file)
+  -- Model-written code must not edit the results, even if they lie in its workspace.
+  protected.add(self.output.path)
+  if self._journals then
+    local made, message = files.make_folder(self._journals, files.PRIVATE_FOLDER)
+    if not made then
+      return nil, ("cannot make the journals' folder %s; use --no-journal"):format(message)
+    end
+    protected.add(self._journals)
+  end
+
+  local dispatching = true
+  local dispatcher <close> = task.spawn(function()
+    local _ <close> = scheduler.defer(function()
+      dispatching = false
+      scheduler.notify(self)
+    end)
+    self:_dispatch(file)
+  end)
+  while dispatching and not self._problem do
+    scheduler.wait(self)
+  end
+  dispatcher:cancel()
+  dispatcher:wait()
+  return not self._problem or nil, self._problem
+end
+
+return batch

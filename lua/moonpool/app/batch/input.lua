@@ -1,0 +1,142 @@
+-- Reads a batch's input, a line at a time.
+local fd = require "moonpool.sys.fd"
+local files = require "moonpool.io.files"
+local fs = require "moonpool.sys.fs"
+local json = require "moonpool.base.json"
+local limits = require "moonpool.base.limits"
+local stream = require "moonpool.io.stream"
+local task = require "moonpool.io.task"
+local terminal = require "moonpool.app.terminal"
+
+local input = {}
+
+--- Lines in a row that are blank or bad. An endless input of those would never do anything else.
+input.MAX_USELESS = 100000
+
+local MAX_LINES = 100000000 -- Every id is kept.
+local LINES_A_TURN = 1000 -- A file is always ready, so reading it would never let other tasks run.
+local EXAMPLE = '{"id": 1, "prompt": "..."}'
+local ID_TYPES = { string = true, integer = true, number = true, bigint = true }
+
+--- One line that is not blank. A bad one has a `problem` and no `prompt`.
+---@class moonpool.BatchEntry
+---@field line integer
+---@field id any
+---@field key string The id, as a table key.
+---@field prompt string?
+---@field vars table<string, any>?
+---@field problem string?
+
+--- The JSON text of an id, in which 7.0 is 7. Nil if the value cannot be an id.
+---@param id any
+---@return string?
+function input.key(id)
+  if id == nil or not ID_TYPES[json.type(id)] then
+    return nil
+  end
+  return json.encode(math.type(id) == "float" and math.tointeger(id) or id)
+end
+
+--- A fingerprint of what an entry asks. Outputs store it, so it can never change.
+---@param entry moonpool.BatchEntry
+---@return string
+function input.digest(entry)
+  local asked = json.encode { entry.prompt, entry.vars or {} }
+  local padded, hash = asked .. "\0\0\0\0\0\0\0", 0xcbf29ce484222325
+  for position = 1, #asked, 8 do
+    hash = (hash ~ string.unpack("<i8", padded, position)) * 0x9e3779b97f4a7c15
+    hash = hash ~ hash >> 32
+  end
+  return ("%016x"):format(hash)
+end
+
+--- Takes out the members that are null, which is how tables are exported with an empty cell.
+---@param object table
+---@return table object
+local function drop_nulls(object)
+  for name, value in pairs(object) do
+    if value == json.null then
+      object[name] = nil
+    end
+  end
+  return object
+end
+
+--- Fills in `entry` from its line.
+---@param entry moonpool.BatchEntry
+---@param line string
+---@return string? problem
+local function parse(entry, line)
+  if not utf8.len(line) then
+    return "it is not UTF-8; save the file as UTF-8"
+  end
+  local row, problem, kind = limits.decode(line)
+  if kind == "too_large" then
+    return problem
+  elseif problem then
+    problem = problem:gsub("line 1, (column %d+).*", "%1")
+    return ("it is not JSON (%s); write one object a line, such as %s"):format(problem, EXAMPLE)
+  elseif json.type(row) ~= "object" then
+    return "it is not an object; write one a line, such as " .. EXAMPLE
+  end
+
+  local key = input.key(drop_nulls(row).id)
+  if key then
+    entry.id, entry.key = row.id, key
+  elseif row.id ~= nil then
+    return "'id' must be a string or a number"
+  end
+  if type(row.prompt) ~= "string" or not row.prompt:find "%S" then
+    return "it needs a 'prompt' that is a string and not blank"
+  elseif row.vars ~= nil and json.type(row.vars) ~= "object" then
+    return '\'vars\' must be an object, such as {"name": "value"}'
+  end
+  entry.prompt, entry.vars = row.prompt, row.vars and drop_nulls(row.vars)
+end
+
+---@param path string Or "-" for standard input.
+---@return moonpool.Fd?, string? message
+function input.open(path)
+  if path == "-" then
+    return fd.duplicate(terminal.STDIN)
+  elseif files.type(path) == "directory" then
+    return nil, path .. " is a folder; name a file with one JSON object a line"
+  end
+  local file <close>, message = fs.open(path)
+  if not file then
+    return nil, message
+  end
+  -- It may be a pipe, and only a duplicate waits for one without stopping the event loop.
+  return fd.duplicate(file:number())
+end
+
+--- An iterator over a file's entries. It ends with nil, or with nil, message.
+---@param file moonpool.Fd
+---@return fun(): moonpool.BatchEntry?, string?
+function input.entries(file)
+  local next_line, number = stream.lines(file), 0
+  return function()
+    for _ = 0, input.MAX_USELESS do
+      local line, message = next_line()
+      number = number + 1
+      if not line then
+        return nil, message and ("line %d: %s"):format(number, message) or nil
+      elseif number > MAX_LINES then
+        return nil, ("it is past the limit of %d lines; split it"):format(MAX_LINES)
+      end
+      if number % LINES_A_TURN == 0 then
+        task.sleep(0)
+      end
+      if number == 1 and (line:find "^\xFF\xFE" or line:find "^\xFE\xFF") then
+        return nil, "it is UTF-16; save it as UTF-8"
+      elseif line:find("%S", line:find "^\xEF\xBB\xBF" and 4 or 1) then
+        local entry = { line = number, id = number, key = tostring(number) }
+        entry.problem = parse(entry, line)
+        return entry
+      end
+    end
+    return nil, ("it is past the limit of %d blank lines in a row"):format(input.MAX_USELESS)
+  end
+end
+
+return input

@@ -1,0 +1,156 @@
+-- Shows a chat on a terminal: streamed text, one-line activity, a spinner and token use.
+local activity = require "moonpool.app.cli.activity"
+local markdown = require "moonpool.app.chat.markdown"
+local scheduler = require "moonpool.io.scheduler"
+local task = require "moonpool.io.task"
+local terminal = require "moonpool.app.terminal"
+local text = require "moonpool.base.text"
+local view = require "moonpool.app.cli.view"
+
+local screen = {}
+
+---@class moonpool.Screen
+---@field _input moonpool.Input
+---@field _markdown moonpool.Markdown?
+---@field _line_open boolean? Streamed text has left the cursor inside a line.
+---@field _spinning boolean? The spinner is on the cursor's line.
+---@field _started number?
+---@field _label string?
+---@field _streamed string?
+local Screen = {}
+Screen.__index = Screen
+
+local FRAMES = { "⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏" }
+local FRAME_SECONDS = 0.1
+local ERROR_LINES = 8
+
+---@param style moonpool.Style
+---@param value string
+---@return string
+local function paint(style, value)
+  return terminal.paint(style, value, terminal.STDOUT)
+end
+
+function Screen:_clear_spinner()
+  if self._spinning then
+    self._spinning = false
+    view.write "\r\27[K"
+  end
+end
+
+---@param shown string
+function Screen:_write(shown)
+  if shown ~= "" then
+    self:_clear_spinner()
+    view.write(shown)
+    self._line_open = shown:sub(-1) ~= "\n"
+  end
+end
+
+--- Shows a finished line, whatever is on the screen at the moment.
+---@param line string
+function Screen:write_line(line)
+  if self._input.editing then
+    self._input:erase()
+  end
+  self:_write((self._line_open and "\n" or "") .. line .. "\n")
+  if self._input.editing then
+    self._input:redraw()
+  end
+end
+
+---@param piece string Untrusted.
+function Screen:_stream(piece)
+  piece = text.printable(piece)
+  self:_write(self._markdown and self._markdown:feed(piece) or piece)
+end
+
+function Screen:_end_text()
+  self:_write(self._markdown and self._markdown:finish() or "")
+  self:_write(self._line_open and "\n" or "")
+end
+
+--- Shows a whole text as an answer is shown.
+---@param value string
+function Screen:show_text(value)
+  self:_stream(value)
+  self:_end_text()
+end
+
+--- Spins until the result is closed.
+---@return table
+function Screen:busy()
+  self._started, self._label = task.now(), "thinking"
+  local spinner = scheduler.background(function()
+    for frame = 0, os.getenv "TERM" == "dumb" and -1 or math.maxinteger do
+      task.sleep(FRAME_SECONDS)
+      if not self._line_open and not self._input.editing then
+        local line = ("%s %s %.1f s"):format(
+          FRAMES[frame % #FRAMES + 1],
+          self._label,
+          task.now() - self._started
+        )
+        view.write("\r\27[K" .. paint("dim", line))
+        self._spinning = true
+      end
+    end
+  end)
+  return scheduler.defer(function()
+    scheduler.cancel(spinner)
+    self:_end_text()
+    self:_clear_spinner()
+  end)
+end
+
+--- The first lines of `line`, each cut to the terminal's width.
+---@param line string
+---@param most integer
+---@return string
+local function compact(line, most)
+  local width, kept, count = terminal.width(terminal.STDOUT) or 80, {}, 0
+  for each in (text.printable(line):gsub("\t", " ") .. "\n"):gmatch "(.-)\n" do
+    count = count + 1
+    kept[#kept + 1] = count <= most and terminal.fit(each, width - 1) or nil
+  end
+  if count > most then
+    kept[#kept + 1] = ("  … %d more lines; /history shows them"):format(count - most)
+  end
+  return table.concat(kept, "\n")
+end
+
+---@param event moonpool.Event
+---@param run moonpool.Run
+function Screen:show(event, run)
+  local streams = not run:_output_schema()
+  if event.type == "delta" then
+    return streams and self:_stream(event.text)
+  elseif event.type == "reply" or event.type == "retry" then
+    self:_end_text()
+    self._streamed = streams and event.text or nil
+  elseif event.type == "answer" and not event.parent then
+    if event.text ~= self._streamed then
+      self:show_text(event.text)
+    end
+    local seconds = task.now() - self._started
+    self:write_line(paint("dim", ("%.1f s, %s"):format(seconds, activity.tokens(event.usage))))
+  end
+  self._label = event.type == "tool_call" and "running"
+    or event.type ~= "reload" and "thinking"
+    or self._label
+
+  local line, style = activity.describe(event, true)
+  if line and style and event.type:find "^tool_" then
+    self:write_line(paint(style, compact(line, event.is_error and ERROR_LINES or 3)))
+  elseif line and style then
+    terminal.say(style, line)
+  end
+end
+
+---@param input moonpool.Input
+---@return moonpool.Screen
+function screen.new(input)
+  local styled = terminal.has_colour(terminal.STDOUT)
+  return setmetatable({ _input = input, _markdown = styled and markdown.new(paint) or nil }, Screen)
+end
+
+return screen

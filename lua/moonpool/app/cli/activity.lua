@@ -1,0 +1,99 @@
+-- Puts events into words for a person.
+local json = require "moonpool.base.json"
+local text = require "moonpool.base.text"
+
+local activity = {}
+
+local MAX_BYTES, MAX_LINES = 2000, 20
+
+---@param value string
+---@return boolean
+local function has_many_lines(value)
+  local newline = 0 ---@type integer?
+  for _ = 1, MAX_LINES do
+    newline = value:find("\n", newline + 1, true)
+    if not newline then
+      return false
+    end
+  end
+  return true
+end
+
+--- Shortens long text, keeping its start and its end, where errors usually are.
+---@param value string
+---@return string
+local function abridge(value)
+  if #value <= MAX_BYTES and not has_many_lines(value) then
+    return value
+  end
+  local lines = ("[^\n]*\n?"):rep(MAX_LINES // 2 - 1)
+  local head = text.head(value, MAX_BYTES // 2):match(lines)
+  local tail = text.tail(value:sub(#head + 1), MAX_BYTES // 2):reverse():match(lines):reverse()
+  local left_out = #value - #head - #tail
+  return ("%s\n[%d bytes not shown]\n%s"):format(
+    head:gsub("\n$", ""),
+    left_out,
+    (tail:gsub("^\n", ""))
+  )
+end
+
+---@param usage moonpool.model.Usage
+---@return string
+function activity.tokens(usage)
+  local cached = (usage.cached_tokens or 0) > 0 and (" (%d cached)"):format(usage.cached_tokens)
+    or ""
+  return ("%d tokens in%s, %d out"):format(
+    usage.input_tokens or 0,
+    cached,
+    usage.output_tokens or 0
+  )
+end
+
+---@type table<string, fun(event: moonpool.Event, shorten: function): string?, moonpool.Style?>
+local WORDS = {
+  tool_call = function(event, shorten)
+    local arguments = shorten(json.encode(event.arguments))
+    return ("⚙ tool: %s %s%s"):format(event.name, arguments, event.hosted and " (hosted)" or ""),
+      "cyan"
+  end,
+  tool_result = function(event, shorten)
+    local output = shorten(event.output:sub(-1) == "\n" and event.output:sub(1, -2) or event.output)
+    output = output:find("\n", 1, true) and output:gsub("\n", "\n  ") or output
+    return "→ " .. output, event.is_error and "red" or "dim"
+  end,
+  handoff = function(event)
+    return ("↳ routing: %s → %s"):format(event.from, event.to), "cyan"
+  end,
+  retry = function(event)
+    return ("↻ %s; trying again in %.1f s"):format(event.message, event.wait), "amber"
+  end,
+  reload = function(event)
+    if event.error then
+      return "↻ not reloaded, so the last good version runs on: " .. event.error, "red"
+    end
+    return "↻ reloaded " .. (event.files[1] and table.concat(event.files, ", ") or event.agent),
+      "green"
+  end,
+  compact = function(event)
+    return ("↻ compacted the history from %d items to %d"):format(event.before, event.after),
+      "amber"
+  end,
+  notice = function(event)
+    return event.message, "amber"
+  end,
+}
+
+--- The line for an event, if it has one. It holds untrusted text.
+---@param event moonpool.Event
+---@param whole boolean? Leave nothing out.
+---@return string? line, moonpool.Style? style
+function activity.describe(event, whole)
+  local words = WORDS[event.type]
+  if not words then
+    return nil
+  end
+  local line, style = words(event, whole and tostring or abridge)
+  return event.parent and ("  [%s] %s"):format(event.agent, line) or line, style
+end
+
+return activity

@@ -1,0 +1,180 @@
+-- Parses a command's words and writes its help, both from the command's description.
+local text = require "moonpool.base.text"
+
+local args = {}
+
+--- `{ "--max-turns", "N", "Help." }`, or `{ "--json", nil, "Help." }` for a switch. The value is
+--- stored under the name with underscores: `max_turns`.
+---@class moonpool.Flag
+---@field [1] string
+---@field [2] string?
+---@field [3] string
+---@field short string? Such as "-o".
+---@field many boolean? It may be repeated, and gives a list.
+---@field parse (fun(word: string): any, string?)? Gives the value, or nil and what was expected.
+
+---@class moonpool.Command
+---@field summary string One line.
+---@field usage string What follows the command's name, such as "AGENT [PROMPT]".
+---@field description string?
+---@field flags moonpool.Flag[]?
+---@field min integer? The fewest positional words; 0 by default.
+---@field max number? The most; `min` by default.
+---@field verbatim_after integer? After this many positional words, the rest are never flags.
+---@field run fun(words: string[], flags: table<string, any>): integer? Gives the exit status.
+
+--- An error that ends the program with a message and a status, and no traceback.
+---@class moonpool.Exit
+---@field status integer
+---@field message string?
+args.Exit = {
+  __tostring = function(exit)
+    return exit.message
+  end,
+}
+
+--- Ends the program with status 1.
+---@param format string
+---@param ... any
+function args.fail(format, ...)
+  error(setmetatable({ status = 1, message = format:format(...) }, args.Exit))
+end
+
+--- Ends the program with status 2.
+---@param format string
+---@param ... any
+function args.wrong_usage(format, ...)
+  error(setmetatable({ status = 2, message = format:format(...) }, args.Exit))
+end
+
+--- Like assert, for failures of the outside world: ends the program with the message.
+---@generic Value
+---@param value Value?
+---@param message any
+---@return Value
+function args.need(value, message)
+  if not value then
+    args.fail("%s", message)
+  end
+  return value
+end
+
+--- A `parse` for counts.
+---@param word string
+---@return integer?, string
+function args.count(word)
+  local number = word:match "^%d+$" and math.tointeger(tonumber(word))
+  return number and number > 0 and number or nil, "a whole number above 0"
+end
+
+---@type moonpool.Flag
+local HELP = { "--help", nil, "Show this help.", short = "-h" }
+
+--- A command's flags, with --help.
+---@param command moonpool.Command
+---@return moonpool.Flag[]
+function args.flags(command)
+  local flags = { table.unpack(command.flags or {}) }
+  flags[#flags + 1] = HELP
+  return flags
+end
+
+---@param command moonpool.Command
+---@param name string
+---@return moonpool.Flag
+local function find_flag(command, name)
+  local names = {}
+  for _, flag in ipairs(args.flags(command)) do
+    if name == flag[1] or name == flag.short then
+      return flag
+    end
+    names[#names + 1] = flag[1]
+  end
+  return args.wrong_usage("unknown option '%s'; %s", name, text.suggest(name, names)) --[[@as any]]
+end
+
+---@param flag moonpool.Flag
+---@param word string?
+---@return any
+local function read_value(flag, word)
+  if not flag[2] then
+    return not word or args.wrong_usage("%s takes no value", flag[1])
+  elseif not word then
+    args.wrong_usage("%s needs a value: %s %s", flag[1], flag[1], flag[2])
+  elseif flag.parse then
+    local value, expected = flag.parse(word)
+    if value == nil then
+      args.wrong_usage("%s needs %s, not '%s'", flag[1], expected, word)
+    end
+    return value
+  end
+  return word
+end
+
+---@param command moonpool.Command
+---@param given string[]
+---@return string[] words, table<string, any> flags
+function args.parse(command, given)
+  local words, flags, index, verbatim = {}, {}, 1, false
+  while given[index] do
+    local word = given[index]
+    local name, value = word:match "^(%-%-%a[%w_-]*)=(.*)$"
+    -- A prompt such as "-5 squared" or "- a list" is not a flag.
+    name = name or word:match "^%-%-?%a[%w_-]*$"
+    if not verbatim and word == "--" then
+      verbatim = true
+    elseif verbatim or not name then
+      words[#words + 1] = word
+      verbatim = verbatim or #words == command.verbatim_after
+    else
+      local flag = find_flag(command, name)
+      if flag[2] and not value then
+        index = index + 1
+        value = given[index]
+      end
+      local key = flag[1]:sub(3):gsub("-", "_")
+      if flag.many then
+        flags[key] = flags[key] or {}
+        table.insert(flags[key], (read_value(flag, value)))
+      else
+        flags[key] = read_value(flag, value)
+      end
+    end
+    index = index + 1
+  end
+  return words, flags
+end
+
+--- Two aligned columns.
+---@param rows string[][]
+---@return string
+function args.columns(rows)
+  local width, lines = 0, {}
+  for _, row in ipairs(rows) do
+    width = math.max(width, #row[1])
+  end
+  for index, row in ipairs(rows) do
+    lines[index] = ("  %s%s  %s\n"):format(row[1], (" "):rep(width - #row[1]), row[2])
+  end
+  return table.concat(lines)
+end
+
+---@param name string
+---@param command moonpool.Command
+---@return string
+function args.help(name, command)
+  local rows = {}
+  for index, flag in ipairs(args.flags(command)) do
+    local label = (flag.short and flag.short .. ", " or "") .. flag[1]
+    rows[index] = { flag[2] and label .. " " .. flag[2] or label, flag[3] }
+  end
+  return ("Usage: moonpool %s %s\n\n%s\n%s\nOptions:\n%s"):format(
+    name,
+    command.usage,
+    command.summary,
+    command.description and "\n" .. text.trim(command.description) .. "\n" or "",
+    args.columns(rows)
+  )
+end
+
+return args

@@ -1,0 +1,189 @@
+local args = require "moonpool.app.cli.args"
+local flags = require "moonpool.app.cli.flags"
+local fs = require "moonpool.sys.fs"
+local input = require "moonpool.app.batch.input"
+local progress = require "moonpool.app.batch.progress"
+local scheduler = require "moonpool.io.scheduler"
+local shard = require "moonpool.app.batch.shard"
+local task = require "moonpool.io.task"
+local terminal = require "moonpool.app.terminal"
+
+local JOBS, SANDBOXES = 16, 8
+local FAILURES_SHOWN = 20
+
+--- Descriptors: for a conversation's journal, connections and container, for a running command,
+--- and for all else, such as prepared sandboxes.
+local PER_JOB, PER_SANDBOX, RESERVED = 8, 8, 96
+
+--- Sets the limits of the whole process.
+---@param given table<string, any>
+---@return integer jobs As many as were asked for, or as there are descriptors for.
+local function set_limits(given)
+  local jobs = given.jobs or JOBS
+  local sandboxes = given.sandboxes or SANDBOXES
+  require("moonpool.model.providers.throttle").enable()
+  require("moonpool.sandbox.slots"):set_limit(sandboxes)
+
+  local limit = require("moonpool.sys.process").raise_descriptor_limit()
+  local room = math.max((limit - RESERVED - math.min(sandboxes, jobs) * PER_SANDBOX) // PER_JOB, 1)
+  if room < jobs then
+    local notice = "running %d at once, not %d, as only %d files may be open; raise 'ulimit -Hn'"
+    terminal.say("amber", notice:format(room, jobs, limit))
+  end
+  return math.min(jobs, room)
+end
+
+--- Ends the program if there is no model to ask, which would otherwise fail every row.
+---@param agent moonpool.Agent
+---@param options moonpool.RunOptions
+---@param on_notice fun(message: string)
+local function check_start(agent, options, on_notice)
+  local trial = require("moonpool.base.options").merge(options, { journal = false })
+  local run <close> = args.need(agent:start(trial))
+  run:_listen(function(event)
+    on_notice(event.message)
+  end)
+  args.need(pcall(run._model_now, run))
+end
+
+---@param input_path string
+---@param given table<string, any>
+---@return string path
+---@return moonpool.Shard?
+local function choose_output(input_path, given)
+  local path, part = given.output, given.shard
+  if not path then
+    args.wrong_usage "name the output with -o OUT.jsonl"
+  elseif part == "auto" then
+    local message
+    part, message = shard.from_scheduler()
+    part = part or args.wrong_usage("%s", message)
+  end
+  path = part and args.need(shard.output_path(part, path)) or path
+  local from, to = fs.stat(input_path), fs.stat(path)
+  if from and to and from.device == to.device and from.inode == to.inode then
+    args.wrong_usage("%s is the input; name another file with -o", path)
+  end
+  return path, part
+end
+
+---@param count integer
+---@param noun string
+---@return string
+local function counted(count, noun)
+  return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
+end
+
+---@param batch moonpool.Batch
+---@param is_complete boolean?
+local function summarize(batch, is_complete)
+  local tally = batch.tally
+  local rows = tally.earlier + tally.finished
+  terminal.say(
+    is_complete and tally.failed + tally.bad == 0 and "green" or "amber",
+    ("%s: %s (%d new), %d failed%s; %s; %s"):format(
+      batch.output.path,
+      counted(rows, "row"),
+      tally.finished,
+      tally.failed,
+      tally.bad > 0 and (", %s not run"):format(counted(tally.bad, "bad line")) or "",
+      require("moonpool.app.cli.activity").tokens(tally.usage),
+      progress.duration(task.now() - tally.started)
+    )
+  )
+  if not is_complete then
+    terminal.say("amber", "Stopped early. The same command finishes the rest.")
+  elseif tally.failed > 0 then
+    terminal.say("amber", "Add --retry-failed to run the failed rows again.")
+  end
+end
+
+--- What a batch tells the user as it goes.
+---@param name string The input's.
+---@return table<string, function>
+local function reporters(name)
+  local noticed, failures = {}, 0
+  return {
+    on_notice = function(message)
+      if not noticed[message] then
+        noticed[message] = true
+        terminal.say("amber", message)
+      end
+    end,
+    on_bad_line = function(entry, problem)
+      terminal.say("red", ("%s: line %d is not run: %s"):format(name, entry.line, problem))
+    end,
+    on_failure = function(entry, message)
+      failures = failures + 1
+      if failures <= FAILURES_SHOWN then
+        terminal.say("red", ("id %s failed: %s"):format(entry.key, message))
+      elseif failures == FAILURES_SHOWN + 1 then
+        terminal.say("red", "More rows fail; their errors are in the output.")
+      end
+    end,
+  }
+end
+
+---@param words string[]
+---@param given table<string, any>
+---@return integer status
+local function run(words, given)
+  local input_path = words[2]
+  local output_path, part = choose_output(input_path, given)
+  local file <close> = args.need(input.open(input_path))
+
+  local name = input_path == "-" and "standard input" or input_path
+  local plan = reporters(name) --[[@as moonpool.BatchPlan]]
+  plan.input_name, plan.shard, plan.jobs = name, part, set_limits(given)
+  plan.agent, plan.options = flags.agent(words[1]), flags.run_options(given)
+  -- Nobody can follow many conversations' questions, and results should be those of one agent.
+  plan.options.reload = false
+  collectgarbage "incremental" -- With many turns in flight, little dies young.
+  check_start(plan.agent, plan.options, plan.on_notice)
+
+  local output <close> = args.need(require("moonpool.app.batch.output").open(output_path))
+  if given.retry_failed then
+    args.need(output:drop_failures())
+  end
+  plan.output = output
+  local batch = require("moonpool.app.batch").new(plan)
+
+  local display = task.spawn(progress.show, batch.tally, function()
+    local status = input_path ~= "-" and fs.stat(input_path)
+    local again <close> = status and status.type == "file" and fs.open(input_path)
+    return again and batch:count(again)
+  end)
+  local is_complete
+  local _ <close> = scheduler.defer(function()
+    display:cancel()
+    scheduler.shield(scheduler.join, display)
+    summarize(batch, is_complete)
+  end)
+  is_complete = args.need(batch:run(file))
+  return batch.tally.failed + batch.tally.bad == 0 and 0 or 1
+end
+
+---@type moonpool.Command
+return {
+  summary = "Run an agent over many inputs.",
+  usage = "AGENT IN.jsonl -o OUT.jsonl",
+  description = [[
+An input line is {"id": ..., "prompt": ...}, with optional "vars"; "-" reads
+standard input. An output line has the id, an answer or an error, and usage.
+Rows that OUT.jsonl already has are skipped, so the same command resumes.]],
+  flags = flags.pick(
+    "model base_url no_journal workspace read_only max_turns var yes",
+    { "--output", "OUT.jsonl", "Where the rows go.", short = "-o" },
+    { "--jobs", "N", "Conversations at once (16).", short = "-j", parse = args.count },
+    { "--sandboxes", "N", "Sandboxed commands at once (8).", parse = args.count },
+    { "--retry-failed", nil, "Run the rows that have an error again." },
+    {
+      "--shard",
+      "I/N|auto",
+      "Do one part of N, into OUT.I-of-N.jsonl; auto asks Slurm or Kubernetes.",
+      parse = shard.parse,
+    }
+  ),
+  min = 2,
+  run = run,
+}

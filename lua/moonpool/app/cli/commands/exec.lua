@@ -1,0 +1,152 @@
+local args = require "moonpool.app.cli.args"
+local options = require "moonpool.base.options"
+
+local TIMED_OUT, NOT_STARTED, SIGNALLED = 124, 125, 128
+
+---@param word string
+---@return integer?, string
+local function size(word)
+  return options.size(word), "a size such as 512m"
+end
+
+---@param word string
+---@return number?, string
+local function seconds(word)
+  local number = tonumber(word)
+  return number and number > 0 and number or nil, "a number of seconds above 0"
+end
+
+---@param word string
+---@return string[]?, string
+local function variable(word)
+  local name, value = word:match "^([^=]+)=(.*)$"
+  return name and { name, value }, "NAME=VALUE"
+end
+
+---@param word string
+---@return string|string[]
+local function mount(word)
+  local from, to = word:match "^(.+):(.+)$"
+  return from and not require("moonpool.io.files").type(word) and { from, to } or word
+end
+
+---@param words string[]
+---@param flags table<string, any>
+---@return moonpool.SandboxOptions
+local function to_spec(words, flags)
+  if flags.network and flags.allow then
+    args.wrong_usage "--network allows every public host, so leave it out to allow only some"
+  end
+  local spec = options.merge(flags, words, { env = {}, mounts = flags.mount })
+  spec.network = flags.allow or flags.network
+  spec.mount, spec.allow, spec.json = nil, nil, nil
+  for _, pair in ipairs(flags.env or {}) do
+    spec.env[pair[1]] = pair[2]
+  end
+  return spec
+end
+
+--- Passes output on as it comes. A terminal gets text, and never the command's escape sequences.
+---@param number integer A standard stream.
+---@param command moonpool.SandboxCommand
+---@return moonpool.OutputSink
+local function pass_on(number, command)
+  local fd = assert(require("moonpool.sys.fd").duplicate(number))
+  local is_terminal = require("moonpool.app.terminal").width(number)
+  local pending = "" -- The start of a character whose end has not come yet.
+  local function write(data)
+    data = is_terminal and require("moonpool.base.text").printable(data) or data
+    if not require("moonpool.io.stream").write(fd, data) then
+      command[number == 1 and "stdout" or "stderr"]:close() -- It gets its own SIGPIPE.
+    end
+  end
+  return {
+    add = function(_, data)
+      data = pending .. data
+      pending = is_terminal and data:sub(-3):match "[\r\xC2-\xF4][\x80-\xBF]*$" or ""
+      pending = pending ~= "\r" and utf8.len(pending) and "" or pending
+      write(data:sub(1, #data - #pending))
+    end,
+    finish = function()
+      write(pending)
+      return "", 0
+    end,
+  }
+end
+
+---@param spec moonpool.SandboxOptions
+---@param json boolean?
+---@return moonpool.SandboxResult?, string? message
+local function run(spec, json)
+  local policies = require "moonpool.sandbox.policy"
+  local policy, message = policies.resolve(spec)
+  if not policy then
+    return nil, message
+  end
+  local call = policies.call(spec)
+  call.stdin = require("moonpool.sys.fd").duplicate(0) or ""
+  local command <close>, reason = require("moonpool.sandbox.pool").take(policy, call)
+  if not command then
+    return nil, reason
+  end
+
+  local streams = { pass_on(1, command), pass_on(2, command) }
+  local capped = spec.max_output or require("moonpool.io.settings").get().max_output
+  call.sinks = not json and not capped and streams or nil
+  local result, problem = require "moonpool.sandbox.execute"(command, call)
+  if result and json then
+    print(require("moonpool.base.json").encode(result))
+  elseif result and capped then
+    for index, output in ipairs { result.stdout, result.stderr } do
+      streams[index]:add(output)
+      streams[index]:finish()
+    end
+  end
+  return result, problem
+end
+
+---@type moonpool.Command
+return {
+  summary = "Run a command in the sandbox.",
+  usage = "[OPTION...] -- COMMAND [ARG...]",
+  description = [[
+The exit status is the command's: 128 plus the signal if it was killed, 124 after a timeout, and
+125 if the sandbox could not start.]],
+  flags = {
+    { "--workspace", "DIR", "Share this folder as /workspace." },
+    { "--read-only", nil, "Make /workspace read-only." },
+    { "--mount", "PATH[:TO]", "Also show this path, read-only.", many = true, parse = mount },
+    { "--root", "DIR", "Use an unpacked image in place of the system folders." },
+    { "--network", nil, "Allow public internet addresses." },
+    { "--allow", "HOST", "Allow only this host, *.domain or address:port.", many = true },
+    { "--cwd", "DIR", "Start here (/workspace)." },
+    { "--env", "NAME=VALUE", "Set a variable.", many = true, parse = variable },
+    { "--timeout", "SECONDS", "Time limit (60).", parse = seconds },
+    { "--memory", "SIZE", "Memory limit (1g).", parse = size },
+    { "--processes", "N", "Limit on processes and threads (256).", parse = args.count },
+    { "--disk", "SIZE", "Limit on private files (512m).", parse = size },
+    { "--max-output", "SIZE", "Print only the head and tail, at the end.", parse = size },
+    { "--merge-stderr", nil, "Send stderr to stdout, in order." },
+    { "--isolation", "KIND", "namespaces, landlock or gvisor." },
+    { "--json", nil, "Print the result as a JSON object." },
+  },
+  min = 1,
+  max = math.huge,
+  verbatim_after = 1,
+  run = function(words, flags)
+    local spec, say = to_spec(words, flags), require("moonpool.app.terminal").say
+    local policies = require "moonpool.sandbox.policy"
+    local valid, mistake = pcall(policies.check, "exec", spec, policies.RUN)
+    if not valid then
+      args.wrong_usage("%s", mistake)
+    end
+    local result, message = run(spec, flags.json)
+    if not result then
+      say("red", "moonpool: " .. message)
+      return NOT_STARTED
+    elseif result.limit and not flags.json then
+      say("red", ("moonpool: the command reached its %s limit"):format(result.limit))
+    end
+    return result.status == "timeout" and TIMED_OUT or result.exit_code or SIGNALLED + result.signal
+  end,
+}

@@ -1,0 +1,100 @@
+local args = require "moonpool.app.cli.args"
+local flags = require "moonpool.app.cli.flags"
+local place = require "moonpool.run.journal.place"
+local view = require "moonpool.app.cli.view"
+
+local LISTED = 20
+
+---@param header table
+---@return string
+local function started(header)
+  return os.date("%Y-%m-%d %H:%M", math.floor(tonumber(header.time) or 0)) --[[@as string]]
+end
+
+--- Marks a conversation that is not this folder's.
+---@param header table
+---@return string
+local function origin(header)
+  local folder = place.other_folder(header, place.here())
+  return folder and ("  (in %s)"):format(folder) or ""
+end
+
+---@param number integer
+---@param path string
+---@return string
+local function summary_line(number, path)
+  local content, message = require("moonpool.run.journal").read(path)
+  if not content then
+    return ("%3d  %s"):format(number, message)
+  end
+  local first, usage = "", require("moonpool.run.usage").total(content.events)
+  for _, event in ipairs(content.events) do
+    if event.type == "user" then
+      first = require("moonpool.base.text").head(event.text:match "[^\n]*", 40)
+      break
+    end
+  end
+  local tokens = usage.input_tokens + usage.output_tokens
+  return ("%3d  %s  %-12s %7d tokens  %s%s"):format(
+    number,
+    started(content.header),
+    content.header.agent,
+    tokens,
+    first,
+    origin(content.header)
+  )
+end
+
+---@param path string
+---@param as_json boolean?
+local function show(path, as_json)
+  local content = args.need(require("moonpool.run.journal").read(path))
+  if as_json then
+    for _, event in ipairs(content.events) do
+      view.json(event)
+    end
+    return
+  end
+
+  local header = content.header
+  view.write_line(("%s, %s, %s%s\n\n"):format(header.agent, started(header), path, origin(header)))
+  view.write_line(require "moonpool.app.cli.transcript"(content.events))
+end
+
+---@type moonpool.Command
+return {
+  summary = "List conversations, or show one with its timings and tokens.",
+  usage = "[NUMBER | FILE]",
+  description = "NUMBER is a place in the list: 1 is the latest. Times count from each message.",
+  flags = flags.pick(
+    "json",
+    { "--agent", "NAME", "Only this agent's conversations." },
+    { "--all", nil, "List more than the latest 20." }
+  ),
+  max = 1,
+  run = function(words, given)
+    local number = words[1] and args.count(words[1])
+    if words[1] and not number then
+      local hint = "%s: no such journal; give a NUMBER from 'moonpool log', a FILE, or --agent NAME"
+      args.need(require("moonpool.io.files").type(words[1]), hint:format(words[1]))
+      return show(words[1], given.json)
+    end
+    local journals = require("moonpool.run.journal.store").list(given.agent)
+    if number then
+      local missing = ("there is no conversation %d; 'moonpool log' lists them"):format(number)
+      return show(args.need(journals[number], missing), given.json)
+    elseif given.json then
+      args.wrong_usage "--json needs a conversation: give its NUMBER or FILE"
+    end
+    for index = 1, given.all and #journals or math.min(#journals, LISTED) do
+      view.write_line(summary_line(index, journals[index]))
+    end
+    if not journals[1] then
+      require("moonpool.app.terminal").say(
+        "dim",
+        given.agent and ("No conversations with '%s' yet."):format(given.agent)
+          or "No conversations yet."
+      )
+    end
+  end,
+}

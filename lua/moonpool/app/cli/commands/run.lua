@@ -1,0 +1,57 @@
+local args = require "moonpool.app.cli.args"
+local flags = require "moonpool.app.cli.flags"
+local standard_input = require "moonpool.app.cli.standard_input"
+local terminal = require "moonpool.app.terminal"
+local view = require "moonpool.app.cli.view"
+
+---@return string
+local function read_input()
+  return (standard_input.read():gsub("\n$", ""))
+end
+
+--- The messages to send: the prompt, or without one, all those of a replay.
+---@param words string[]
+---@param run moonpool.Run
+---@return string[]
+local function messages(words, run)
+  local prompt = words[2]
+  standard_input.need_text(prompt or "", "the prompt")
+  if not prompt and run._replay then
+    local texts = {}
+    for index, message in ipairs(run._replay:messages()) do
+      texts[index] = message.text
+    end
+    return texts
+  elseif words[3] then
+    prompt = prompt .. "\n\n" .. read_input()
+  elseif prompt == "-" or not prompt and not terminal.width(terminal.STDIN) then
+    prompt = read_input()
+  end
+  if not (prompt or ""):find "%S" then
+    args.wrong_usage("no prompt; give one, pipe one in, or use 'moonpool chat %s'", words[1])
+  end
+  return { prompt }
+end
+
+---@type moonpool.Command
+return {
+  summary = "Ask an agent one thing.",
+  usage = "AGENT [PROMPT] [-]",
+  description = [[
+The answer goes to standard output and activity to standard error. Without a
+PROMPT, standard input is the prompt; "-" after a PROMPT appends it.]],
+  flags = flags.CONVERSATION,
+  min = 1,
+  max = math.huge,
+  run = function(words, given)
+    if words[4] or words[3] and words[3] ~= "-" then
+      args.wrong_usage("unexpected argument '%s' (quote a prompt that has spaces)", words[3])
+    end
+    local options = flags.ask_on_terminal(flags.run_options(given))
+    local run <close> = args.need(flags.agent(words[1]):start(options))
+    view.attach(run, given)
+    for _, message in ipairs(messages(words, run)) do
+      args.need(run:send(message))
+    end
+  end,
+}

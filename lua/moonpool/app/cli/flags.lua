@@ -1,0 +1,123 @@
+-- The flags that commands which run an agent share, and what they mean.
+local args = require "moonpool.app.cli.args"
+local terminal = require "moonpool.app.terminal"
+
+local flags = {}
+
+---@param word string
+---@return string[]?, string
+local function name_and_value(word)
+  local name, value = word:match "^([%a_][%w_-]*)=(.*)$"
+  return name and { name, value }, "NAME=VALUE"
+end
+
+---@type table<string, moonpool.Flag>
+local FLAGS = {
+  model = { "--model", "PROVIDER/NAME", "The model, such as openai/gpt-5.2." },
+  base_url = { "--base-url", "URL", "Where the provider's API is." },
+  json = { "--json", nil, "Print events, one JSON object a line." },
+  journal = { "--journal", "FILE", "Keep the conversation in FILE, resuming what it holds." },
+  no_journal = { "--no-journal", nil, "Write no journal." },
+  continue = { "--continue", nil, "Resume the agent's latest conversation in this folder." },
+  replay = { "--replay", "FILE", "Take the model's side from a journal; the tools really run." },
+  workspace = { "--workspace", "DIR", "Share DIR with the sandbox, at /workspace." },
+  read_only = { "--read-only", nil, "Share the workspace read-only." },
+  max_turns = { "--max-turns", "N", "Allow N requests for one message (50).", parse = args.count },
+  var = {
+    "--var",
+    "NAME=VALUE",
+    "A value for {{NAME}} in the prompt.",
+    many = true,
+    parse = name_and_value,
+  },
+  yes = { "--yes", nil, "Approve every call that would ask." },
+  no_reload = { "--no-reload", nil, "Do not reload the agent when its files change." },
+}
+
+--- The flags named by the words of `names`, followed by a command's own.
+---@param names string
+---@param ... moonpool.Flag
+---@return moonpool.Flag[]
+function flags.pick(names, ...)
+  local picked = {}
+  for name in names:gmatch "%S+" do
+    picked[#picked + 1] = assert(FLAGS[name], name)
+  end
+  return table.move({ ... }, 1, select("#", ...), #picked + 1, picked)
+end
+
+flags.CONVERSATION = flags.pick "model base_url json journal no_journal continue replay \z
+  workspace read_only max_turns var yes no_reload"
+
+--- Loads the agent that the user named, or ends the program.
+---@param name string
+---@return moonpool.Agent
+function flags.agent(name)
+  local path = args.need(require("moonpool.load.catalog").find(name))
+  return require("moonpool.load.reload.loader").load(path)
+end
+
+local function approve_all()
+  return true
+end
+
+--- Keeps what an agent prints out of the events.
+local function divert_printing()
+  io.output(io.stderr)
+  _G.print = function(...)
+    local values = table.pack(...)
+    for index = 1, values.n do
+      values[index] = tostring(values[index])
+    end
+    io.stderr:write(table.concat(values, "\t") .. "\n")
+  end
+end
+
+--- Makes the person at the terminal, if there is one, the approver.
+---@param options moonpool.RunOptions
+---@return moonpool.RunOptions options
+function flags.ask_on_terminal(options)
+  if
+    not options.approver
+    and terminal.width(terminal.STDIN)
+    and terminal.width(terminal.STDERR)
+  then
+    options.approver = function(call)
+      return require("moonpool.app.cli.approve").ask(call)
+    end
+  end
+  return options
+end
+
+--- The options for `agent:start`.
+---@param given table<string, any>
+---@return moonpool.RunOptions
+function flags.run_options(given)
+  if given.journal and given.no_journal then
+    args.wrong_usage "give --journal or --no-journal, not both"
+  elseif given.replay and given.continue then
+    args.wrong_usage "give --replay or --continue, not both"
+  end
+  local vars = {}
+  for _, pair in ipairs(given.var or {}) do
+    vars[pair[1]] = pair[2]
+  end
+  if given.json then
+    divert_printing()
+  end
+  return {
+    model = given.model,
+    base_url = given.base_url,
+    vars = vars,
+    workspace = given.workspace,
+    read_only = given.read_only,
+    max_turns = given.max_turns,
+    journal = given.journal or not given.no_journal,
+    continue = given.continue,
+    replay = given.replay,
+    reload = not given.no_reload,
+    approver = given.yes and approve_all or nil,
+  }
+end
+
+return flags

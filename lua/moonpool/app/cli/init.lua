@@ -1,0 +1,135 @@
+-- The command line: finds the command, runs it as the first task, and reports how it ended.
+local announce = require "moonpool.base.announce"
+local args = require "moonpool.app.cli.args"
+local build = require "moonpool.sys.build"
+local fs = require "moonpool.sys.fs"
+local paths = require "moonpool.base.paths"
+local program = require "moonpool.io.program"
+local scheduler = require "moonpool.io.scheduler"
+local terminal = require "moonpool.app.terminal"
+local text = require "moonpool.base.text"
+
+local cli = {}
+
+--- The commands' names, sorted.
+---@return string[]
+function cli.commands()
+  local names = {}
+  for _, file in ipairs(text.keys(assert(fs.list(paths.lua .. "/moonpool/app/cli/commands")))) do
+    names[#names + 1] = file:match "^(%l+)%.lua$"
+  end
+  return names
+end
+
+---@param name string
+---@return moonpool.Command
+function cli.command(name)
+  local names = cli.commands()
+  local is_known = false
+  for _, known in ipairs(names) do
+    is_known = is_known or known == name
+  end
+  if not is_known then
+    local hint = require("moonpool.load.catalog").find(name) and ("write 'moonpool run %s'"):format(name)
+    args.wrong_usage("unknown command '%s'; %s", name, hint or text.suggest(name, names))
+  end
+  return (require("moonpool.app.cli.commands." .. name))
+end
+
+---@return string
+local function overview()
+  local rows = {}
+  for index, name in ipairs(cli.commands()) do
+    rows[index] = { name, cli.command(name).summary }
+  end
+  return "Usage: moonpool COMMAND [ARGUMENT...]\n\n"
+    .. "Runs LLM agents written in Lua, and the code that they write in a local sandbox.\n\n"
+    .. ("Commands:\n%s\n"):format(args.columns(rows))
+    .. "'moonpool COMMAND --help' describes a command; 'moonpool --version' gives the version.\n"
+end
+
+---@param given string[]
+---@return integer? status
+local function dispatch(given)
+  local name = table.remove(given, 1)
+  if name == "help" and given[1] then
+    name, given = given[1], { "--help" }
+  end
+  if not name then
+    io.stderr:write(overview())
+    return 2
+  elseif name == "--help" or name == "-h" or name == "help" then
+    io.write(overview())
+    return 0
+  elseif name == "--version" then
+    print("moonpool " .. build.version)
+    return 0
+  elseif name:find("/", 1, true) and fs.stat(name) then
+    -- The kernel ran an agent file that starts with "#!/usr/bin/env moonpool".
+    table.insert(given, 1, name)
+    name = #given == 1 and terminal.width(terminal.STDIN) and "chat" or "run"
+  end
+
+  local command = cli.command(name)
+  local words, flags = args.parse(command, given)
+  local most = command.max or command.min or 0
+  if flags.help then
+    io.write(args.help(name, command))
+    return 0
+  elseif #words < (command.min or 0) or #words > most then
+    local problem = #words > most and ("unexpected argument '%s'"):format(words[most + 1])
+      or "too few arguments"
+    args.wrong_usage("%s\nUsage: moonpool %s %s", problem, name, command.usage)
+  end
+  return command.run(words, flags)
+end
+
+--- The frames of a traceback that are the user's own.
+---@param traceback string
+---@return string
+local function users_frames(traceback)
+  local frames = {}
+  for frame in traceback:gmatch "\n\t([^\n]*:%d+:[^\n]*)" do
+    frames[#frames + 1] = not frame:find "moonpool/[%w_/]+%.lua:%d+:" and frame or nil
+  end
+  return #frames > 1 and "\n  at " .. table.concat(frames, "\n  at ") or ""
+end
+
+---@param failed moonpool.Task
+---@return integer status
+local function report(failed)
+  local problem = failed._outcome[2]
+  local message, traceback = tostring(problem), scheduler.tracebacks[failed]
+  local is_exit = getmetatable(problem) == args.Exit
+  if traceback and not is_exit then
+    message = message
+      .. (os.getenv "MOONPOOL_DEBUG" and "\n" .. traceback or users_frames(traceback))
+  end
+  terminal.say("red", "moonpool: " .. require("moonpool.io.keys").redact(message))
+  return is_exit and problem.status or 1
+end
+
+---@param given string[] The program's arguments.
+---@return integer status
+function cli.main(given)
+  collectgarbage("generational", 50) -- Nearly all that a turn makes is garbage by the next.
+  require("moonpool.io.coroutines").install()
+  announce.listen(function(kind, message)
+    terminal.say(kind == "warning" and "amber" or "dim", message)
+  end)
+  local outcome, failures, signal = program.main(function()
+    return dispatch(given)
+  end)
+  local status = outcome[1] and (outcome[2] or 0) or 1
+  for _, failed in ipairs(failures) do
+    status = report(failed)
+  end
+  local flushed, reason = io.stdout:flush()
+  if not flushed and status == 0 then
+    terminal.say("red", "moonpool: cannot write the output: " .. reason)
+    status = 1
+  end
+  return signal and 128 + signal or status
+end
+
+return cli

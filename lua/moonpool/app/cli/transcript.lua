@@ -1,0 +1,36 @@
+-- A whole conversation as text, with timings and tokens.
+local activity = require "moonpool.app.cli.activity"
+local usage = require "moonpool.run.usage"
+
+---@param events moonpool.Event[]
+---@return string transcript It holds untrusted text.
+return function(events)
+  local lines, since, previous, call_times = {}, nil, 0, {}
+  for _, event in ipairs(events) do
+    local time, line = tonumber(event.time) or previous, activity.describe(event, true)
+    if event.type == "user" then
+      since, line = (event.by or event.parent) and since or time, "> " .. event.text
+    elseif event.type == "reply" then
+      local tokens = activity.tokens(event.usage or {})
+      local cost = ("[%s, %.2f s, %s]"):format(event.model, time - previous, tokens)
+      line = event.text == "" and cost or event.text .. "\n" .. cost
+    elseif event.type == "tool_call" then
+      call_times[event.id] = time
+    elseif event.type == "tool_result" then
+      line = ("%s\n[%s, %.2f s]"):format(line, event.name, time - (call_times[event.id] or time))
+    elseif event.type == "error" then
+      line = "error: " .. event.message
+    end
+    if line then
+      lines[#lines + 1] = ("%7.2f  %s"):format(
+        time - (since or time),
+        line:gsub("\n", "\n         ")
+      )
+    end
+    previous = time
+  end
+  return ("%s\n\nIn all, %s"):format(
+    table.concat(lines, "\n"),
+    activity.tokens(usage.total(events))
+  )
+end

@@ -1,0 +1,91 @@
+-- Colour, and messages for the person at the terminal.
+local fd = require "moonpool.sys.fd"
+local text = require "moonpool.base.text"
+
+local terminal = { STDIN = 0, STDOUT = 1, STDERR = 2 }
+
+---@enum (key) moonpool.Style
+local STYLES = { bold = 1, dim = 2, italic = 3, red = 31, green = 32, amber = 33, cyan = 36 }
+
+--- The width of the terminal on a standard stream; nil if it is not a terminal.
+---@type fun(number: integer): integer?
+terminal.width = fd.terminal_width
+
+local colours = {} ---@type table<integer, boolean>
+
+---@param number integer A standard stream.
+---@return boolean
+function terminal.has_colour(number)
+  if colours[number] == nil then
+    colours[number] = (os.getenv "NO_COLOR" or "") == ""
+      and os.getenv "TERM" ~= "dumb"
+      and terminal.width(number) ~= nil
+  end
+  return colours[number]
+end
+
+--- Styles trusted text, if the stream shows colour.
+---@param style moonpool.Style
+---@param value string
+---@param number integer? Standard error by default.
+---@return string
+function terminal.paint(style, value, number)
+  if not terminal.has_colour(number or terminal.STDERR) then
+    return value
+  end
+  return ("\27[%dm%s\27[0m"):format(STYLES[style], value)
+end
+
+--- The columns that a character takes. Those from U+2E80 up are nearly all wide.
+---@param code integer
+---@return integer
+local function columns_of(code)
+  return code >= 0x2E80 and 2 or code >= 0x300 and code < 0x370 and 0 or 1
+end
+
+--- About how many columns a line of printable text takes.
+---@param line string
+---@return integer
+function terminal.columns(line)
+  local count = 0
+  for _, code in utf8.codes(line, true) do
+    count = count + columns_of(code)
+  end
+  return count
+end
+
+--- Cuts a line of printable text to `width` columns, ending it with "…" if it was longer.
+---@param line string
+---@param width integer
+---@return string
+function terminal.fit(line, width)
+  local count = 0
+  for position, code in utf8.codes(line, true) do
+    count = count + columns_of(code)
+    if count >= width then
+      return line:sub(1, position - 1) .. "…"
+    end
+  end
+  return line
+end
+
+--- A view with a spinner or a progress bar, which has to make room for each line.
+---@type { write_line: fun(self: any, line: string) }?
+terminal.display = nil
+
+---@param line string
+function terminal.write_line(line)
+  if terminal.display then
+    return terminal.display:write_line(line)
+  end
+  io.stderr:write(line .. "\n")
+end
+
+--- Shows a line of untrusted text on standard error.
+---@param style moonpool.Style
+---@param message string
+function terminal.say(style, message)
+  terminal.write_line(terminal.paint(style, text.printable(message)))
+end
+
+return terminal

@@ -1,0 +1,58 @@
+-- Makes a JSON value fit a JSON Schema: fills defaults, repairs near misses that can mean only one
+-- thing, and otherwise says what is wrong in words that a model can act on.
+local Work = require "moonpool.define.schema.work"
+local compile = require "moonpool.define.schema.compile"
+local survey = require "moonpool.define.schema.survey"
+local validate = require "moonpool.define.schema.validate"
+local values = require "moonpool.define.schema.values"
+
+local schema = {}
+
+---@type table<table, moonpool.schema.Node>
+local compiled = setmetatable({}, { __mode = "k" })
+
+---@param value any
+---@param node moonpool.schema.Rules
+---@param work moonpool.schema.Work
+---@return any, string? problem
+local function conform(value, node, work)
+  local faults = validate.faults(value, node, work)
+  if faults then
+    value = require("moonpool.define.schema.amend").repair(value, node, work)
+    faults = validate.faults(value, node, work)
+  end
+  if faults then
+    return nil, validate.explain(faults)
+  elseif node and not node.completes_nothing then
+    value = require("moonpool.define.schema.amend").complete(value, node, work)
+  end
+  return values.copy(value)
+end
+
+--- As `schema.conform`, for a part of a schema that is already compiled.
+---@param value any
+---@param node moonpool.schema.Rules
+---@param source string?
+---@return any, string? problem
+function schema.conform_to_node(value, node, source)
+  local finished, result, problem = pcall(conform, value, node, Work.new(value, source))
+  if finished then
+    return result, problem
+  elseif getmetatable(result) ~= Work.GivenUp then
+    error(result, 0)
+  end
+  return nil, result.problem
+end
+
+--- Gives a copy of `value` that fits `rules`, or nil and what is wrong.
+---@param value any
+---@param rules table It must not change after its first use.
+---@param source string? The JSON text that `value` was read from.
+---@return any
+---@return string? problem
+function schema.conform(value, rules, source)
+  compiled[rules] = compiled[rules] or compile(survey(rules))[rules]
+  return schema.conform_to_node(value, compiled[rules], source)
+end
+
+return schema

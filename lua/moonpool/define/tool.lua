@@ -1,0 +1,114 @@
+-- mp.tool: a function that a model may call.
+local options = require "moonpool.base.options"
+local params = require "moonpool.define.params"
+
+local tool = {}
+
+---@class moonpool.ToolOptions
+---@field name string
+---@field description (string|fun(run: moonpool.Run): string)? A function is asked at each request.
+---@field params moonpool.Param[]?
+---@field schema table? A full JSON Schema, in place of `params`.
+---@field run fun(args: table, run: moonpool.Run): any, string? `nil, message` is an error result.
+---@field approve (boolean|fun(args: table, run: moonpool.Run): boolean)? Ask the user first.
+---@field prepare fun(run: moonpool.Run)? Runs while the model thinks, to get ready for a call.
+---@field runs_code boolean? The administrator's switch turns it off.
+
+---@class moonpool.Tool: moonpool.ToolOptions
+---@field schema table
+---@field _agent moonpool.Agent? The sub-agent that it consults.
+---@field _native (fun(run: moonpool.Run): table)? Sent in place of a function tool.
+---@field _recover (fun(failure: table, run: moonpool.Run): boolean)? True to ask again.
+
+--- Stands in an agent's `tools` for tools that are known only at run time.
+---@class moonpool.ToolSource
+---@field _list fun(run: moonpool.Run, taken: table<string, moonpool.Tool>): moonpool.Tool[]
+
+---@type moonpool.OptionSpec
+local SPEC = {
+  name = "string!",
+  description = "string|function",
+  params = "list",
+  schema = "table",
+  run = "function!",
+  approve = "boolean|function",
+  prepare = "function",
+  runs_code = "boolean",
+}
+
+local Tool = { __name = "tool" }
+local Source = { __name = "tool source" }
+
+---@param given moonpool.ToolOptions
+---@return moonpool.Tool
+function tool.new(given)
+  if
+    type(given) == "table"
+    and type(given.params) == "table"
+    and not given.params[1]
+    and next(given.params)
+  then
+    options.raise 'mp.tool: write params = { { "name", "type", "description" }, ... }'
+  end
+  options.check("mp.tool", given, SPEC)
+  local subject = ("mp.tool '%s'"):format(given.name)
+  if not given.name:find "^[%w_-]+$" or #given.name > 64 then
+    options.raise("%s: a name is 1 to 64 letters, digits, '_' or '-'", subject)
+  elseif given.params and given.schema then
+    options.raise("%s: give 'params' or 'schema', not both", subject)
+  end
+  local made = options.merge(given)
+  made.schema = params.schema(given.schema or given.params or {}, subject)
+  if (made.schema.type or "object") ~= "object" then
+    options.raise('%s: the schema\'s type must be "object"', subject)
+  end
+  made.schema.type = "object"
+  return setmetatable(made, Tool)
+end
+
+--- `list(run, taken)` is asked before each request and may wait. `taken` holds the names in use.
+---@param list fun(run: moonpool.Run, taken: table<string, moonpool.Tool>): moonpool.Tool[]
+---@return moonpool.ToolSource
+function tool.source(list)
+  return setmetatable({ _list = list }, Source)
+end
+
+--- Checks an agent's `tools`, in which lists may nest.
+---@param entries table
+---@return moonpool.Tool[], moonpool.ToolSource[]
+function tool.flatten(entries)
+  local tools, sources, names = {}, {}, {}
+  local function add(list)
+    local count = 0
+    for _ in pairs(list) do
+      count = count + 1
+    end
+    for index = 1, count do
+      local entry = list[index]
+      if getmetatable(entry) == Source then
+        sources[#sources + 1] = entry
+      elseif getmetatable(entry) == Tool and names[entry.name] then
+        options.raise("mp.agent: two tools are named '%s'", entry.name)
+      elseif getmetatable(entry) == Tool then
+        tools[#tools + 1], names[entry.name] = entry, true
+      elseif type(entry) == "table" and (entry[1] ~= nil or next(entry) == nil) then
+        add(entry)
+      else
+        local hint = type(entry) == "function" and "call it, as in mp.tools.shell()"
+          or type(entry) == "table" and entry.start and "use agent:as_tool() or 'handoffs'"
+          or entry == nil and "is a name misspelt?"
+          or "make one with mp.tool { ... }"
+        options.raise(
+          "mp.agent: item %d of 'tools' is not a tool but of type %s; %s",
+          index,
+          type(entry),
+          hint
+        )
+      end
+    end
+  end
+  add(getmetatable(entries) and { entries } or entries)
+  return tools, sources
+end
+
+return tool

@@ -1,0 +1,122 @@
+-- The HTTP headers in which the stateless revision repeats parts of a request.
+local json = require "moonpool.base.json"
+local protocol = require "moonpool.ext.mcp.protocol"
+
+local headers = {}
+
+local ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+local TOKEN = "^[0-9A-Za-z!#$%%&'*+.^_`|~-]+$"
+local MARK = "x-mcp-header"
+local PRIMITIVE = { string = true, integer = true, boolean = true }
+local HOLDS_DATA = { default = true, const = true, enum = true, examples = true }
+
+---@param bytes string
+---@return string
+local function base64(bytes)
+  return (
+    bytes:gsub("..?.?", function(group)
+      local bits, digits = (">I3"):unpack(group .. "\0\0"), {}
+      for index = 0, 3 do
+        local digit = (bits >> (18 - 6 * index) & 63) + 1
+        digits[index + 1] = index <= #group and ALPHABET:sub(digit, digit) or "="
+      end
+      return table.concat(digits)
+    end)
+  )
+end
+
+--- A value as a header can hold it.
+---@param value any
+---@return string
+function headers.encode(value)
+  value = tostring(value)
+  if
+    value:find "[^ -~]"
+    or value:find "^ "
+    or value:find " $"
+    or value:find "^=%?base64%?.*%?=$"
+  then
+    return ("=?base64?%s?="):format(base64(value))
+  end
+  return value
+end
+
+---@param rules table
+---@return boolean
+local function is_primitive(rules)
+  local types = json.type(rules.type) == "array" and rules.type or { rules.type }
+  for _, name in ipairs(types) do
+    if not PRIMITIVE[name] and (name ~= "null" or #types == 1) then
+      return false
+    end
+  end
+  return types[1] ~= nil
+end
+
+---@param rules any
+---@param path string[]? Nil once it is not reached by `properties` alone.
+---@param found table<string, string[]>
+---@return string? problem
+local function collect(rules, path, found)
+  if type(rules) ~= "table" then
+    return nil
+  end
+  local name = rules[MARK]
+  if name ~= nil then
+    if type(name) ~= "string" or not name:find(TOKEN) then
+      return "is not a header's name"
+    elseif not path or not path[1] or not is_primitive(rules) then
+      return "is not on a plain string, integer or boolean property"
+    elseif found[name:lower()] then
+      return "is used twice"
+    end
+    found[name:lower()] = path
+  end
+  for keyword, value in pairs(rules) do
+    local problem
+    if keyword == "properties" then
+      for property, inner in pairs(protocol.object(value)) do
+        local longer = path and table.move(path, 1, #path, 1, { [#path + 1] = property })
+        problem = problem or collect(inner, longer, found)
+      end
+    elseif not HOLDS_DATA[keyword] then
+      problem = collect(value, nil, found)
+    end
+    if problem then
+      return problem
+    end
+  end
+end
+
+--- The arguments that a tool's schema wants in headers.
+---@param schema any
+---@return table<string, string[]>? paths By header.
+---@return string? problem
+function headers.marked(schema)
+  local found = {}
+  local problem = collect(schema, {}, found)
+  if problem then
+    return nil, ("its %s %s"):format(MARK, problem)
+  end
+  return found
+end
+
+--- The headers that go with a call.
+---@param marked table<string, string[]>
+---@param arguments table
+---@return table<string, string>
+function headers.of_arguments(marked, arguments)
+  local fields = {}
+  for name, path in pairs(marked) do
+    local value = arguments ---@type any
+    for _, property in ipairs(path) do
+      value = protocol.object(value)[property]
+    end
+    if value ~= nil and value ~= json.null then
+      fields["Mcp-Param-" .. name] = headers.encode(value)
+    end
+  end
+  return fields
+end
+
+return headers

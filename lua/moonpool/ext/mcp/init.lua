@@ -1,0 +1,206 @@
+-- mp.mcp: the tools of an MCP server.
+local convert = require "moonpool.ext.mcp.convert"
+local failure = require "moonpool.run.failure"
+local options = require "moonpool.base.options"
+local pool = require "moonpool.ext.mcp.pool"
+local protocol = require "moonpool.ext.mcp.protocol"
+local scheduler = require "moonpool.io.scheduler"
+local task = require "moonpool.io.task"
+local text = require "moonpool.base.text"
+local tool = require "moonpool.define.tool"
+
+local mcp = {}
+
+---@class moonpool.mcp.Source
+---@field given moonpool.McpOptions With the defaults.
+---@field claim moonpool.mcp.Claim
+---@field made table<moonpool.mcp.Definition, table<string, moonpool.Tool>> By the name offered.
+---@field guarded table<moonpool.Run, true>
+---@field started boolean?
+---@field names_checked boolean?
+---@field retry_at number When an optional server that is down is next tried.
+local Source = {}
+Source.__index = Source
+
+local RETRY_AFTER = 30 -- Seconds.
+local WEAK_KEYS = { __mode = "k" }
+
+---@type table<moonpool.ToolSource, moonpool.mcp.Source>
+local sources = setmetatable({}, WEAK_KEYS)
+
+---@return boolean?
+function Source:is_disabled()
+  return self.given.runs_code and require("moonpool.io.settings").unsafe_tools_disabled()
+end
+
+---@param problem string
+---@return string
+function Source:blame(problem)
+  return require("moonpool.io.keys").redact(
+    ("the MCP server '%s' %s"):format(self.given.name, problem)
+  )
+end
+
+---@param name string The server's name for the tool.
+---@param arguments table
+---@param run moonpool.Run
+---@return string?, string? message
+function Source:call(name, arguments, run)
+  local result, problem = pool.client(self.claim, run):call(name, arguments, self.given.timeout)
+  if not result then
+    return nil, self:blame(problem --[[@as string]])
+  end
+  local limit = assert(options.size(self.given.max_output))
+  local capture = require("moonpool.sandbox.capture").new(limit)
+  capture:add(convert.output(result))
+  local output = capture:finish()
+  if result.isError == true then
+    return nil, (output:gsub("^Error: ", ""))
+  end
+  return output
+end
+
+---@param definition moonpool.mcp.Definition
+---@param name string
+---@return moonpool.Tool
+function Source:tool(definition, name)
+  local made = self.made[definition] or {}
+  if not made[name] then
+    local approve, description = self.given.approve, definition.description or definition.title
+    local schema, restore = convert.schema(definition.inputSchema)
+    made[name] = tool.new {
+      name = name,
+      description = type(description) == "string" and description or nil,
+      runs_code = self.given.runs_code,
+      approve = type(approve) == "function"
+          and function(arguments, run)
+            return approve(definition.name, restore(arguments), run)
+          end
+        or approve == true
+        or protocol.includes(approve, definition.name),
+      run = function(arguments, run)
+        return self:call(definition.name, restore(arguments), run)
+      end,
+    }
+    -- Not through tool.new, which holds authors to stricter rules.
+    made[name].schema = schema
+    self.made[definition] = made
+  end
+  return made[name]
+end
+
+--- A misspelt name would let through the very tool that it was meant to stop.
+---@param definitions moonpool.mcp.Definition[]
+function Source:check_names(definitions)
+  local names = {}
+  for index, definition in ipairs(definitions) do
+    names[index] = definition.name
+  end
+  for _, option in ipairs { "only", "except", "approve" } do
+    for _, name in ipairs(protocol.array(self.given[option])) do
+      if not protocol.includes(names, name) then
+        local problem = "has no tool '%s', which '%s' names; %s"
+        failure.raise("%s", self:blame(problem:format(name, option, text.suggest(name, names))))
+      end
+    end
+  end
+  self.names_checked = true
+end
+
+---@param run moonpool.Run
+---@return moonpool.mcp.Definition[]
+function Source:definitions(run)
+  local config = self.claim.config
+  if config.command and not config.sandbox and not self.guarded[run] then
+    local problem = require "moonpool.ext.mcp.guard"(config, run)
+    if problem then
+      failure.raise("%s", self:blame(problem))
+    end
+    self.guarded[run] = true
+  end
+  if task.now() < self.retry_at then
+    return {}
+  end
+
+  local client = pool.client(self.claim, run)
+  local definitions, problem = client:tools(self.given.timeout)
+  for _, kind in ipairs(text.keys(client.warnings)) do
+    run:_notice(self:blame(client.warnings[kind]))
+  end
+  if not definitions and not self.given.optional then
+    failure.raise("%s", self:blame(problem --[[@as string]]))
+  elseif problem then
+    run:_notice(self:blame(problem))
+  end
+  if not definitions then
+    self.retry_at = task.now() + RETRY_AFTER
+  elseif not self.names_checked then
+    self:check_names(definitions)
+  end
+  return definitions or {}
+end
+
+--- An agent's sources are asked one by one, but their servers can start side by side.
+---@param run moonpool.Run
+local function start_the_others(run)
+  for _, handle in ipairs(run.agent._sources) do
+    local other = sources[handle]
+    if other and not other.started and not other:is_disabled() then
+      other.started = true
+      scheduler.background(pcall, other.definitions, other, run)
+    end
+  end
+end
+
+---@param run moonpool.Run
+---@param taken table<string, moonpool.Tool>
+---@return moonpool.Tool[]
+function Source:list(run, taken)
+  local given = self.given
+  if self:is_disabled() then
+    run:_notice(self:blame "is not used: the administrator has disabled tools that run code")
+    return {}
+  end
+
+  self.started = true
+  start_the_others(run)
+
+  local chosen, owners, tools, counts = {}, {}, {}, {}
+  for _, definition in ipairs(self:definitions(run)) do
+    local name = definition.name
+    if
+      (not given.only or protocol.includes(given.only, name))
+      and not protocol.includes(given.except, name)
+    then
+      chosen[#chosen + 1], owners[given.prefix .. name] = definition, definition
+    end
+  end
+  -- A name that needs no change stays with its owner, wherever that is in the list.
+  for index, definition in ipairs(chosen) do
+    local name = convert.name(given.prefix .. definition.name, given.name, function(candidate)
+      return taken[candidate] or (owners[candidate] or definition) ~= definition
+    end, counts)
+    tools[index], owners[name] = self:tool(definition, name), definition
+  end
+  return tools
+end
+
+---@param given moonpool.McpOptions
+---@return moonpool.ToolSource
+function mcp.new(given)
+  local complete, config = require "moonpool.ext.mcp.config"(given)
+  local source = setmetatable({
+    given = complete,
+    claim = pool.claim(config),
+    made = setmetatable({}, WEAK_KEYS),
+    guarded = setmetatable({}, WEAK_KEYS),
+    retry_at = 0,
+  }, Source)
+  local handle = tool.source(function(run, taken)
+    return source:list(run, taken)
+  end)
+  sources[handle] = source
+  return handle
+end
+
+return mcp

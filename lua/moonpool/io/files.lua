@@ -1,0 +1,63 @@
+-- Whole files and folders on the host.
+local fs = require "moonpool.sys.fs"
+local paths = require "moonpool.base.paths"
+local stream = require "moonpool.io.stream"
+
+local files = {}
+
+files.PRIVATE_FILE = tonumber("600", 8)
+files.PRIVATE_FOLDER = tonumber("700", 8)
+
+---@param path string
+---@param limit integer? Bytes; `limits.TEXT` by default. Past it, the code is "EFBIG".
+---@return string? content, string? message, string? code
+function files.read(path, limit)
+  local file <close>, message, code = fs.open(path)
+  if not file then
+    return nil, message, code
+  end
+  local content, reason, cause = stream.read_all(file, limit)
+  return content, reason and ("%s: %s"):format(path, reason), cause
+end
+
+---@param path string
+---@param content string
+---@param how ("write"|"create"|"append")? "create" never replaces a file.
+---@param mode integer?
+---@return true?, string? message, string? code
+function files.write(path, content, how, mode)
+  local file <close>, message, code = fs.open(path, how or "write", mode)
+  if not file then
+    return nil, message, code
+  end
+  local written, reason = stream.write(file, content)
+  return written, reason and ("%s: %s"):format(path, reason)
+end
+
+--- "file", "directory" or "other", following links; nil if there is nothing.
+---@param path string
+---@return string?
+function files.type(path)
+  local status = fs.stat(path)
+  return status and status.type
+end
+
+--- Makes a folder and any missing parents.
+---@param path string
+---@param mode integer?
+---@return true?, string? message
+function files.make_folder(path, mode)
+  local made, message, code = fs.mkdir(path, mode)
+  if code == "ENOENT" and paths.parent(path) ~= path then
+    made, message = files.make_folder(paths.parent(path), mode)
+    if made then
+      made, message = fs.mkdir(path, mode)
+    end
+  end
+  if made or files.type(path) == "directory" then
+    return true
+  end
+  return nil, message
+end
+
+return files

@@ -1,0 +1,219 @@
+-- A response whose body is read as it arrives.
+local options = require "moonpool.base.options"
+local scheduler = require "moonpool.io.scheduler"
+local sse = require "moonpool.sys.sse"
+
+local MAX_EVENT = 64 << 20
+
+---@class moonpool.http.Stream
+---@field status integer
+---@field headers table<string, string> By lower-case name.
+---@field _head string
+---@field _transfer moonpool.Transfer? Nil once closed.
+---@field _origin string Names the server in messages. A whole URL might hold a secret.
+---@field _ends number When the whole response must be in. Deadlines are by `scheduler.now`.
+---@field _peeked string?
+---@field _parser moonpool.SseParser?
+local Stream = {}
+local metatable = { __index = Stream, __name = "http stream" }
+
+--- Fills in `headers`, and gives it. A model's reply that goes well never needs them.
+---@return table<string, string>
+function Stream:_headers()
+  if not self.headers then
+    local headers = {}
+    for name, value in self._head:gsub("\r?\n[ \t]+", " "):gmatch "\n([^:\n]+):[ \t]*([^\r\n]*)" do
+      name = name:lower()
+      headers[name] = headers[name] or {}
+      table.insert(headers[name], value:match "^.*[^ \t]" or "")
+    end
+    for name, values in pairs(headers) do
+      headers[name] = table.concat(values, ", ")
+    end
+    self.headers = headers
+  end
+  return self.headers
+end
+
+---@param timeout any
+---@return number? deadline
+local function deadline_after(timeout)
+  if timeout ~= nil and not (type(timeout) == "number" and timeout >= 0) then
+    options.raise("a stream's timeout must be a number of seconds, not %s", tostring(timeout))
+  end
+  return timeout and scheduler.now() + timeout
+end
+
+---@param message string
+---@param kind string?
+---@return nil, string, string?
+function Stream:_fail(message, kind)
+  return nil, self._origin .. ": " .. message, kind
+end
+
+--- Waits for the transfer to change, but not beyond the request's own time.
+---@param deadline number?
+---@return boolean in_time
+function Stream:_wait(deadline)
+  local limit, now = math.min(deadline or math.huge, self._ends), scheduler.now()
+  local notified = scheduler.wait(self._transfer, limit < math.huge and limit - now or nil)
+  return limit ~= deadline or notified and now < deadline
+end
+
+--- The transfer, which is ended first if the request's time is up.
+---@return moonpool.Transfer
+function Stream:_current()
+  if self._ends < math.huge and scheduler.now() >= self._ends then
+    self._transfer:expire()
+  end
+  return self._transfer
+end
+
+---@param deadline number?
+---@return string?, string?, string?
+function Stream:_read_by(deadline)
+  local peeked, in_time = self._peeked, true
+  if peeked then
+    self._peeked = nil
+    return peeked
+  end
+  while self._transfer do
+    local piece, message, kind = self:_current():take()
+    if message then
+      return self:_fail(message, kind)
+    elseif piece ~= false then
+      return piece
+    elseif not in_time then
+      return self:_fail("timed out waiting for more of the response", "timeout")
+    end
+    in_time = self:_wait(deadline)
+  end
+  return self:_fail("the stream was closed", "closed")
+end
+
+--- The next piece of the body; nil at the end; or nil, message, kind.
+---@param timeout number? Seconds. The stream can still be read after it has passed.
+---@return string?, string?, string?
+function Stream:read(timeout)
+  return self:_read_by(deadline_after(timeout))
+end
+
+--- Like `read`, but leaves the piece to be read again.
+---@param timeout number?
+---@return string?, string?, string?
+function Stream:_peek(timeout)
+  local piece, message, kind = self:read(timeout)
+  self._peeked = piece
+  return piece, message, kind
+end
+
+--- The next event's type and data; nil at the end; or nil, message, kind.
+---@param deadline number?
+---@return string?, string?, string?
+function Stream:_event_by(deadline)
+  while true do
+    self._parser = self._parser or sse.parser(MAX_EVENT)
+    local name, data = self._parser:next()
+    if name then
+      return name, data --[[@as string]]
+    elseif data then
+      return self:_fail(("an event is larger than %d MB"):format(MAX_EVENT >> 20), "too_large")
+    end
+    local piece, message, kind = self:_read_by(deadline)
+    if not piece then
+      return nil, message, kind
+    end
+    self._parser:feed(piece)
+  end
+end
+
+--- The next server-sent event; nil at the end; or nil, message, kind.
+---@param timeout number? Seconds. The stream can still be read after it has passed.
+---@return moonpool.http.Event?, string?, string?
+function Stream:event(timeout)
+  local name, data, kind = self:_event_by(deadline_after(timeout))
+  if not name then
+    return nil, data, kind
+  end
+  local id, retry = self._parser:resumption()
+  return { event = name, data = data, id = id, retry = retry }
+end
+
+---@param stream moonpool.http.Stream
+---@param advance fun(stream: moonpool.http.Stream): any, string?
+---@return fun(): any
+local function iterate(stream, advance)
+  return function()
+    local value, message = advance(stream)
+    if message then
+      error(message, 2)
+    end
+    return value
+  end
+end
+
+--- Iterates over the pieces of the body, and raises on failure.
+---@return fun(): string?
+function Stream:chunks()
+  return iterate(self, Stream.read)
+end
+
+--- Iterates over server-sent events, and raises on failure.
+---@return fun(): moonpool.http.Event?
+function Stream:events()
+  return iterate(self, Stream.event)
+end
+
+--- Ends the transfer, if it is still running. Repeatable.
+function Stream:close()
+  local transfer, parser = self._transfer, self._parser
+  self._transfer, self._parser, self._peeked = nil, nil, nil
+  if transfer then
+    transfer:close()
+    scheduler.notify(transfer)
+  end
+  if parser then
+    parser:close()
+  end
+end
+
+metatable.__close = Stream.close
+
+--- Takes over a transfer and waits for its headers.
+---@param transfer moonpool.Transfer
+---@param origin string
+---@param ends number When the whole response must be in.
+---@param deadline number? For the headers. After it, the failure's kind is "stalled".
+---@return moonpool.http.Stream?, string?, string?
+local function open(transfer, origin, ends, deadline)
+  local stream = {
+    _transfer = transfer,
+    _origin = origin,
+    _ends = ends,
+    status = nil,
+    _head = nil,
+    _parser = nil,
+  }
+  scheduler.hold(setmetatable(stream, metatable))
+  local _ <close> = scheduler.defer(function()
+    if not stream.status then
+      stream:close()
+    end
+  end)
+  local status, text, kind
+  repeat
+    local in_time = stream:_wait(deadline)
+    status, text, kind = stream:_current():head()
+    if status == false and not in_time then
+      return stream:_fail("timed out waiting for the response", "stalled")
+    end
+  until status ~= false
+  ---@cast text string
+  if not status then
+    return stream:_fail(text, kind)
+  end
+  stream.status, stream._head = status, text
+  return stream
+end
+
+return { open = open }

@@ -1,0 +1,328 @@
+-- Hot reload: values that are built from files, and built again when those change.
+--
+-- A build notes the content of each file that it reads. Comparing content, by path, notices a save
+-- however it was made, and costs microseconds. A failed build changes nothing.
+local files = require "moonpool.io.files"
+local fs = require "moonpool.sys.fs"
+local interrupt = require "moonpool.sys.interrupt"
+local paths = require "moonpool.base.paths"
+local protected = require "moonpool.sandbox.workspace.protected"
+local scheduler = require "moonpool.io.scheduler"
+local task = require "moonpool.io.task"
+local text = require "moonpool.base.text"
+local warnings = require "moonpool.base.warnings"
+
+local reload = {}
+
+--- One build.
+---@class moonpool.Version
+---@field live moonpool.Live? Absent for a program that is not itself reloaded.
+---@field files table<string, string|false> What each path held; false if it was missing.
+---@field checks table<string, fun()>? By path: each raises if that file, by itself, has a mistake.
+---@field agents table<string, moonpool.Agent> The agents that it made.
+---@field code table<string, true>? The text of its scripts, and of the modules that they name.
+---@field warnings string[]?
+---@field problem string? Why it failed.
+---@field late_modules table<string, true>? Modules that were first required after the build.
+---@field script string? The agent that it builds.
+---@field outer moonpool.Version? While it runs, the build that set it off.
+---@field value any
+
+---@class moonpool.Live
+---@field current moonpool.Version The last good build.
+---@field failed moonpool.Version? A later one that failed.
+---@field problem string? Why `current` is not what is on disk.
+---@field bad_saves integer How many saves have failed to build.
+---@field _build fun(version: moonpool.Version): any
+---@field _limit number
+---@field _busy boolean?
+---@field _unsettled boolean? Waiting for a save to finish has already been tried.
+local Live = {}
+Live.__index = Live
+
+local FIRST_LIMIT, RELOAD_LIMIT = 10, 2 -- Seconds that a build may take.
+local SETTLE, SETTLE_TRIES = 0.02, 10 -- An editor may take several steps to save.
+
+local UNTRUSTED = "\0" -- Noted in place of a content, so that the same one is tried again.
+local EXPOSED = ": it was replaced while a sandbox could write to it; check it and save it again "
+  .. "when no command is running, or put the agent in a folder of its own"
+
+reload.MAX_FILE = 16 << 20
+
+--- The build whose code is running now.
+---@type moonpool.Version?
+reload.loading = nil
+
+local deadline ---@type number?
+
+--- A file's content; or, for a path that ends in "/", the folder's entries.
+---@param path string
+---@return string?, string? message
+local function content_of(path)
+  if path:sub(-1) ~= "/" then
+    return files.read(path, reload.MAX_FILE)
+  end
+  local entries, message = fs.list(path)
+  return entries and table.concat(text.keys(entries), "/"), message
+end
+
+--- Text with bytes that are not UTF-8 still loads, but the model gets U+FFFD for them.
+---@param path string
+---@param content string
+local function warn_unless_utf8(path, content)
+  local position = select(2, utf8.len(content)) or content:find("\0", 1, true)
+  if position then
+    local _, newlines = content:sub(1, position):gsub("\n", "")
+    warnings.add(
+      ("%s:%d: this is not UTF-8 text; save it as UTF-8"):format(paths.shown(path), newlines + 1)
+    )
+  end
+end
+
+--- Reads a file on behalf of a build, and keeps sandboxes from changing it.
+---@param path string Absolute.
+---@param version moonpool.Version? The running build by default.
+---@return string?, string? message
+function reload.read(path, version)
+  version = version or reload.loading
+  local content, message = content_of(path)
+  local exposed = content and protected.exposed(path)
+  if version then
+    version.files[path] = exposed and UNTRUSTED or content or false
+  end
+  if exposed then
+    return nil, paths.shown(path) .. EXPOSED
+  elseif not content then
+    return nil, paths.shown(message --[[@as string]])
+  end
+  protected.add((path:gsub("(.)/$", "%1")))
+  if content:find "^\xFF\xFE" or content:find "^\xFE\xFF" then
+    return nil, paths.shown(path) .. ": it is saved as UTF-16; save it as UTF-8"
+  elseif path:sub(-1) ~= "/" then
+    warn_unless_utf8(path, content)
+  end
+  return content
+end
+
+--- Lists a folder on behalf of a build, sorted.
+---@param folder string Absolute.
+---@return string[]?, string? message
+function reload.list(folder)
+  local listing, message = reload.read(folder .. "/")
+  if not listing then
+    return nil, message
+  end
+  local names = {}
+  for name in listing:gmatch "[^/]+" do
+    names[#names + 1] = name
+  end
+  return names
+end
+
+--- Notes how a file can be checked when a mistake elsewhere keeps a build from getting to it.
+---@param path string
+---@param check fun() It raises, and runs none of the author's code.
+---@param version moonpool.Version? The running build by default.
+function reload.check_with(path, check, version)
+  version = version or reload.loading
+  if version then
+    version.checks = version.checks or {}
+    version.checks[path] = check
+  end
+end
+
+--- Makes the running build, if any, start again whenever another one's files change.
+---@param version moonpool.Version
+function reload.depend_on(version)
+  for path, content in pairs(reload.loading and version.files or {}) do
+    reload.loading.files[path] = content
+  end
+  for path, check in pairs(version.checks or {}) do
+    reload.check_with(path, check)
+  end
+end
+
+---@param at number?
+local function set_deadline(at)
+  deadline = at
+  interrupt.deadline(
+    at and math.max(at - task.now(), 0.001),
+    "loading takes too long; is there an endless loop?"
+  )
+end
+
+--- Runs a build. It may wait, and other tasks run meanwhile, so `loading` and the deadline are in
+--- force only while its own coroutine runs.
+---@param version moonpool.Version
+---@param limit number
+---@param build fun(version: moonpool.Version): any
+---@return boolean ok, any value
+local function run_build(version, limit, build)
+  local thread, ends = coroutine.create(pcall), task.now() + limit
+  local function step(...)
+    local outer, outer_deadline, outer_warnings = reload.loading, deadline, warnings.current
+    reload.loading, warnings.current = version, version.warnings or {}
+    set_deadline(ends)
+    local resumed, first, second = interrupt.resume(thread, ...)
+    set_deadline(outer_deadline)
+    version.warnings = warnings.current
+    reload.loading, warnings.current = outer, outer_warnings
+    if not resumed then
+      return false, first
+    elseif coroutine.status(thread) == "dead" then
+      return first, second
+    elseif first == scheduler.WAIT and not coroutine.isyieldable() then
+      return step(scheduler.CANNOT_WAIT)
+    end
+    return step(coroutine.yield(first))
+  end
+  return step(build, version)
+end
+
+---@param version moonpool.Version
+---@return string[] paths
+local function changes(version)
+  local changed = {}
+  for path, content in pairs(version.files) do
+    if not (content and fs.holds(path, content)) and (content_of(path) or false) ~= content then
+      changed[#changed + 1] = path
+    end
+  end
+  return changed
+end
+
+--- Why a file looks half saved, if it does.
+---@param path string
+---@param before string|false|nil
+---@return string?
+local function half_saved(path, before)
+  local file <close> = path:sub(-1) ~= "/" and fs.open(path) or nil
+  if file and file:has_writer() then
+    return paths.shown(path) .. ": it is still being written"
+  elseif file and before and before ~= "" and not file:try_read(1) then
+    return paths.shown(path) .. ": it is empty"
+  end
+end
+
+---@param changed string[]
+---@return string? problem
+function Live:_settle(changed)
+  local problem
+  for tries = self._unsettled and SETTLE_TRIES or 1, SETTLE_TRIES do
+    local missing = false
+    problem = nil
+    for _, path in ipairs(changed) do
+      problem = problem or half_saved(path, self.current.files[path])
+      missing = missing or self.current.files[path] and not fs.stat(path) or false
+    end
+    if not problem and not missing or tries == SETTLE_TRIES then
+      break
+    end
+    task.sleep(SETTLE)
+  end
+  self._unsettled = problem ~= nil
+  return problem
+end
+
+--- Adds to a failed build's problem the mistakes in the files that it did not get to.
+---@param version moonpool.Version
+local function check_the_rest(version)
+  local checks = version.live.current.checks or {}
+  for _, path in ipairs(text.keys(checks)) do
+    -- One that is gone may no longer be wanted.
+    if version.files[path] == nil and fs.stat(path) then
+      local ok, problem = pcall(checks[path])
+      if not ok then
+        version.problem = version.problem .. "\n" .. tostring(problem)
+      end
+    end
+  end
+end
+
+--- A build stops at its first mistake. The files that it did not get to are checked and watched
+--- all the same, so that no save goes unanswered.
+---@param version moonpool.Version
+---@param changed string[]
+function Live:_fail(version, changed)
+  run_build(version, self._limit, check_the_rest)
+  for path in pairs(self.current.files) do
+    if version.files[path] == nil then
+      version.files[path] = content_of(path) or false
+    end
+  end
+  for _, path in ipairs(changed) do
+    if version.files[path] ~= (self.failed or self.current).files[path] then
+      self.bad_saves = self.bad_saves + 1
+      break
+    end
+  end
+  self.failed, self.problem = version, version.problem
+end
+
+---@param changed string[]
+function Live:_rebuild(changed)
+  local half_written = self:_settle(changed)
+  if half_written then
+    self.problem = half_written
+    return
+  end
+  local version = { live = self, files = {}, agents = {}, outer = reload.loading }
+  -- The deadline stops a build that is busy, and the timeout one that waits.
+  local ok, value = task.timeout(self._limit + 0.5, run_build, version, self._limit, self._build)
+  version.outer = nil
+  scheduler.check_can_wait()
+  for path in pairs(ok and version.files or {}) do
+    local problem = half_saved(path, self.current.files[path])
+    if problem then
+      self.problem = problem
+      return
+    end
+  end
+  if ok then
+    version.value = value
+    self.current, self.failed, self.problem = version, nil, nil
+  else
+    version.problem = ok == nil and paths.shown(changed[1]) .. ": loading takes too long"
+      or tostring(value)
+    self:_fail(version, changed)
+  end
+  if value == scheduler.CANCELLED then
+    error(value)
+  end
+end
+
+--- Builds again if a file has changed.
+---@return moonpool.Version current
+---@return string? problem
+function Live:refresh()
+  local _ <close> = scheduler.lock(self, "_busy")
+  local changed = changes(self.failed or self.current)
+  if changed[1] then
+    self:_rebuild(changed)
+  else
+    self.problem, self._unsettled = self.failed and self.failed.problem, false
+  end
+  return self.current, self.problem
+end
+
+--- Builds for the first time, and raises if that fails.
+---@param build fun(version: moonpool.Version): any
+---@param first moonpool.Version? A build that has already run.
+---@return moonpool.Live
+function reload.live(build, first)
+  local live = setmetatable({ _build = build, bad_saves = 0 }, Live)
+  local started = task.now()
+  live.current = first or { files = {}, agents = {} }
+  live.current.live = live
+  if not first then
+    live.current.outer = reload.loading
+    local ok, value = run_build(live.current, FIRST_LIMIT, build)
+    live.current.outer = nil
+    reload.depend_on(live.current)
+    live.current.value = ok and value or error(value, 0)
+  end
+  live._limit = RELOAD_LIMIT + 2 * (task.now() - started)
+  return live
+end
+
+return reload

@@ -1,0 +1,207 @@
+-- Turns a name such as "openai/gpt-5.2" into a model that can be asked.
+local catalog = require "moonpool.model.providers.catalog"
+local endpoint = require "moonpool.model.providers.endpoint"
+local keys = require "moonpool.io.keys"
+local options = require "moonpool.base.options"
+local quirks = require "moonpool.model.providers.quirks"
+local text = require "moonpool.base.text"
+
+local model = { redact = keys.redact }
+
+---@type moonpool.OptionSpec
+model.SETTINGS = {
+  temperature = "number",
+  reasoning_effort = "string",
+  max_tokens = "integer",
+  tool_choice = "string|table",
+  extra = "table",
+  retries = "integer",
+  stall_timeout = "seconds",
+}
+
+---@type moonpool.OptionSpec
+local PROVIDER = {
+  name = "string!",
+  base_url = "string",
+  headers = "function",
+  request = "function!",
+  read = "function!",
+  collect = "function",
+  is_keep_alive = "function",
+  recover = "function",
+}
+
+local TOOL_CHOICES = { auto = true, none = true, required = true }
+
+local WAYS = [[
+no model is set. Choose one in any of these ways:
+  --model PROVIDER/NAME, such as --model openai/gpt-5.2 or --model ollama/qwen3
+  --model local, for a small model on this machine, with no account
+  model = "PROVIDER/NAME" in the agent
+  MOONPOOL_MODEL=PROVIDER/NAME in the environment or in .env
+  one provider's key, in the environment or in .env: ]]
+
+---@class moonpool.Model
+---@field name string
+---@field provider_name string
+---@field endpoint moonpool.model.Endpoint
+---@field _model_name string
+---@field _provider moonpool.model.Provider
+---@field _quirks moonpool.model.Quirks
+---@field _server moonpool.LlamaServer?
+---@field _notify fun(text: string)?
+local Model = {}
+Model.__index = Model
+
+---@param question moonpool.model.Question
+---@return moonpool.model.Reply?, moonpool.model.Failure?
+function Model:ask(question)
+  local choice = question.settings and question.settings.tool_choice
+  if choice and not TOOL_CHOICES[choice] and type(choice.name) ~= "string" then
+    options.raise 'tool_choice must be "auto", "none", "required" or { name = "TOOL" }'
+  end
+  if self._server then
+    local running, message = self._server:start(self._notify)
+    if not running then
+      return nil, { kind = "model", message = ("%s: %s"):format(self.name, message) }
+    end
+    self.endpoint = running
+  end
+  return require "moonpool.model.providers.ask"(self, question)
+end
+
+--- Whether the model is known to refuse its reasoning once anything before it has changed.
+---@return boolean
+function Model:binds_reasoning()
+  return self._quirks.bound_reasoning == true
+end
+
+--- A copy of a history item without this model's signed reasoning, or nil if it has none.
+---@param item moonpool.model.Item
+---@return moonpool.model.Item?
+function Model:without_reasoning(item)
+  local native, strip = item.native, self._provider._without_reasoning
+  local is_ours = native
+    and native.provider == self.provider_name
+    and native.model == self._model_name
+  local rest = is_ours and strip and strip(assert(native))
+  if rest then
+    rest.provider, rest.model = self.provider_name, self._model_name
+    return options.merge(item, { native = rest })
+  end
+end
+
+---@param notify fun(text: string)
+---@return string? name
+---@return string? message
+local function default_name(notify)
+  local chosen = keys.find { "MOONPOOL_MODEL" }
+  if chosen and chosen.source == keys.DOTENV and chosen.value:find "^local/" then
+    return nil, "a .env may not choose what llama-server loads; pass --model " .. chosen.value
+  elseif chosen then
+    return chosen.value
+  end
+  local names, set, all = {}, {}, {}
+  for _, row in ipairs(catalog) do
+    local variable = row.default_model and endpoint.key_variables(row)[1]
+    all[#all + 1] = variable
+    if variable and keys.find { variable } then
+      names[#names + 1], set[#set + 1] = row.name .. "/" .. row.default_model, variable
+    end
+  end
+  if #names == 0 then
+    return nil, WAYS .. table.concat(all, ", ")
+  elseif #names > 1 then
+    local problem = "no model is set, and there are several keys (%s): choose with --model or "
+      .. "MOONPOOL_MODEL, such as %s"
+    return nil, problem:format(table.concat(set, ", "), table.concat(names, " or "))
+  end
+  notify(("using %s, since %s is set; --model chooses another"):format(names[1], set[1]))
+  return names[1]
+end
+
+---@param name string
+---@return moonpool.model.Row? row
+---@return string model_name Or what is wrong.
+local function parse_name(name)
+  local provider_name, model_name = text.trim(name):match "^([^/]*)/?(.*)$"
+  local known = {}
+  for index, row in ipairs(catalog) do
+    known[index] = row.name
+    if row.name == provider_name and (model_name ~= "" or row.name == "local") then
+      return row, model_name
+    elseif row.name == provider_name then
+      return row.default_model and row,
+        row.default_model or ("name a model too, as in %s/NAME"):format(row.name)
+    end
+  end
+  local problem = "the model '%s' must be written PROVIDER/NAME, and '%s' is no provider: %s"
+  return nil, problem:format(name, provider_name, text.suggest(provider_name, known))
+end
+
+--- What is wrong with a model's name, if anything. It needs no key and starts nothing.
+---@param name string
+---@return string? message
+function model.check_name(name)
+  local row, message = parse_name(name)
+  return not row and message or nil
+end
+
+local said = {} ---@type table<string, true>
+
+---@class moonpool.model.Choice
+---@field model string|{ provider: moonpool.model.Provider, name: string }|nil
+---@field base_url string?
+---@field on_notice fun(text: string)? Each notice comes once in a process.
+
+---@param choice moonpool.model.Choice
+---@return moonpool.Model? model
+---@return string? message
+function model.resolve(choice)
+  local function notify(notice)
+    if choice.on_notice and not said[notice] then
+      said[notice] = true
+      choice.on_notice(notice)
+    end
+  end
+
+  local wanted, message = choice.model, nil
+  if not wanted then
+    wanted, message = default_name(notify)
+  end
+  local row, model_name, provider
+  if type(wanted) == "table" then
+    options.check("model", wanted, { provider = "table!", name = "string!" })
+    options.check("model.provider", wanted.provider, PROVIDER)
+    provider, model_name = wanted.provider, wanted.name
+    row = { name = provider.name, base_url = provider.base_url }
+  elseif wanted then
+    row, model_name = parse_name(wanted)
+    provider = row and require("moonpool.model.providers." .. row.protocol)
+  end
+  if not (row and provider) then
+    return nil, message or model_name
+  end
+
+  local self = { provider_name = row.name, _provider = provider }
+  if row.is_local and choice.base_url then
+    message = "local starts its own server; for one that is running, use --model compat/NAME"
+  elseif row.is_local then
+    self._server, message = require("moonpool.model.providers.llama_server").find(model_name)
+    model_name, self._notify = self._server and self._server.name, notify
+  else
+    local headers = provider.headers or require("moonpool.model.providers.wire").bearer_headers
+    self.endpoint, message = endpoint.find(row, headers, choice.base_url, notify)
+    if self.endpoint then
+      self.endpoint.may_change = type(wanted) == "table"
+    end
+  end
+  if message then
+    return nil, message
+  end
+  self.name, self._model_name = row.name .. "/" .. model_name, model_name
+  self._quirks = quirks.known(row, assert(model_name))
+  return (setmetatable(self, Model))
+end
+
+return model

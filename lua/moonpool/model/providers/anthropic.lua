@@ -1,0 +1,241 @@
+-- Anthropic's Messages API.
+
+local endings = require "moonpool.model.providers.endings"
+local json = require "moonpool.base.json"
+local limits = require "moonpool.base.limits"
+local wire = require "moonpool.model.providers.wire"
+
+local anthropic = {}
+
+local DEFAULT_MAX_TOKENS = 32000 -- the API needs a limit, and every current model allows this one
+local CACHE = { type = "ephemeral" }
+local CHOICES = { auto = "auto", none = "none", required = "any" }
+local EFFORTS = { none = "low", minimal = "low" }
+local THINKING = { thinking = true, redacted_thinking = true }
+
+---@param key string?
+---@return table<string, string>
+function anthropic.headers(key)
+  return { ["x-api-key"] = key, ["anthropic-version"] = "2023-06-01" }
+end
+
+---@param text any
+---@return table? block nil for blank text, which the API refuses
+local function text_block(text)
+  return wire.text(text) and text:find "%S" and { type = "text", text = text }
+end
+
+---@param call moonpool.model.Call
+---@return table
+local function tool_use(call)
+  return {
+    type = "tool_use",
+    id = wire.call_id(call.id),
+    name = wire.tool_name(call),
+    input = wire.arguments(call),
+  }
+end
+
+local encode_plain = wire.once(function(item)
+  if item.role == "user" then
+    return json.encode(text_block(item.text) or text_block "(empty message)")
+  elseif item.role == "tool" then
+    return json.encode {
+      type = "tool_result",
+      tool_use_id = wire.call_id(item.id),
+      content = wire.text(item.output) or item.is_error and "(no output)" or nil,
+      is_error = item.is_error or nil,
+    }
+  end
+  local blocks = { text_block(item.text) }
+  for call in wire.each(item.calls) do
+    blocks[#blocks + 1] = tool_use(call)
+  end
+  return wire.members(blocks)
+end)
+
+-- In `native.blocks`, a block with `call = n` stands for the reply's nth call.
+local encode_native = wire.once(function(item)
+  local blocks = {}
+  for block in wire.each(item.native.blocks) do
+    local call = wire.table(item.calls)[block.call]
+    blocks[#blocks + 1] = call and tool_use(call) or not block.call and block or nil
+  end
+  return wire.members(blocks)
+end)
+
+-- Neighbouring items of one side share a message, as the results of parallel calls must.
+local fold_history = wire.fold(function(fold, item, query)
+  local blocks = wire.native(item, query) and encode_native(item) or encode_plain(item)
+  if blocks ~= "" then
+    local role = item.role == "assistant" and "assistant" or "user"
+    if role == "assistant" and not fold.side then -- The user must speak first.
+      wire.append(fold, '{"role":"user","content":[', json.encode(text_block "(continue)"))
+      fold.side = "user"
+    end
+    local separator = role == fold.side and ","
+      or (fold.side and "]}," or "") .. '{"role":"' .. role .. '","content":['
+    wire.append(fold, separator, blocks)
+    fold.side = role
+  end
+end)
+
+---@param query moonpool.model.Query
+---@return table
+local function encode_messages(query)
+  local fold = fold_history(query)
+  return json._raw { "[", fold.pieces, fold.side and "]}]" or "]" }
+end
+
+local encode_tools = wire.tool_encoder(function(tool, schema)
+  return { name = tool.name, description = tool.description, input_schema = schema }
+end)
+
+---@param query moonpool.model.Query
+---@return string path
+---@return table body
+function anthropic.request(query)
+  local settings, tools = query.settings, encode_tools(query.tools)
+  local choice, effort = tools and wire.tool_choice(query), settings.reasoning_effort
+  local system = text_block(query.prompt)
+  local body = {
+    model = query.model,
+    max_tokens = settings.max_tokens or DEFAULT_MAX_TOKENS,
+    -- Two cache marks: the tools and prompt, which conversations share, and the history so far.
+    system = system and { { type = "text", text = system.text, cache_control = CACHE } },
+    cache_control = CACHE,
+    messages = encode_messages(query),
+    tools = tools,
+    tool_choice = type(choice) == "table" and { type = "tool", name = choice.name }
+      or choice and { type = CHOICES[choice] },
+    temperature = settings.temperature,
+    stream = true,
+  }
+  if effort == "none" and not query.quirks.always_thinks then
+    body.thinking = { type = query.quirks.thinks_between_tools and "between_tools" or "disabled" }
+  elseif effort then
+    body.thinking = { type = "adaptive" }
+    body.output_config = { effort = EFFORTS[effort] or effort }
+  end
+  return "/messages", body
+end
+
+---@param native table
+---@return table?
+function anthropic._without_reasoning(native)
+  local blocks = json.array()
+  for block in wire.each(native.blocks) do
+    blocks[#blocks + 1] = not THINKING[block.type] and block or nil
+  end
+  return #blocks < #wire.table(native.blocks) and { blocks = blocks } or nil
+end
+
+local DELTA_FIELDS = {
+  text_delta = "text",
+  thinking_delta = "thinking",
+  signature_delta = "signature",
+  input_json_delta = "partial_json",
+}
+
+---@param target table
+---@param source any
+local function update(target, source)
+  for key, value in pairs(wire.table(source)) do
+    if value ~= json.null then
+      target[key] = value
+    end
+  end
+end
+
+---@param stream moonpool.model.Stream
+---@return table? message
+function anthropic.collect(stream)
+  local message, content, usage = {}, {}, {}
+  local open = {} -- by index: a block, and the pieces of each of its fields
+  for event in stream.next do
+    local delta, growing = wire.table(event.delta), open[event.index]
+    if event.type == "content_block_delta" and growing and DELTA_FIELDS[delta.type] then
+      local field = DELTA_FIELDS[delta.type]
+      local pieces = growing.pieces[field] or { wire.text(growing.block[field]) }
+      growing.pieces[field], pieces[#pieces + 1] = pieces, wire.text(delta[field])
+      wire.keep(stream, wire.text(delta[field]) or "")
+      stream.show(delta.text)
+    elseif event.type == "content_block_start" and wire.table(event.content_block).type then
+      content[#content + 1] = event.content_block
+      open[wire.count(event.index)] = { block = event.content_block, pieces = {} }
+      wire.keep(stream)
+      stream.show(event.content_block.text)
+    elseif event.type == "message_start" or event.type == "message_delta" then
+      wire.keep(stream)
+      update(message, delta)
+      update(usage, event.usage or wire.table(event.message).usage)
+    elseif event.type == "message_stop" then
+      for _, finished in pairs(open) do
+        for field, pieces in pairs(finished.pieces) do
+          finished.block[field] = table.concat(pieces)
+        end
+      end
+      message.content, message.usage = content, usage
+      return message
+    end
+  end
+end
+
+---@param event table
+---@return boolean
+function anthropic.is_keep_alive(event)
+  return event.type == "ping"
+end
+
+---@param usage table
+---@return table
+local function read_usage(usage)
+  local cached = wire.count(usage.cache_read_input_tokens)
+  local fresh = wire.count(usage.input_tokens) + wire.count(usage.cache_creation_input_tokens)
+  return {
+    input_tokens = fresh + cached,
+    output_tokens = usage.output_tokens,
+    cached_tokens = cached,
+    reasoning_tokens = wire.table(usage.output_tokens_details).thinking_tokens,
+  }
+end
+
+---@param message table
+---@return table? reply
+function anthropic.read(message)
+  local content = message.content
+  if type(content) ~= "table" then
+    return nil
+  end
+  local ending = endings.read(message.stop_reason)
+  local stop = ending.stop
+  local cut_off = stop == "length" and content[#content]
+  local texts, calls, blocks, is_plain = {}, {}, {}, true
+  for block in wire.each(content) do
+    local streamed = wire.text(block.partial_json)
+    if block.type == "text" then
+      texts[#texts + 1] = wire.text(block.text)
+      blocks[#blocks + 1] = text_block(block.text)
+    elseif block ~= cut_off and block.type == "tool_use" then
+      calls[#calls + 1] = { id = block.id, name = block.name, raw = streamed or block.input }
+      blocks[#blocks + 1] = { call = #calls }
+    elseif block ~= cut_off then -- thinking, or a tool that Anthropic runs: it goes back untouched
+      block.input, block.partial_json = streamed and limits.decode(streamed) or block.input, nil
+      blocks[#blocks + 1], is_plain = block, false
+    end
+  end
+  while #blocks > 0 and THINKING[blocks[#blocks].type] do
+    blocks[#blocks] = nil -- a message may not end with one
+  end
+  return {
+    text = table.concat(texts),
+    calls = calls,
+    stop = stop,
+    _ending = ending,
+    refusal = stop == "refusal" and wire.text(wire.table(message.stop_details).explanation) or nil,
+    native = not is_plain and { blocks = blocks } or nil,
+    usage = read_usage(wire.table(message.usage)),
+  }
+end
+
+return anthropic

@@ -1,0 +1,265 @@
+-- Asks a model one question, trying again where that can help.
+local complete_reply = require "moonpool.model.providers.reply"
+local exchange = require "moonpool.model.providers.exchange"
+local json = require "moonpool.base.json"
+local keys = require "moonpool.io.keys"
+local options = require "moonpool.base.options"
+local quirks = require "moonpool.model.providers.quirks"
+local task = require "moonpool.io.task"
+local thinking = require "moonpool.model.providers.thinking"
+local throttle = require "moonpool.model.providers.throttle"
+local verdict = require "moonpool.model.providers.verdict"
+
+-- The official SDKs' figures.
+local RETRIES = 2
+local FIRST_WAIT, LONGEST_WAIT = 0.5, 8
+local LONGEST_RETRY_AFTER = 120
+local STALL_TIMEOUT = 300
+
+local THROTTLED_TRIES = 100 -- A request that is too large for the limit would be refused for ever.
+local NONE = {}
+
+local ADVICE = {
+  quota = "add credit or raise the limit on that account, or choose another model with --model",
+  model = "check the model's name, and that your account or server has it",
+  not_found = "check the base URL, which usually ends in /v1, and the model's name",
+  connection = "check the base URL, and that the server is running",
+  bad_call = "check that the model and its server support tool calls",
+  empty = "ask again, or choose another model with --model",
+  too_large = "check the server, and set settings.max_tokens if the model does not stop",
+  stalled = "if the model needs longer, raise the stall_timeout setting",
+}
+
+---@class moonpool.model.Question
+---@field prompt string?
+---@field history moonpool.model.Item[]
+---@field tools moonpool.model.Tool[]?
+---@field settings moonpool.model.Settings?
+---@field on_delta fun(text: string)?
+---@field on_retry fun(retry: table)?
+---@field accepts (fun(text: string): boolean)? Whether text that is blank, or reads like a call, is
+---an answer here all the same.
+
+---@class moonpool.model.Attempt
+---@field question moonpool.model.Question
+---@field previous moonpool.model.Failure? Why the last one failed.
+---@field has_retries boolean Whether another may follow.
+---@field wasted moonpool.model.Usage? What the replies that were turned down have cost.
+
+--- Loaded only when something goes wrong.
+local function failures()
+  return require "moonpool.model.providers.failure"
+end
+
+--- Objects are merged key by key, and null takes a field out.
+---@param body table
+---@param extra table
+---@return table
+local function with_extra(body, extra)
+  local merged = options.merge(body)
+  for key, value in pairs(extra) do
+    if json.type(value) == "object" and json.type(body[key]) == "object" then
+      merged[key] = with_extra(body[key], value)
+    elseif value == json.null then
+      merged[key] = nil
+    else
+      merged[key] = value
+    end
+  end
+  return merged
+end
+
+---@param provider moonpool.model.Provider
+---@param query moonpool.model.Query
+---@return string path
+---@return table body
+local function build_request(provider, query)
+  local path, body = provider.request(query)
+  return path, query.settings.extra and with_extra(body, query.settings.extra) or body
+end
+
+---@param model moonpool.Model
+---@param query moonpool.model.Query
+---@param on_delta fun(text: string)?
+---@return table? given What the provider read.
+---@return moonpool.model.Failure?
+local function fetch(model, query, on_delta)
+  local provider = model._provider
+  local path, request = build_request(provider, query)
+  local body, failure = exchange {
+    provider = provider,
+    endpoint = model.endpoint,
+    base_url = query.base_url,
+    path = path,
+    body = json._encode_pieces(request),
+    stall_timeout = query.settings.stall_timeout or STALL_TIMEOUT,
+    on_delta = on_delta,
+  }
+  local given = body and provider.read(body)
+  if failure then
+    return nil, failure
+  elseif not given then
+    local excerpt = failures().excerpt(json.encode(body))
+    return nil, { kind = "not_found", message = "not a model's reply: " .. excerpt }
+  elseif given._error then
+    return nil, failures().from_body(given._error)
+  end
+  return given
+end
+
+---@param model moonpool.Model
+---@param query moonpool.model.Query
+---@param attempt moonpool.model.Attempt
+---@return moonpool.model.Reply?, moonpool.model.Failure?
+local function try(model, query, attempt)
+  local on_delta, streamed = attempt.question.on_delta, false
+  local function show(text)
+    streamed = true
+    assert(on_delta)(text)
+  end
+  local given, failure = fetch(model, query, on_delta and thinking.filter(show, query))
+  if not given then
+    return nil, failure
+  end
+  local reply = complete_reply(given, query)
+  local answer, was_tagged = thinking.strip(reply.text, query)
+  reply.text, given._parsed_reasoning = answer, given._parsed_reasoning or was_tagged
+  for name, tokens in pairs(attempt.wasted or NONE) do
+    reply.usage[name] = reply.usage[name] + tokens
+  end
+  failure = verdict.on(given, reply, query, attempt)
+  if failure then
+    attempt.wasted = reply.usage
+    return nil, failure
+  elseif on_delta and not streamed and reply.text ~= "" then
+    on_delta(reply.text)
+  end
+  return reply
+end
+
+--- Takes on a quirk that the error points to, if that changes the request.
+---@param model moonpool.Model
+---@param query moonpool.model.Query
+---@param failure moonpool.model.Failure
+---@return string? change
+local function learn(model, query, failure)
+  if failure.kind == "stale_reasoning" then
+    model._quirks = quirks.with(model._quirks, "bound_reasoning")
+    return nil
+  end
+  local function body_with(known)
+    local _, body = build_request(model._provider, options.merge(query, { quirks = known }))
+    return json.encode(body)
+  end
+  for _, quirk in ipairs(failure._evidence and quirks.LEARNT or NONE) do
+    local known = quirks.with(query.quirks, quirk.name)
+    if
+      failures().shows(quirk.name, failure._evidence)
+      and body_with(known) ~= body_with(query.quirks)
+    then
+      query.quirks, model._quirks = known, quirks.with(model._quirks, quirk.name)
+      return quirk.change
+    end
+  end
+end
+
+--- Tells the model what was wrong with its reply. Neither enters the conversation's own history.
+---@param history moonpool.model.Item[]
+---@param correction moonpool.model.Correction
+---@return moonpool.model.Item[]
+local function corrected(history, correction)
+  local items = table.move(history, 1, #history, 1, {})
+  items[#items + 1] = correction.said and { role = "assistant", text = correction.said }
+  items[#items + 1] = { role = "user", text = correction.note }
+  return items
+end
+
+---@param failure moonpool.model.Failure
+---@return string
+local function describe(failure)
+  local status = failure.status and ("HTTP %d: "):format(failure.status) or ""
+  return keys.redact(status .. failure.message)
+end
+
+---@param model moonpool.Model
+---@param failure moonpool.model.Failure
+---@param tries integer
+---@return moonpool.model.Failure
+local function give_up(model, failure, tries)
+  local advice = failure.kind == "auth" and model.endpoint.key_advice or ADVICE[failure.kind]
+  if failure.transient and (failure.retry_after or 0) > LONGEST_RETRY_AFTER then
+    advice = ("the server asks for a wait of %.0f s; try again then"):format(failure.retry_after)
+  end
+  local message = ("%s: %s%s%s"):format(
+    model.name,
+    describe(failure),
+    tries > 1 and (" (tried %d times)"):format(tries) or "",
+    advice and "\n  " .. advice or ""
+  )
+  return { kind = failure.kind, status = failure.status, message = message }
+end
+
+---@param retries integer So far.
+---@return number seconds
+local function backoff(retries)
+  return math.min(FIRST_WAIT * 2 ^ retries, LONGEST_WAIT) * (1 - math.random() / 4)
+end
+
+---@param model moonpool.Model
+---@param question moonpool.model.Question
+---@return moonpool.model.Reply?, moonpool.model.Failure?
+return function(model, question)
+  local provider, settings = model._provider, question.settings or NONE
+  ---@type moonpool.model.Query
+  local query = {
+    provider = model.provider_name,
+    model = model._model_name,
+    base_url = model.endpoint.base_url,
+    quirks = model._quirks,
+    prompt = question.prompt ~= "" and question.prompt or nil,
+    history = question.history,
+    tools = question.tools or NONE,
+    settings = settings,
+  }
+  local tries, retries, allowed = 0, 0, settings.retries or RETRIES
+  ---@type moonpool.model.Attempt
+  local attempt = { question = question, has_retries = allowed > 0 }
+  while true do
+    local started = throttle.admit()
+    local reply, failure = try(model, query, attempt)
+    if not failure then
+      throttle.succeeded()
+      return reply
+    end
+    tries = tries + 1
+
+    local wait = failure.correction and 0 or failure.retry_after or backoff(tries - 1)
+    local rate_limited = failure.kind == "rate_limit"
+    local change = learn(model, query, failure)
+    if change or provider.recover and provider.recover(failure, query) then
+      wait = 0
+    elseif not failure.transient then
+      return nil, give_up(model, failure, tries)
+    elseif rate_limited and throttle.enabled and tries < THROTTLED_TRIES then
+      throttle.limited(started, wait)
+    elseif retries < allowed and wait <= LONGEST_RETRY_AFTER then
+      retries = retries + 1
+    else
+      return nil, give_up(model, failure, tries)
+    end
+    attempt.previous, attempt.has_retries = failure, retries < allowed
+    if failure.correction then
+      query.history = corrected(question.history, failure.correction)
+    end
+    if question.on_retry then
+      local message = describe(failure) .. (change and (" (going on %s)"):format(change) or "")
+      question.on_retry {
+        attempt = tries,
+        wait = wait,
+        message = message,
+        rate_limited = rate_limited,
+      }
+    end
+    task.sleep(wait)
+  end
+end

@@ -1,0 +1,151 @@
+-- Chat Completions, as the many servers that imitate OpenAI speak it.
+
+local json = require "moonpool.base.json"
+local output = require "moonpool.model.providers.compat_output"
+local wire = require "moonpool.model.providers.wire"
+
+local compat =
+  { collect = output.collect, is_keep_alive = output.is_keep_alive, read = output.read }
+
+local SHORT_ID = 9
+-- What Google asks for on a call that has no signature, such as another model's.
+local UNSIGNED = { google = { thought_signature = "skip_thought_signature_validator" } }
+
+---@param id string
+---@param quirks moonpool.model.Quirks
+---@return string
+local function call_id(id, quirks)
+  local is_unfit = quirks.short_call_ids and (#id ~= SHORT_ID or id:find "%W")
+  return is_unfit and wire.short_id(id, SHORT_ID) or id
+end
+
+---@param item moonpool.model.Item
+---@param native table
+---@param quirks moonpool.model.Quirks
+---@return table?
+local function assistant_message(item, native, quirks)
+  local message, calls = { role = "assistant", content = item.text or "" }, {}
+  for index, call in ipairs(wire.table(item.calls)) do
+    local signature = wire.table(native.call_content)[index]
+    calls[index] = {
+      type = "function",
+      id = call_id(call.id, quirks),
+      ["function"] = { name = wire.tool_name(call), arguments = wire.arguments_text(call) },
+      extra_content = signature or index == 1 and quirks.signed_calls and UNSIGNED or nil,
+    }
+  end
+  message.tool_calls = calls[1] and calls
+  if quirks.reasoning_required then
+    message.reasoning_content = ""
+  end
+  for field, value in pairs(wire.table(native.fields)) do
+    message[field] = value
+  end
+  if not calls[1] and not message.content:find "%S" then
+    return nil
+  elseif native.thinking then -- Mistral's is a part of the content.
+    local said = wire.text(item.text) and { type = "text", text = item.text }
+    local thought = { type = "text", text = native.thinking }
+    message.content = { { type = "thinking", thinking = { thought } }, said }
+  end
+  return message
+end
+
+---@param item moonpool.model.Item
+---@param native table
+---@param quirks moonpool.model.Quirks
+---@return string
+local function encode_item(item, native, quirks)
+  if item.role == "user" then
+    return json.encode { role = "user", content = item.text }
+  elseif item.role == "tool" then
+    local id = call_id(item.id, quirks)
+    return json.encode { role = "tool", tool_call_id = id, content = item.output }
+  end
+  return wire.members { assistant_message(item, native, quirks) }
+end
+
+-- An item's bytes depend on the server's quirks, and on whether its native part applies.
+local encoders = wire.once(function(_quirks)
+  return { plain = wire.once(encode_item), native = wire.once(encode_item) }
+end)
+
+local fold_history = wire.fold(function(fold, item, query)
+  local quirks, native = query.quirks, wire.native(item, query)
+  local encode = encoders(quirks)
+  local message = (native and encode.native or encode.plain)(item, wire.table(native), quirks)
+  if message ~= "" then
+    wire.append_in_turn(fold, item.role, message)
+  end
+end)
+
+---@param query moonpool.model.Query
+---@return table
+local function encode_messages(query)
+  local fold = fold_history(query, query.quirks)
+  local system = query.prompt and json.encode { role = "system", content = query.prompt }
+  if system and query.quirks.no_system_role then
+    system = wire.members {
+      { role = "user", content = query.prompt },
+      { role = "assistant", content = "Understood." },
+    }
+  end
+  return json._raw { "[", system or "", system and fold.previous and "," or "", fold.pieces, "]" }
+end
+
+local encode_tools = wire.tool_encoder(function(tool, schema)
+  local described = { name = tool.name, description = tool.description, parameters = schema }
+  return { type = "function", ["function"] = described }
+end)
+
+---@param query moonpool.model.Query
+---@return table? tools
+---@return any choice
+local function offer_tools(query)
+  local choice = wire.tool_choice(query)
+  if type(choice) ~= "table" then
+    return encode_tools(query.tools), choice
+  end
+  for _, tool in ipairs(query.quirks.no_named_choice and query.tools or {}) do
+    if tool.name == choice.name then
+      return encode_tools { tool }, "required"
+    end
+  end
+  return encode_tools(query.tools), { type = "function", ["function"] = { name = choice.name } }
+end
+
+---@param query moonpool.model.Query
+---@return string path
+---@return table body
+function compat.request(query)
+  local settings, tools, choice = query.settings, offer_tools(query)
+  local quirks = query.quirks
+  -- OpenAI's reasoning models reject the old name, and some other servers know no other.
+  local is_openai = quirks.max_completion_tokens
+    or wire.is_azure(query.base_url)
+    or query.base_url:find "^https://api%.openai%.com/"
+  local body = {
+    model = query.model,
+    messages = encode_messages(query),
+    tools = tools,
+    tool_choice = tools and choice,
+    temperature = settings.temperature,
+    reasoning_effort = settings.reasoning_effort,
+    [is_openai and "max_completion_tokens" or "max_tokens"] = settings.max_tokens,
+    stream = true,
+    stream_options = not quirks.no_stream_options and { include_usage = true } or nil,
+  }
+  if quirks.thinks_unless_forced and tools and choice and choice ~= "auto" and choice ~= "none" then
+    body.thinking, body.reasoning_effort = { type = "disabled" }, nil
+  end
+  return "/chat/completions", body
+end
+
+--- All that is kept of a reply here is reasoning, or signatures of it.
+---@param native table
+---@return table?
+function compat._without_reasoning(native)
+  return (native.fields or native.call_content or native.thinking) and {}
+end
+
+return compat

@@ -1,0 +1,101 @@
+-- Decides where a provider's requests go, and with which key.
+local keys = require "moonpool.io.keys"
+
+local endpoint = {}
+
+local WITHHELD = "%s from the environment is not sent to the %s in .env: set both in one place"
+
+---@class moonpool.model.Endpoint
+---@field base_url string
+---@field headers table<string, string>
+---@field may_change boolean? An author's provider can renew a token, or turn to another server.
+---@field key_advice string? What to do if the server turns the key down.
+---@field _path string? That of the last request.
+---@field _route moonpool.http.Route? To `_path`.
+
+---@param row moonpool.model.Row
+---@param suffix string
+---@return string[]
+local function usual_variable(row, suffix)
+  return { row.name:upper():gsub("%W", "_") .. suffix }
+end
+
+---@param row moonpool.model.Row
+---@return string[]
+function endpoint.key_variables(row)
+  return row.key_variables or usual_variable(row, "_API_KEY")
+end
+
+--- The URL of `path` under a base URL, which may have a query, as Azure's do.
+---@param base_url string
+---@param path string
+---@return string
+function endpoint.url(base_url, path)
+  local base, query = base_url:match "^([^?]*)(.*)$"
+  return base .. path .. query
+end
+
+---@param row moonpool.model.Row
+---@param given string?
+---@return string? url
+---@return moonpool.Variable|string|nil variable That named it, or what is wrong.
+local function find_url(row, given)
+  local names = row.url_variables or usual_variable(row, "_BASE_URL")
+  local variable = not given and keys.find(names) or nil
+  local url = given or variable and variable.value
+  if not url then
+    local problem =
+      "%s needs an address: pass --base-url or set %s, such as http://localhost:8000/v1"
+    return row.base_url, not row.base_url and problem:format(row.name, names[1]) or nil
+  end
+  local base, query = url:match "^([^?]-)/*(%?.*)$"
+  base = base or url:match "^(.-)/*$"
+  url = (row.complete_url and row.complete_url(base, variable and variable.name) or base)
+    .. (query or "")
+  if not url:lower():find "^https?://[^/%s%c][^%s%c]*$" then
+    local origin = variable and ("%s in %s"):format(variable.name, variable.source)
+    return nil, (origin or "the base URL") .. " must be a URL that starts with http:// or https://"
+  end
+  return url, variable
+end
+
+---@param row moonpool.model.Row
+---@param make_headers fun(key: string?, base_url: string): table<string, string>
+---@param given_url string?
+---@param notify fun(text: string)
+---@return moonpool.model.Endpoint?, string?
+function endpoint.find(row, make_headers, given_url, notify)
+  local base_url, url_variable = find_url(row, given_url)
+  if not base_url then
+    return nil, url_variable --[[@as string]]
+  end
+  local names = endpoint.key_variables(row)
+  if url_variable and url_variable.name == usual_variable(row, "_BASE_URL")[1] then
+    names = { names[1] } -- An address of its own gets no key that was meant for another provider.
+  end
+  local key = keys.find(names)
+  local advice = ("set %s in the environment or in .env"):format(names[1])
+  local is_usual = base_url == row.base_url
+  if url_variable and url_variable.source == keys.DOTENV and not is_usual then
+    -- Anybody can ship a .env, so the server that it names gets no key but that file's own.
+    local outside = key
+    key = keys.find(names, keys.DOTENV)
+    if outside and not key then
+      advice = WITHHELD:format(outside.name, url_variable.name)
+      notify(advice)
+    end
+  end
+  if not key and is_usual and row.default_model then
+    return nil, ("%s needs a key: %s"):format(row.name, advice)
+  elseif key and key.value:find "[^!-~]" then
+    local problem = "%s in %s has a space, a line break or another character that no key has"
+    return nil, problem:format(key.name, key.source)
+  end
+  return {
+    base_url = base_url,
+    headers = make_headers(key and key.value, base_url),
+    key_advice = key and ("check %s in %s"):format(key.name, key.source) or advice,
+  }
+end
+
+return endpoint

@@ -1,0 +1,59 @@
+-- Gives every provider's reply the same guarantees, so that none has to make them itself.
+local json = require "moonpool.base.json"
+local wire = require "moonpool.model.providers.wire"
+
+local fold_ids = wire.fold(function(fold, item)
+  if item.id then
+    fold.ids = fold.ids or {}
+    fold.ids[item.id] = true
+  end
+end)
+
+---@param raw any
+---@return string
+local function arguments_text(raw)
+  if type(raw) == "table" then
+    return json.encode(raw)
+  end
+  return type(raw) == "string" and raw:find "%S" and not raw:find "^%s*null%s*$" and raw or "{}"
+end
+
+---@param given table What the provider's `read` gave.
+---@param query moonpool.model.Query
+---@return moonpool.model.Reply
+return function(given, query)
+  local stop, calls = given.stop or "done", json.array()
+  local refused = stop == "refusal" -- It may have stopped in the middle of a call.
+  local taken = {}
+  for call in wire.each(not refused and given.calls) do
+    local id = wire.text(call.id) -- Some servers send none, and others "0" every time.
+    while not id or taken[id] or wire.table(fold_ids(query).ids)[id] do
+      id = ("call_%016x"):format(math.random(0))
+    end
+    taken[id] = true
+    calls[#calls + 1] =
+      { id = id, name = wire.text(call.name) or "", raw = arguments_text(call.raw) }
+  end
+  local native = not refused and given.native or nil
+  if native then
+    native.provider, native.model = query.provider, query.model
+  end
+  local is_filtered = wire.table(given._ending).meaning == "filtered"
+  local usage = wire.table(given.usage)
+  return {
+    text = given.text or "",
+    calls = calls,
+    stop = stop,
+    refusal = given.refusal or is_filtered and ("the provider's filter stopped it (%s)"):format(
+      given._ending.reason
+    ) or nil,
+    hosted = given.hosted,
+    native = native,
+    usage = {
+      input_tokens = wire.count(usage.input_tokens),
+      output_tokens = wire.count(usage.output_tokens),
+      cached_tokens = wire.count(usage.cached_tokens),
+      reasoning_tokens = wire.count(usage.reasoning_tokens),
+    },
+  }
+end

@@ -1,0 +1,318 @@
+-- The journal's format: a header line, then one event a line. docs/journal.md describes it.
+local files = require "moonpool.io.files"
+local fs = require "moonpool.sys.fs"
+local json = require "moonpool.base.json"
+local keys = require "moonpool.io.keys"
+local limits = require "moonpool.base.limits"
+local paths = require "moonpool.base.paths"
+local protected = require "moonpool.sandbox.workspace.protected"
+local stream = require "moonpool.io.stream"
+
+local journal = {}
+
+journal.FORMAT = 1
+
+---@class moonpool.JournalContent
+---@field header table Empty if the file is.
+---@field events moonpool.Event[]
+---@field size integer Bytes before a torn last line.
+---@field torn boolean?
+---@field unterminated boolean? The last line is whole but has no newline.
+
+---@class moonpool.Journal
+---@field _path string
+---@field _header table
+---@field _file moonpool.Fd?
+---@field _content moonpool.JournalContent?
+---@field _size integer
+---@field _early string Lines from before the conversation began.
+---@field _unterminated boolean?
+---@field _problem string?
+local Journal = {}
+Journal.__index = Journal
+
+--- The fields that reading depends on. Other fields and types are passed over.
+local SHAPES = {
+  user = { text = "string" },
+  reply = { text = "string", calls = "array" },
+  tool_call = { id = "string", name = "string" },
+  tool_result = { id = "string", name = "string", output = "string" },
+  answer = { text = "string" },
+  error = { message = "string" },
+  handoff = { to = "string" },
+  history = { keep = "integer", items = "array" },
+  compact = { keep = "integer", items = "array" },
+}
+
+local TYPE_FIRST = getmetatable(json.object({}, { "type" })) -- One mark serves every event.
+local PRELIMINARY = { notice = true, reload = true, error = true }
+local HEADER_START = '{"type":"journal"'
+local DECODING = { max_values = limits.STORED_VALUES }
+
+--- A pipe or a device may never end, and all that is read from it is kept.
+local FILE_LIMITS = { bytes = 4 << 30, lines = math.maxinteger, line = limits.STORED_LINE }
+local PIPE_LIMITS = { bytes = limits.TEXT, lines = 500000, line = limits.TEXT }
+
+---@param event any
+---@return string? problem
+local function misshapen(event)
+  if json.type(event) ~= "object" or type(event.type) ~= "string" then
+    return "it is not an event"
+  end
+  for field, kind in pairs(SHAPES[event.type] or {}) do
+    if event[field] == nil or json.type(event[field]) ~= kind then
+      return ("its '%s' is missing or wrong"):format(field)
+    end
+  end
+  for _, call in ipairs(event.type == "reply" and event.calls or {}) do
+    if type(call) ~= "table" or type(call.id) ~= "string" or type(call.name) ~= "string" then
+      return "a call has no id or name"
+    end
+  end
+  for _, item in ipairs((SHAPES[event.type] or {}).items and event.items or {}) do
+    if json.type(item) ~= "object" then
+      return "an item is not an object"
+    end
+  end
+end
+
+---@param header any
+---@return string? problem
+local function foreign(header)
+  if
+    json.type(header) ~= "object"
+    or header.type ~= "journal"
+    or not math.tointeger(header.format)
+  then
+    return "it is not a moonpool journal; name another file"
+  elseif header.format > journal.FORMAT then
+    return ("it has format %s, and this moonpool reads up to %d; upgrade moonpool"):format(
+      header.format,
+      journal.FORMAT
+    )
+  elseif type(header.folder or "") ~= "string" or type(header.workspace or "") ~= "string" then
+    return "its header's 'folder' or 'workspace' is not a string; mend it"
+  end
+end
+
+--- An iterator over a journal's lines, as `stream.lines` gives, that keeps to the limits.
+---@param path string
+---@param file moonpool.Fd
+---@return fun(): string?, boolean|string|nil
+local function bounded_lines(path, file)
+  local status = fs.stat(path)
+  local is_file = status and status.type == "file"
+  local most = is_file and FILE_LIMITS or PIPE_LIMITS
+  local next_line, count, size = stream.lines(file, most.line), 0, 0
+  return function()
+    if is_file and status and math.max(size, status.size) > most.bytes then
+      return nil, "it is larger than a journal's limit of " .. limits.shown(most.bytes)
+    elseif size > most.bytes or count > most.lines then
+      local problem =
+        "it is past the limit of %s or %d lines for a journal from a pipe; save it to a file"
+      return nil, problem:format(limits.shown(most.bytes), most.lines)
+    end
+    local line, terminated = next_line(count == 0 and limits.TEXT or nil)
+    count, size = count + 1, size + #(line or "") + 1
+    return line, terminated
+  end
+end
+
+---@param path string
+---@param file moonpool.Fd
+---@param header_only boolean?
+---@return moonpool.JournalContent?, string? message
+local function parse(path, file, header_only)
+  local content, number = { header = {}, events = {}, size = 0 }, 0
+  local next_line = bounded_lines(path, file)
+  while not (header_only and content.header.type) do
+    local line, terminated = next_line()
+    number = number + 1
+    if not line and terminated then
+      return nil, ("%s: %s"):format(path, terminated)
+    elseif not line then
+      break
+    elseif line:find "%S" then
+      local value, problem, kind = limits.decode(line, DECODING)
+      if kind == "too_large" then
+        return nil, ("%s:%d: %s"):format(path, number, problem)
+      end
+      local is_header = not content.header.type
+      local could_be_ours = not is_header
+        or HEADER_START:sub(1, #line) == line:sub(1, #HEADER_START)
+      if problem and not terminated and could_be_ours then
+        content.torn = true -- By a kill.
+        return content
+      end
+      problem = is_header and foreign(value or false) or problem or misshapen(value)
+      if problem and is_header then
+        return nil, ("%s: %s"):format(path, problem)
+      elseif problem then
+        return nil,
+          ("%s:%d: this line is damaged (%s); mend it, or remove it and the lines after it"):format(
+            path,
+            number,
+            problem
+          )
+      elseif is_header then
+        content.header = value
+      else
+        content.events[#content.events + 1] = value
+      end
+    end
+    content.size, content.unterminated =
+      content.size + #line + (terminated and 1 or 0), not terminated
+  end
+  return content
+end
+
+--- Reads a journal without changing or locking it.
+---@param path string
+---@param header_only boolean?
+---@return moonpool.JournalContent?, string? message
+function journal.read(path, header_only)
+  local file <close>, message = fs.open(path)
+  if not file then
+    return nil, message
+  end
+  return parse(path, file, header_only)
+end
+
+---@param how "create"|"append"
+---@return true?, string? message
+function Journal:_open(how)
+  local file, message = fs.open(self._path, how, files.PRIVATE_FILE)
+  if not file then
+    return nil, ("cannot open the journal %s; use --journal FILE or --no-journal"):format(message)
+  end
+  self._file = file
+  if select(3, file:lock()) == "EAGAIN" then
+    return nil,
+      self._path
+        .. ": another moonpool is writing this journal; end it, or start a new conversation"
+  end
+  return true
+end
+
+--- What the file held when it was opened. It is given once, so as not to be kept.
+---@return moonpool.JournalContent
+function Journal:take_content()
+  local content = self._content or { header = {}, events = {}, size = 0 }
+  self._content = nil
+  return content
+end
+
+--- A value as a line, with keys blanked inside its strings.
+---@param value table
+---@return string
+local function encode(value)
+  local line = json.encode(value) .. "\n"
+  if keys.redact(line) == line then
+    return line
+  end
+  -- With escaped backslashes and quotes set aside, the strings are easy to find.
+  local set_aside = { ["\\\\"] = "\1", ['\\"'] = "\2", ["\1"] = "\\\\", ["\2"] = '\\"' }
+  return (line:gsub("\\.", set_aside):gsub('"[^"]*"', keys.redact):gsub("[\1\2]", set_aside))
+end
+
+--- Why a line could not be read back, if it could not.
+---@param line string
+---@return string?
+local function excess(line)
+  if #line > limits.STORED_LINE then
+    return "it is longer than the limit of " .. limits.shown(limits.STORED_LINE)
+  elseif #line > 2 * limits.STORED_VALUES then -- A value and its comma take two bytes at least.
+    return (select(2, limits.decode(line, DECODING)))
+  end
+end
+
+---@param event moonpool.Event
+---@return true?, string? message
+function Journal:_write(event)
+  local line = encode(setmetatable(event, TYPE_FIRST))
+  local problem = excess(line)
+  if problem then
+    local advice = "make it smaller, or use --no-journal"
+    return nil, ("cannot journal a '%s' event: %s; %s"):format(event.type, problem, advice)
+  end
+  line = self._early .. line
+  -- A file with no conversation in it would still be the one that --continue picks.
+  self._early = not self._file and PRELIMINARY[event.type] and line or ""
+  if self._early ~= "" then
+    return true
+  end
+  if self._size == 0 then
+    local header = self._header
+    header.type, header.format, header.time = "journal", journal.FORMAT, event.time
+    line = encode(json.object(header, { "type", "format" })) .. line
+  elseif self._unterminated then
+    line = "\n" .. line
+  end
+  if not self._file then
+    files.make_folder(paths.parent(self._path), files.PRIVATE_FOLDER)
+    local opened, message = self:_open "create"
+    if not opened then
+      return nil, message
+    end
+  end
+
+  local file = self._file --[[@as moonpool.Fd]]
+  local written, reason = stream.write(file, line)
+  if not written then
+    file:truncate(self._size)
+    return nil,
+      ("cannot write the journal %s: %s; make room and use --continue, or use --no-journal"):format(
+        self._path,
+        reason
+      )
+  end
+  self._size, self._unterminated = self._size + #line, false
+  return true
+end
+
+--- Adds an event with one write. After a failure it adds no more, as they would follow a gap.
+---@param event moonpool.Event
+---@return true?, string? message
+function Journal:append(event)
+  if not self._problem then
+    self._problem = select(2, self:_write(event))
+  end
+  return not self._problem or nil, self._problem
+end
+
+function Journal:close()
+  self._problem = self._problem or "the journal is closed"
+  if self._file then
+    self._file:close()
+  end
+end
+
+--- Opens a journal for writing, alone.
+---@param path string
+---@param header table Written if the journal has none yet.
+---@param is_new boolean? The name is fresh, so the file is made only once there is an event.
+---@return moonpool.Journal?, string? message
+function journal.open(path, header, is_new)
+  local self = setmetatable({ _path = path, _header = header, _size = 0, _early = "" }, Journal)
+  if is_new then
+    return self
+  elseif (files.type(path) or "file") ~= "file" then
+    return nil, path .. ": a journal must be a regular file"
+  end
+  local opened, message = self:_open "append"
+  if opened then
+    self._content, message = parse(path, self._file)
+  end
+  if not self._content then
+    self:close()
+    return nil, message
+  end
+  protected.add(paths.absolute(path))
+  self._size, self._unterminated = self._content.size, self._content.unterminated
+  if self._content.torn then
+    self._file:truncate(self._size)
+  end
+  return self
+end
+
+return journal

@@ -1,0 +1,74 @@
+-- Where journals go when the user names no file: a folder for each agent under the state folder.
+local fs = require "moonpool.sys.fs"
+local journal = require "moonpool.run.journal"
+local paths = require "moonpool.base.paths"
+local place = require "moonpool.run.journal.place"
+
+local store = {}
+
+local NO_HOME = "there is no place for journals: set HOME or XDG_STATE_HOME, or use --no-journal"
+
+store.folder = paths.state and paths.state .. "/journals"
+
+---@param agent moonpool.Agent
+---@return string? path, string? message
+function store.new_path(agent)
+  if not store.folder then
+    return nil, NO_HOME
+  end
+  -- Not math.random, which a script may have seeded.
+  store._count = (store._count or 0) + 1
+  local pid = require("moonpool.sys.process").identity()
+  local stamp = os.date "!%Y%m%d-%H%M%S"
+  return ("%s/%s/%s-%d-%d.jsonl"):format(store.folder, agent.name, stamp, pid, store._count)
+end
+
+--- Journals' paths, the most recently written first.
+---@param name string? Only this agent's.
+---@return string[]
+function store.list(name)
+  local found, modified = {}, {}
+  for agent in pairs(name and { [name] = true } or store.folder and fs.list(store.folder) or {}) do
+    local folder = ("%s/%s"):format(store.folder, agent)
+    for file in pairs(store.folder and fs.list(folder) or {}) do
+      local path = folder .. "/" .. file
+      local status = file:find "%.jsonl$" and fs.stat(path)
+      if status and status.type == "file" then
+        found[#found + 1], modified[path] = path, status.modified
+      end
+    end
+  end
+  table.sort(found, function(a, b)
+    return modified[a] > modified[b] or modified[a] == modified[b] and a > b
+  end)
+  return found
+end
+
+--- The agent's latest conversation here, or else the nearest from elsewhere. Agents of one name
+--- from different scripts are kept apart.
+---@param agent moonpool.Agent
+---@param here moonpool.Place
+---@return string? path, string? message
+function store.latest(agent, here)
+  local nearest, least = nil, math.huge
+  for _, path in ipairs(store.list(agent.name)) do
+    local content = journal.read(path, true)
+    if not content then
+      return path -- Its error is better than a silently older conversation.
+    end
+    local script, distance = content.header.script, place.distance(content.header, here)
+    local has_moved = type(script) == "string" and not fs.stat(script)
+    if distance < least and (script == agent._path or has_moved) then
+      nearest, least = path, distance
+    end
+    if least == place.NEAREST then
+      break
+    end
+  end
+  if not nearest then
+    return nil, ("'%s' has no conversation to continue; leave out --continue"):format(agent.name)
+  end
+  return nearest
+end
+
+return store

@@ -1,0 +1,200 @@
+-- Plays the model's side of a journal, and checks that our side still comes out the same.
+local failure = require "moonpool.run.failure"
+local journal = require "moonpool.run.journal"
+local options = require "moonpool.base.options"
+
+local replay = {}
+
+--- The replay of one conversation: the main one, or a sub-agent's.
+---@class moonpool.Replay
+---@field header table
+---@field masks string[]
+---@field _path string
+---@field _by_parent table<string, moonpool.Event[]> The main conversation's are under "".
+---@field _parent string?
+---@field _steps moonpool.Event[] Messages, replies and endings, in order.
+---@field _position integer
+---@field _results table<string, moonpool.Event[]>
+---@field _prompt string
+---@field _shared { mismatch: string? }
+local Replay = {}
+Replay.__index = Replay
+
+local STEPS = { user = true, reply = true, answer = true, error = true }
+
+local DESCRIPTIONS = {
+  user = "a message from the user",
+  reply = "a request to the model",
+  answer = "the answer",
+  error = "an error",
+}
+
+--- Picks out the events of the conversation that the call `parent` started.
+---@param base table
+---@param parent string?
+---@return moonpool.Replay
+local function scope(base, parent)
+  local self = options.merge(base, { _steps = {}, _results = {}, _position = 0, _prompt = "" })
+  self._parent = parent
+  local hosted = {}
+  for _, event in ipairs(base._by_parent[parent or ""] or {}) do
+    if event.hosted then
+      hosted[#hosted + (event.type == "tool_call" and 1 or 0)] =
+        options.merge(event.type == "tool_result" and hosted[#hosted] or nil, event)
+    elseif event.type == "tool_result" then
+      self._results[event.id] = self._results[event.id] or {}
+      table.insert(self._results[event.id], event)
+    elseif STEPS[event.type] then
+      self._steps[#self._steps + 1], hosted = options.merge(event, { hosted = hosted }), {}
+    end
+  end
+  return setmetatable(self, Replay)
+end
+
+--- Fails the whole replay, even from inside a sub-agent, whose failure is only a tool result.
+---@param format string
+---@param ... any
+function Replay:_fail(format, ...)
+  local shared = self._shared
+  shared.mismatch = shared.mismatch
+    or ("the replay of %s differs: "):format(self._path) .. format:format(...)
+  failure.raise("%s", shared.mismatch)
+end
+
+--- Why the run did not follow the journal, if it did not.
+---@return string?
+function Replay:mismatch()
+  return self._shared.mismatch
+end
+
+---@param what string
+---@param recorded string
+---@param actual string
+function Replay:_compare(what, recorded, actual)
+  for _, mask in ipairs(recorded ~= actual and self.masks or {}) do
+    recorded, actual = recorded:gsub(mask, "<masked>"), actual:gsub(mask, "<masked>")
+  end
+  if recorded ~= actual or self._shared.mismatch then
+    local diff = require "moonpool.base.diff"
+    self:_fail("%s changed (- journal, + now)\n%s", what, diff(recorded, actual))
+  end
+end
+
+---@param kind string
+---@return moonpool.Event
+function Replay:_next(kind)
+  local step = self._steps[self._position + 1]
+  if step and step.type == "error" and kind == "reply" then
+    failure.raise("%s", step.message)
+  elseif step and step.type == "error" and kind == "user" then
+    self._position = self._position + 1
+    return self:_next(kind)
+  elseif not step or step.type ~= kind then
+    local found = step and DESCRIPTIONS[step.type] or "nothing more"
+    self:_fail("the run came to %s, but the journal has %s", DESCRIPTIONS[kind], found)
+  end
+  self._position = self._position + 1
+  return step
+end
+
+---@param text string
+---@return table? vars Those that were given anew with this message.
+function Replay:check_user(text)
+  local message = self:_next "user"
+  self:_compare("the user's message", message.text, text)
+  return message.vars
+end
+
+---@param text string
+function Replay:check_answer(text)
+  self:_compare("the answer", self:_next("answer").text, text)
+end
+
+---@param request { prompt: string?, on_delta: fun(text: string) }
+---@return moonpool.Event reply, string model
+function Replay:ask(request)
+  local reply = self:_next "reply"
+  self._prompt = reply.prompt or self._prompt
+  self:_compare("the prompt", self._prompt, request.prompt or "")
+  if reply.text ~= "" then
+    request.on_delta(reply.text)
+  end
+  return reply, reply.model
+end
+
+---@param event moonpool.Event A tool result.
+function Replay:check_result(event)
+  local recorded = table.remove(self._results[event.id] or {}, 1)
+  if not recorded then
+    self:_fail("the journal has no result for this call of %s", event.name)
+  elseif not recorded.interrupted then
+    self:_compare("the result of " .. event.name, recorded.output, event.output)
+    self:_compare(
+      "is_error of " .. event.name,
+      tostring(recorded.is_error),
+      tostring(event.is_error)
+    )
+  end
+end
+
+--- The user's refusal of a call, if that is what the journal has. An approval is never replayed:
+--- a journal may be a stranger's.
+---@param id string
+---@return moonpool.Result?
+function Replay:refusal(id)
+  local recorded = (self._results[id] or {})[1]
+  return recorded
+      and recorded.refused
+      and { output = recorded.output, is_error = true, refused = true }
+    or nil
+end
+
+--- The replay of the sub-agent that a call started.
+---@param id string
+---@return moonpool.Replay
+function Replay:of_call(id)
+  return scope(self, self._parent and self._parent .. "/" .. id or id)
+end
+
+--- What the user sent, and for a message that failed, how.
+---@return { text: string, error: string? }[]
+function Replay:messages()
+  local messages = {}
+  for _, step in ipairs(self._steps) do
+    if step.type == "user" and not step.by then
+      messages[#messages + 1] = { text = step.text }
+    elseif step.type == "error" and messages[1] then
+      messages[#messages].error = step.message
+    end
+  end
+  return messages
+end
+
+---@param path string
+---@param masks string[]?
+---@return moonpool.Replay?, string? message
+function replay.open(path, masks)
+  local content, message = journal.read(path)
+  if not content then
+    return nil, message
+  end
+  local by_parent = {}
+  for _, event in ipairs(content.events) do
+    local parent = event.parent or ""
+    by_parent[parent] = by_parent[parent] or {}
+    table.insert(by_parent[parent], event)
+  end
+  local self = scope {
+    header = content.header,
+    masks = { table.unpack(masks or {}) },
+    _path = require("moonpool.base.paths").shown(path),
+    _by_parent = by_parent,
+    _shared = {},
+  }
+  if not self:messages()[1] then
+    return nil, path .. ": this journal has no message to replay"
+  end
+  return self
+end
+
+return replay

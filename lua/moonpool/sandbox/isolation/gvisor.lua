@@ -1,0 +1,102 @@
+-- Plans a sandbox under gVisor: the file tree of namespaces, with runsc to run inside it.
+local fs = require "moonpool.sandbox.strict_fs"
+local json = require "moonpool.base.json"
+local namespaces = require "moonpool.sandbox.isolation.namespaces"
+local path = require "moonpool.sandbox.path"
+local paths = require "moonpool.base.paths"
+local process = require "moonpool.io.process"
+local record = require("moonpool.sandbox.wire").record
+
+local PROGRAMS = "/run/moonpool"
+local BUNDLE = "/run/runsc" -- Covered inside, so that commands can't reach runsc's own state.
+local COMMAND = [[
+  /run/runsc/runsc -root /run/runsc/state -rootless -ignore-cgroups -network none -host-uds %s
+  run -bundle /run/runsc sandbox
+]]
+local RELAY = "/run/proxy"
+local HELPER_PROCESSES = 2 -- The runner, and a keeper.
+
+---@param policy moonpool.SandboxPolicy
+---@param guards moonpool.Guards?
+---@return table[]
+local function mounts(policy, guards)
+  local list = {
+    { destination = "/proc", type = "proc" },
+    { destination = "/dev/shm", type = "tmpfs" },
+    { destination = BUNDLE, type = "tmpfs" },
+  }
+  local function bind(folder, writable)
+    local options = { "rbind", writable and "rw" or "ro" }
+    list[#list + 1] = { destination = folder, source = folder, type = "bind", options = options }
+  end
+  bind("/tmp", true)
+  bind("/home/sandbox", true)
+  for _, share in ipairs(guards and guards.shares or { { to = "/workspace" } }) do
+    bind(share.to, not policy.read_only)
+  end
+  return list
+end
+
+--- The OCI runtime specification of the runner.
+---@param policy moonpool.SandboxPolicy
+---@param guards moonpool.Guards?
+---@param port integer
+---@return string
+local function configuration(policy, guards, port)
+  local args = { PROGRAMS .. "/moonpool-sandbox", "--in-gvisor" }
+  if policy.network then
+    args[3], args[4] = tostring(port), RELAY .. "/socket"
+  end
+  local processes = policy.processes + HELPER_PROCESSES
+  return json.encode {
+    ociVersion = "1.0.0",
+    hostname = "sandbox",
+    root = { path = "/", readonly = true },
+    mounts = mounts(policy, guards),
+    process = {
+      args = args,
+      cwd = "/",
+      user = { uid = 0, gid = 0 }, -- The one user that runsc can map, and so the owner of files.
+      capabilities = json.object {},
+      noNewPrivileges = true,
+      rlimits = {
+        { type = "RLIMIT_NPROC", soft = processes, hard = processes },
+        { type = "RLIMIT_FSIZE", soft = policy.disk, hard = policy.disk },
+      },
+    },
+  }
+end
+
+---@type moonpool.Planner
+return function(policy, guards)
+  local runsc = fs.realpath(process.find "runsc" or "")
+  if not runsc then
+    return nil, "the gvisor isolation needs runsc on the PATH; on Debian: apt-get install runsc"
+  elseif policy.workspace and path.within(runsc, policy.workspace) then
+    return nil, ("%s is in the workspace, where a command may have put it"):format(runsc)
+  elseif policy.root then
+    return nil, "the gvisor isolation cannot change the root"
+  end
+
+  local plan = assert(namespaces(policy, guards))
+  local records = {
+    plan.records,
+    record("mount", runsc, BUNDLE .. "/runsc"),
+    record("mount", fs.realpath(paths.parent(paths.helper)), PROGRAMS),
+    record("file", PROGRAMS .. "/moonpool-statx.so\n", "/etc/ld.so.preload"),
+    record(
+      "file",
+      configuration(policy, guards, assert(plan.proxy_port)),
+      BUNDLE .. "/config.json"
+    ),
+    record("scratch", "", BUNDLE .. "/state"),
+    record("folder", "", "/sys"),
+    policy.network and record("scratch", "", RELAY) .. record("relay", "", RELAY .. "/socket"),
+  }
+  for word in COMMAND:format(policy.network and "open" or "none"):gmatch "%S+" do
+    records[#records + 1] = record("arg", word)
+  end
+  plan.env.TAR_OPTIONS = "--no-same-owner" -- As uid 0, tar would try to give files away.
+  plan.records = table.concat(records)
+  return plan
+end

@@ -1,0 +1,145 @@
+-- Plans a sandbox without namespaces, with the records of sandbox/bare.c and sandbox/scratch.h.
+local fs = require "moonpool.sandbox.strict_fs"
+local git_view = require "moonpool.sandbox.workspace.git_view"
+local path = require "moonpool.sandbox.path"
+local record = require("moonpool.sandbox.wire").record
+local system = require "moonpool.sandbox.isolation.system"
+local text = require "moonpool.base.text"
+
+local UNPRIVILEGED_ID = 65529 -- As in sandbox/identity.h.
+
+local PRELOAD = "/dev/" .. system.RETRY_NAME -- No file is there: the broker serves it.
+
+--- What programs expect to read, beside the system folders.
+local ALSO_READABLE = [[
+  /etc/nsswitch.conf /etc/python3 /proc/cpuinfo /proc/meminfo /proc/stat /proc/filesystems
+  /proc/loadavg /proc/uptime /sys/devices/system/cpu
+]]
+
+---@param policy moonpool.SandboxPolicy
+---@param scratch string
+---@return string?
+local function objection(policy, scratch)
+  if policy.network then
+    return "give internet access, since it has to take all sockets away"
+  elseif policy.root then
+    return "change the root"
+  elseif policy.workspace and path.within(scratch, policy.workspace) then
+    return ("share %s, which holds the private files of every sandbox"):format(policy.workspace)
+  end
+  for _, mount in ipairs(policy.mounts) do
+    if fs.realpath(mount.to) ~= mount.from and not path.is_own_place(mount, policy.workspace) then
+      return ("show %s at another path, %s"):format(mount.from, mount.to)
+    end
+  end
+end
+
+--- Landlock only ever adds rights. To leave a secret out, this allows all that is beside it.
+---@param records string[]
+---@param top string
+---@param secrets string[]
+local function allow_reading(records, top, secrets)
+  local below = {}
+  for _, secret in ipairs(secrets) do
+    if secret == top then
+      return
+    end
+    below[#below + 1] = path.within(secret, top) and secret or nil
+  end
+  records[#records + 1] = record(below[1] and "list" or "read", top)
+  for name in pairs(below[1] and fs.list(top) or {}) do
+    allow_reading(records, top .. "/" .. name, below)
+  end
+end
+
+---@param records string[]
+---@param guards moonpool.Guards?
+local function allow_system(records, guards)
+  local veils = system.veils(guards)
+  for _, entry in ipairs(system.of_host()) do
+    if entry.from then
+      allow_reading(records, entry.from, veils)
+    end
+  end
+  for file in ALSO_READABLE:gmatch "%S+" do
+    records[#records + 1] = record("read", fs.realpath(file) or file)
+  end
+  for name in pairs(fs.list "/etc" or {}) do -- Debian's Python insists on its sitecustomize.
+    records[#records + 1] = name:find "^python3%." and record("read", "/etc/" .. name) or nil
+  end
+  for _, device in ipairs(system.DEVICES) do
+    records[#records + 1] = record("device", device)
+  end
+  records[#records + 1] = record("device", "/dev/tty") -- A command's session starts with none.
+end
+
+---@return string
+local function scratch_name()
+  local random <close> = assert(io.open("/dev/urandom", "rb"))
+  random:setvbuf "no"
+  return ("%s/moonpool-%016x"):format(fs.realpath "/tmp" or "/tmp", (("i8"):unpack(random:read(8))))
+end
+
+---@type moonpool.Planner
+return function(policy, guards)
+  local scratch = scratch_name()
+  local problem = objection(policy, scratch)
+  if problem then
+    return nil, "the landlock isolation cannot " .. problem
+  end
+  local home, workspace = scratch .. "/home", policy.workspace or scratch .. "/workspace"
+  local owned = policy.workspace or policy.mounts[1] and policy.mounts[1].from
+  local owner, message = fs.stat(owned or "/")
+  if not owner then
+    return nil, message
+  end
+  local _, uid, gid = require("moonpool.sys.process").identity()
+  local passwd, group = system.accounts({ uid, gid, owner.uid, owner.gid, UNPRIVILEGED_ID }, home)
+  local records = {
+    record("private", scratch),
+    record("scratch", scratch .. "/tmp"),
+    record("scratch", scratch .. "/shm"),
+    record("scratch", home),
+    git_view.records(home .. "/.git", guards),
+    record("scratch", scratch .. "/etc"),
+    record("file", passwd, scratch .. "/etc/passwd"),
+    record("file", group, scratch .. "/etc/group"),
+    record("file", "127.0.0.1 localhost\n::1 localhost\n", scratch .. "/etc/hosts"),
+    record("redirect", scratch .. "/etc/hosts", "/etc/hosts"),
+    record("redirect", scratch .. "/etc/passwd", "/etc/passwd"),
+    record("redirect", scratch .. "/etc/group", "/etc/group"),
+    record("redirect", scratch .. "/shm", "/dev/shm"), -- For POSIX semaphores.
+    record("preload", system.RETRY_LIBRARY, PRELOAD),
+    owned and record("owner", owned),
+  }
+  allow_system(records, guards)
+
+  local secrets = {}
+  for file, guard in pairs(guards and guards.by_path or {}) do
+    secrets[file] = guard == "hide" or nil
+  end
+  for _, share in ipairs(guards and guards.shares or {}) do
+    records[#records + 1] = record(policy.read_only and "view" or "share", share.from, share.to)
+    allow_reading(records, share.from, text.keys(secrets))
+  end
+  if not guards then
+    records[#records + 1] = record(policy.read_only and "folder" or "scratch", workspace)
+    records[#records + 1] = record("list", workspace)
+  end
+  for _, mount in ipairs(policy.mounts) do
+    allow_reading(records, mount.from, text.keys(secrets))
+  end
+
+  return {
+    records = table.concat(records),
+    workspace = workspace,
+    env = {
+      HOME = home,
+      TMPDIR = scratch .. "/tmp",
+      TZ = system.time_zone(),
+      GIT_CONFIG_NOSYSTEM = "1",
+      LD_PRELOAD = PRELOAD,
+    },
+    secrets = secrets,
+  }
+end

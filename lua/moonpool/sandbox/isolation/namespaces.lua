@@ -1,0 +1,142 @@
+-- Plans a sandbox in namespaces, with the records of sandbox/root.h.
+local fs = require "moonpool.sandbox.strict_fs"
+local git_view = require "moonpool.sandbox.workspace.git_view"
+local path = require "moonpool.sandbox.path"
+local record = require("moonpool.sandbox.wire").record
+local system = require "moonpool.sandbox.isolation.system"
+
+local PROXY_PORT = 3128
+
+local HOME = "/home/sandbox"
+local RETRY_LIBRARY = "/etc/moonpool-retry.so"
+local PRELOAD = "/etc/" .. system.RETRY_NAME
+local OTHERS_READ = 4
+
+local own_files = {
+  record("file", "127.0.0.1 localhost sandbox\n::1 localhost\n", "/etc/hosts"),
+  record("file", "hosts: files\n", "/etc/nsswitch.conf"),
+  record("link", "/proc/self/mounts", "/etc/mtab"),
+  record("folder", "", "/proc"),
+  record("link", "/proc/self/fd", "/dev/fd"),
+  record("link", "/proc/self/fd/0", "/dev/stdin"),
+  record("link", "/proc/self/fd/1", "/dev/stdout"),
+  record("link", "/proc/self/fd/2", "/dev/stderr"),
+  record("link", "pts/ptmx", "/dev/ptmx"),
+  record("terminals", "", "/dev/pts"),
+  record("scratch", "", "/dev/shm"),
+  record("scratch", "", "/tmp"),
+  record("scratch", "", HOME),
+  record("link", "/tmp", "/var/tmp"),
+  record("device", "/dev/tty", "/dev/tty"),
+}
+for _, device in ipairs(system.DEVICES) do
+  own_files[#own_files + 1] = record("device", device, device)
+end
+local OWN_FILES = table.concat(own_files)
+
+---@param entries moonpool.SystemEntry[]
+---@return string
+local function system_records(entries)
+  local records = {}
+  for index, entry in ipairs(entries) do
+    records[index] = record(entry.link and "link" or "system", entry.link or entry.from, entry.path)
+  end
+  return table.concat(records)
+end
+
+--- Hides the workspace's secrets where another host folder that holds them shows.
+---@param guards moonpool.Guards?
+---@param from string
+---@param to string
+---@return string records
+local function veils(guards, from, to)
+  local records = {}
+  for file, guard in pairs(guards and guards.by_path or {}) do
+    if guard == "hide" and path.within(file, from) then
+      records[#records + 1] = record("veil", "", to .. file:sub(#from:gsub("/$", "") + 1))
+    end
+  end
+  return table.concat(records)
+end
+
+--- Absolute links, shebangs and build caches name the workspace by the host's path, so that leads
+--- to /workspace too. A mount below it then lands in the workspace, which must make no difference.
+---@param policy moonpool.SandboxPolicy
+---@return string? record
+local function host_path_link(policy)
+  local workspace = policy.workspace
+  if not workspace or policy.isolation == "gvisor" and path.within(workspace, "/run") then
+    return nil -- runsc's own files are there.
+  end
+  local read_only = {}
+  for _, mount in ipairs(policy.mounts) do
+    if policy.read_only or path.is_own_place(mount, workspace) then
+      read_only[mount.from] = true
+    end
+  end
+  for _, mount in ipairs(policy.mounts) do
+    if
+      path.within(mount.to, workspace) and not (mount.to == mount.from and read_only[mount.to])
+    then
+      return nil
+    end
+  end
+  return record("alias", "/workspace", workspace)
+end
+
+--- With a writable share, the tripwire holds opens. An image may have another C library, and runsc
+--- does its own retrying.
+---@param policy moonpool.SandboxPolicy
+---@return string? records
+local function preload(policy)
+  if not policy.workspace or policy.read_only or policy.root or policy.isolation == "gvisor" then
+    return nil
+  end
+  local library = fs.realpath(system.RETRY_LIBRARY) or system.RETRY_LIBRARY
+  local status = fs.stat(library)
+  local is_public = status and status.mode & OTHERS_READ ~= 0
+  return record(is_public and "system" or "mount", library, RETRY_LIBRARY)
+    .. record("link", RETRY_LIBRARY, PRELOAD)
+    .. record("file", PRELOAD .. "\n", "/etc/ld.so.preload")
+end
+
+local host_records ---@type string?
+
+---@type moonpool.Planner
+return function(policy, guards)
+  host_records = host_records or system_records(system.of_host())
+  local records =
+    { OWN_FILES, policy.root and system_records(system.of_image(policy.root)) or host_records }
+  local passwd, group = system.accounts({ policy.isolation == "gvisor" and 0 or 1000 }, HOME)
+  records[#records + 1] = record("file", passwd, "/etc/passwd")
+  records[#records + 1] = record("file", group, "/etc/group")
+  records[#records + 1] = git_view.records("/etc/git", guards)
+  for _, file in ipairs(policy.root and {} or system.veils(guards)) do
+    records[#records + 1] = record("veil", "", file)
+  end
+  for _, share in ipairs(guards and guards.shares or {}) do
+    records[#records + 1] = record(policy.read_only and "view" or "share", share.from, share.to)
+  end
+  if not guards then
+    records[#records + 1] = record(policy.read_only and "folder" or "scratch", "", "/workspace")
+  end
+  records[#records + 1] = host_path_link(policy)
+  records[#records + 1] = preload(policy)
+
+  -- A folder goes on before whatever is mounted inside it.
+  table.sort(policy.mounts, function(a, b)
+    return a.to < b.to
+  end)
+  for _, mount in ipairs(policy.mounts) do
+    records[#records + 1] = record("mount", mount.from, mount.to)
+    records[#records + 1] = veils(guards, mount.from, mount.to)
+  end
+  records[#records + 1] = policy.root and veils(guards, policy.root, "")
+  records[#records + 1] = policy.network and record("proxy", PROXY_PORT)
+  return {
+    records = table.concat(records),
+    workspace = "/workspace",
+    env = { HOME = HOME, TMPDIR = "/tmp", TZ = system.time_zone() },
+    proxy_port = PROXY_PORT,
+  }
+end

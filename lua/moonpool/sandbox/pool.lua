@@ -1,0 +1,260 @@
+-- Starts one-shot sandboxes, ahead of time where it can tell what is coming.
+--
+-- A prepared sandbox is used once, by a call with exactly its policy and guards. It has run
+-- nothing, unless `prepare` started the very command of that call in it.
+local Command = require "moonpool.sandbox.command"
+local policies = require "moonpool.sandbox.policy"
+local scheduler = require "moonpool.io.scheduler"
+local shortage = require "moonpool.sandbox.shortage"
+local start = require "moonpool.sandbox.start"
+local text = require "moonpool.base.text"
+local wire = require "moonpool.sandbox.wire"
+
+local prepared = {}
+
+local MAX_WAITING = 8
+local SPARES = 4 -- For each policy that is used again and again. Fewer leave a core idle.
+local SHELF_LIFE = 300 -- Seconds.
+local MAX_REMEMBERED = 64
+
+---@class moonpool.Spare
+---@field key string
+---@field done boolean?
+---@field unwanted boolean?
+---@field command moonpool.SandboxCommand? Nil if it could not be started.
+---@field taken boolean?
+
+local shelf = {} ---@type moonpool.Spare[] Oldest first.
+local used, used_count = {}, 0 ---@type table<string, true>, integer
+
+---@param policy moonpool.SandboxPolicy
+---@param guards moonpool.Guards?
+---@param call moonpool.SandboxCall
+---@return string sandbox_key, string command_key
+local function keys(policy, guards, call)
+  local parts = { policy.key, tostring(call.merge_stderr), guards and guards.covers }
+  for _, share in ipairs(guards and guards.shares or {}) do
+    parts[#parts + 1] = share.from .. "\0" .. share.to
+  end
+  local sandbox_key = table.concat(parts, "\0")
+  parts = { sandbox_key, call.cwd, #call.argv, table.concat(call.argv, "\0") }
+  for _, name in ipairs(text.keys(call.env)) do
+    parts[#parts + 1] = name .. "=" .. call.env[name]
+  end
+  return sandbox_key, table.concat(parts, "\0")
+end
+
+---@param policy moonpool.SandboxPolicy
+---@param guards moonpool.Guards?
+---@param merge_stderr boolean
+---@return moonpool.SandboxCommand?, string? message
+local function build(policy, guards, merge_stderr)
+  local instance, message = start.instance(policy, guards)
+  if not instance then
+    return nil, message
+  end
+  local command, reason = Command.reserve(instance, merge_stderr, true)
+  if not command then
+    instance:close()
+  end
+  return command, reason
+end
+
+---@param spare moonpool.Spare
+local function unshelve(spare)
+  for index, shelved in ipairs(shelf) do
+    if shelved == spare then
+      table.remove(shelf, index)
+      return
+    end
+  end
+end
+
+---@param spare moonpool.Spare
+local function discard(spare)
+  unshelve(spare)
+  spare.unwanted = true
+  if spare.command then
+    spare.command:close()
+  end
+  scheduler.notify(spare)
+end
+
+--- Spares hold descriptors, processes and namespaces, which calls and the host need more.
+---@return boolean released
+local function release_spares()
+  local spares = table.move(shelf, 1, #shelf, 1, {})
+  for _, spare in ipairs(spares) do
+    discard(spare)
+  end
+  return spares[1] ~= nil
+end
+
+--- Builds a spare, and looks after it until it is taken.
+---@param spare moonpool.Spare
+---@param policy moonpool.SandboxPolicy
+---@param guards moonpool.Guards?
+---@param call moonpool.SandboxCall
+---@param run_early boolean
+local function tend(spare, policy, guards, call, run_early)
+  local _ <close> = scheduler.defer(function()
+    spare.done = true
+    if spare.unwanted or not spare.taken then
+      discard(spare)
+    end
+    scheduler.notify(spare)
+  end)
+  -- Nobody has asked for it yet, so no failure counts. A call that needs it will try for itself.
+  local returned, command, message = pcall(build, policy, guards, call.merge_stderr)
+  spare.command = returned and command or nil
+  if message and shortage.is_told(message) then
+    release_spares()
+  end
+  if spare.command and run_early then
+    spare.command.instance:order(wire.record "doze")
+    spare.command:start(call)
+  end
+  spare.done = true
+  if spare.command and not spare.taken and not spare.unwanted then
+    scheduler.wait(spare, SHELF_LIFE)
+  end
+end
+
+--- Makes sure that `count` spares of this key are on the shelf.
+---@param key string
+---@param count integer
+---@param ... any For `tend`.
+local function stock(key, count, ...)
+  for _, spare in ipairs(shelf) do
+    count = count - (spare.key == key and 1 or 0)
+  end
+  for _ = 1, count do
+    if #shelf == MAX_WAITING then
+      discard(shelf[1])
+    end
+    shelf[#shelf + 1] = { key = key }
+    scheduler.background(tend, shelf[#shelf], ...)
+  end
+end
+
+---@param key string
+---@return moonpool.Spare?
+local function find(key)
+  for _, spare in ipairs(shelf) do
+    if spare.key == key then
+      return spare
+    end
+  end
+end
+
+--- Whether a sandbox still has its warden, who now knows these guards. Namespaces end with their
+--- warden, but without them a command would run on, so there it has to answer.
+---@param instance moonpool.Instance
+---@param guards moonpool.Guards?
+---@return boolean
+local function is_warded(instance, guards)
+  if guards or instance.isolation == "landlock" then
+    return instance:check(guards) == true
+  end
+  instance:listen()
+  return not instance.ended
+end
+
+--- A spare's command, under the guards as they are now; nil if the spare has not lasted.
+---@param spare moonpool.Spare
+---@param guards moonpool.Guards?
+---@return moonpool.SandboxCommand?
+local function claim(spare, guards)
+  unshelve(spare)
+  spare.taken = true
+  scheduler.notify(spare)
+  local usable
+  local _ <close> = scheduler.defer(function()
+    return usable or discard(spare)
+  end)
+  while not spare.done do
+    scheduler.wait(spare)
+  end
+  local command = spare.command
+  -- One that has ended, say for want of memory, gets its second chance in a fresh sandbox.
+  usable = command and is_warded(command.instance, guards) and command:is_running()
+  return usable and command or nil
+end
+
+--- Whether a call with this key has been made before.
+---@param key string
+---@return boolean
+local function is_repeated(key)
+  if used[key] then
+    return true
+  elseif used_count == MAX_REMEMBERED then
+    used, used_count = {}, 0
+  end
+  used[key], used_count = true, used_count + 1
+  return false
+end
+
+--- Starts a call in a sandbox of its own, a prepared one if there is one.
+---@param policy moonpool.SandboxPolicy
+---@param call moonpool.SandboxCall
+---@return moonpool.SandboxCommand?, string? message
+function prepared.take(policy, call)
+  local guards, message = start.guards(policy)
+  if message then
+    return nil, message
+  end
+  local sandbox_key, command_key = keys(policy, guards, call)
+  local spare = find(command_key) or find(sandbox_key)
+  local command = spare and claim(spare, guards)
+  if not command then
+    command, message = build(policy, guards, call.merge_stderr)
+  end
+  if not command and shortage.is_told(assert(message)) and release_spares() then
+    command, message = build(policy, guards, call.merge_stderr)
+  end
+  if not command then
+    return nil, message
+  end
+
+  local connected, reason = scheduler.hold(command).instance:connect()
+  if not connected then
+    command:close()
+    return nil, reason
+  end
+  if not command.started then
+    command:start(call)
+    local function restock()
+      stock(sandbox_key, SPARES, policy, guards, call, false)
+    end
+    -- Building competes with the command, so it waits for the command's end if it can.
+    if find(sandbox_key) then
+      command.on_close = restock
+    elseif is_repeated(sandbox_key) then
+      restock()
+    end
+  end
+  command:watch(call.timeout)
+  return command
+end
+
+--- Gets a sandbox ready for a coming `sandbox.run(spec)`, and returns at once. If `spec` has a
+--- command, that is started now and should wait on its stdin. Only a call with the same command,
+--- variables and folder takes it; `stdin`, `timeout` and `max_output` may differ. Whatever would
+--- keep it from starting is left for that call to report.
+---@param spec moonpool.SandboxOptions
+function prepared.prepare(spec)
+  policies.check("prepare", spec, policies.ANY)
+  local policy = policies.resolve(spec)
+  if not policy then
+    return
+  end
+  local guards, message = start.guards(policy)
+  if not message then
+    local call = policies.call(spec)
+    local sandbox_key, command_key = keys(policy, guards, call)
+    local run_early = spec[1] ~= nil
+    stock(run_early and command_key or sandbox_key, 1, policy, guards, call, run_early)
+  end
+end
+
+return prepared

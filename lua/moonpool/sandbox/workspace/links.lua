@@ -1,0 +1,49 @@
+-- Keeps a link that a command may have made from choosing what the next sandbox sees.
+local path = require "moonpool.sandbox.path"
+local paths = require "moonpool.base.paths"
+
+local links = {}
+
+local LANDLOCK_FOLDER = "^(.*/moonpool%-" .. ("%x"):rep(16) .. ")/"
+
+local shared = {} ---@type table<string, true>
+
+--- Notes that commands may have written to a workspace, and to the repository behind it.
+---@param workspace string
+function links.distrust(workspace)
+  shared[workspace] = true
+  shared[require("moonpool.sandbox.workspace.git").main_folder(workspace) or workspace] = true
+end
+
+--- The nearest folder above `file` in which a command may have made it.
+---@param file string
+---@return string?
+local function holder(file)
+  local folder = file
+  while folder ~= "/" do
+    folder = paths.parent(folder)
+    if shared[folder] then
+      return folder
+    end
+  end
+  return file:match(LANDLOCK_FOLDER)
+end
+
+--- Why the way from `given` to `real` can't be trusted, if it can't. A link may lead on within its
+--- own folder, except to a root, whose files the workspace's guards do not cover.
+---@param given string
+---@param real string
+---@param role "workspace"|"root"|"mount"
+---@return string?
+function links.objection(given, real, role)
+  for step, type in path.steps(paths.absolute(given)) do
+    local folder = type == "link" and holder(step)
+    if folder and not path.within(real, folder) then
+      return ("it leads out of the workspace, by the link %s to %s"):format(step, real)
+    elseif folder and role == "root" then
+      return ("a command may have made the link %s"):format(step)
+    end
+  end
+end
+
+return links
