@@ -22,7 +22,7 @@ def build(commit: str) -> Release:
     git = ["git", "-c", f"safe.directory={SOURCE}", "-C", SOURCE]
     if subprocess.run([*git, "cat-file", "-e", commit], capture_output=True).returncode != 0:
         pytest.skip(f"the release {commit} is not in this copy's git history")
-    folder = SOURCE / "build/releases" / commit
+    folder = (SOURCE / "build/releases" / commit).resolve()
     release, complete = Release(folder / "source", folder / "build"), folder / "complete"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with (folder.parent / "lock").open("w") as lock:
