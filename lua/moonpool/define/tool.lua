@@ -13,16 +13,24 @@ local tool = {}
 ---@field approve (boolean|fun(args: table, run: moonpool.Run): boolean)? Ask the user first.
 ---@field prepare fun(run: moonpool.Run)? Runs while the model thinks, to get ready for a call.
 ---@field runs_code boolean? The administrator's switch turns it off.
+---@field native moonpool.NativeOptions? Makes it one of a provider's own tools.
+
+---@class moonpool.NativeOptions
+---@field provider string With any other, a request fails.
+---@field offer fun(run: moonpool.Run): table The provider's entry for it, sent in place of a function's.
+---@field recover (fun(failure: moonpool.model.Failure, run: moonpool.Run): boolean)? True to ask again.
+
+--- What a tool returns when it has more to give than text.
+---@class moonpool.ToolResult
+---@field text string For the model.
+---@field data table? For the loop, or the tool, that made the call.
 
 ---@class moonpool.Tool: moonpool.ToolOptions
 ---@field schema table
----@field _agent moonpool.Agent? The sub-agent that it consults.
----@field _native (fun(run: moonpool.Run): table)? Sent in place of a function tool.
----@field _recover (fun(failure: table, run: moonpool.Run): boolean)? True to ask again.
 
 --- Stands in an agent's `tools` for tools that are known only at run time.
 ---@class moonpool.ToolSource
----@field _list fun(run: moonpool.Run, taken: table<string, moonpool.Tool>): moonpool.Tool[]
+---@field list fun(run: moonpool.Run, taken: table<string, moonpool.Tool>): moonpool.Tool[]
 
 ---@type moonpool.OptionSpec
 local SPEC = {
@@ -34,10 +42,14 @@ local SPEC = {
   approve = "boolean|function",
   prepare = "function",
   runs_code = "boolean",
+  native = "table",
 }
+
+local NATIVE_SPEC = { provider = "string!", offer = "function!", recover = "function" }
 
 local Tool = { __name = "tool" }
 local Source = { __name = "tool source" }
+local Result = { __name = "result" }
 
 ---@param given moonpool.ToolOptions
 ---@return moonpool.Tool
@@ -57,6 +69,9 @@ function tool.new(given)
   elseif given.params and given.schema then
     options.raise("%s: give 'params' or 'schema', not both", subject)
   end
+  if given.native then
+    options.check(subject .. " native", given.native, NATIVE_SPEC)
+  end
   local made = options.merge(given)
   made.schema = params.schema(given.schema or given.params or {}, subject)
   if (made.schema.type or "object") ~= "object" then
@@ -66,11 +81,24 @@ function tool.new(given)
   return setmetatable(made, Tool)
 end
 
+---@param given moonpool.ToolResult
+---@return moonpool.ToolResult
+function tool.result(given)
+  options.check("mp.result", given, { text = "string!", data = "table" })
+  return setmetatable(options.merge(given), Result)
+end
+
+---@param value any
+---@return boolean
+function tool.is_result(value)
+  return getmetatable(value) == Result
+end
+
 --- `list(run, taken)` is asked before each request and may wait. `taken` holds the names in use.
 ---@param list fun(run: moonpool.Run, taken: table<string, moonpool.Tool>): moonpool.Tool[]
 ---@return moonpool.ToolSource
 function tool.source(list)
-  return setmetatable({ _list = list }, Source)
+  return setmetatable({ list = list }, Source)
 end
 
 --- Checks an agent's `tools`, in which lists may nest.

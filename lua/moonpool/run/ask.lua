@@ -134,7 +134,8 @@ local function recover(run, box, failed)
     return compacted or failure.raise("%s; compacting did not help: %s", failed.message, message)
   end
   for _, tool in ipairs(box.list) do
-    if tool._recover and tool._recover(failed, run) then
+    local mend = tool.native and tool.native.recover or tool._recover
+    if mend and mend(failed, run) then
       return
     end
   end
@@ -176,7 +177,10 @@ end
 local function from_provider(run, request, box)
   local model = ask.model(run)
   for _, tool in ipairs(box.list) do
-    if tool._native and model.provider_name ~= "openai" then
+    if tool.native and tool.native.provider ~= model.provider_name then
+      local problem = "the tool '%s' works only with the %s provider, not with %s"
+      failure.raise(problem, tool.name, tool.native.provider, model.name)
+    elseif tool._native and model.provider_name ~= "openai" then
       failure.raise(
         "OpenAI's own shell tool works only with the openai provider, not with %s; "
           .. "mp.tools.shell works with any",

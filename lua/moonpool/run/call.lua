@@ -10,6 +10,7 @@ local scheduler = require "moonpool.io.scheduler"
 local schema = require "moonpool.define.schema"
 local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
+local tools = require "moonpool.define.tool"
 
 local call = {}
 
@@ -182,7 +183,11 @@ local function execute(run, tool, work)
   local value, problem = tool.run(work.arguments, run)
   -- What a finished tool has kept is the author's, and outlives a cancelled turn.
   scheduler.let_go()
-  if value == nil and problem ~= nil then
+  if tools.is_result(value) then
+    return { output = value.text, is_error = false, data = value.data }
+  elseif value == nil and tools.is_result(problem) then
+    return options.merge(error_result("%s", problem.text), { data = problem.data })
+  elseif value == nil and problem ~= nil then
     return error_result("%s", tostring(problem))
   elseif value == false and type(problem) == "string" then
     run:_notice(TOOL_RETURNED_FALSE:format(tool.name))

@@ -3,6 +3,7 @@ local approval = require "moonpool.run.approval"
 local ask = require "moonpool.run.ask"
 local call = require "moonpool.run.call"
 local events = require "moonpool.run.events"
+local failure = require "moonpool.run.failure"
 local history = require "moonpool.run.history"
 local json = require "moonpool.base.json"
 local kept = require "moonpool.run.kept"
@@ -75,6 +76,13 @@ function Run:_notice(message)
     self._noticed[message] = true
     self:_emit { type = "notice", message = message }
   end
+end
+
+Run.listen, Run.notice = Run._listen, Run._notice
+
+---@param message string
+function Run:fail(message)
+  failure.raise("%s", message)
 end
 
 --- Tells the user what was found as the run began, when nobody was listening yet.
@@ -274,7 +282,10 @@ Run.__close, Run.__name = Run.close, "run"
 ---@param key any
 ---@return any
 function Run:__index(key)
-  if key ~= "history" then
+  if key == "model" then
+    local found, model = pcall(ask.model, self)
+    return found and { name = model.name, provider = model.provider_name } or nil
+  elseif key ~= "history" then
     return Run[key]
   end
   local items = {}

@@ -36,7 +36,7 @@ end
 
 ---@param run moonpool.Run
 ---@return moonpool.Toolbox
-function toolbox.gather(run)
+function toolbox.gather(run, without_handoffs)
   local agent = run.agent
   local box = { list = {}, by_name = {}, disabled = {}, offered = {} }
   local function add(tools)
@@ -51,11 +51,11 @@ function toolbox.gather(run)
     end
   end
   add(agent._tools)
-  if agent.handoffs then
+  if agent.handoffs and not without_handoffs then
     add(require("moonpool.run.delegate").handoff_tools(agent))
   end
   for _, source in ipairs(agent._sources) do
-    add(source._list(run, box.by_name))
+    add(source.list(run, box.by_name))
   end
 
   for index, tool in ipairs(box.list) do
@@ -70,7 +70,10 @@ end
 ---@return table[]
 function toolbox.offer(run, box)
   for index, tool in ipairs(box.list) do
-    if tool._native then -- It is this run's own, and the entry is shared.
+    if tool.native then
+      local native = { tool = tool.native.offer(run) }
+      box.offered[index] = options.merge(box.offered[index], { native = native })
+    elseif tool._native then -- It is this run's own, and the entry is shared.
       box.offered[index] = options.merge(box.offered[index])
       box.offered[index].native = tool._native(run)
     end
