@@ -179,6 +179,7 @@ local function from_provider(run, request, box)
   for _, tool in ipairs(box.list) do
     if tool.native and tool.native.provider ~= model.provider_name then
       local problem = "the tool '%s' works only with the %s provider, not with %s"
+        .. "; an ordinary tool, such as mp.tools.shell, works with any"
       failure.raise(problem, tool.name, tool.native.provider, model.name)
     elseif tool._native and model.provider_name ~= "openai" then
       failure.raise(
