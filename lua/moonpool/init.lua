@@ -1,41 +1,60 @@
 -- What an agent's author requires: `local mp = require "moonpool"`.
 local agent = require "moonpool.define.agent"
+local build = require "moonpool.sys.build"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
-local paths = require "moonpool.base.paths"
 local prompt = require "moonpool.define.prompt"
 local tool = require "moonpool.define.tool"
+local tools = require "moonpool.tools"
+
+local delegate = lazy "moonpool.run.delegate"
+local loader = lazy "moonpool.load.reload.loader"
+local mcp = lazy "moonpool.ext.mcp"
+local runs = lazy "moonpool.run"
+local skills = lazy "moonpool.ext.skills"
 
 local mp = {
-  agent = options.constructor(agent.new, agent.STAND_IN),
   tool = options.constructor(tool.new, {}),
   prompt = options.constructor(prompt.new, ""),
-  tools = require "moonpool.tools",
-  ---@type string
-  version = require("moonpool.sys.build").version,
+  tools = tools,
+  version = build.version,
 }
+
+---@type fun(options: moonpool.AgentOptions): moonpool.Agent
+mp.agent = options.constructor(function(given)
+  return agent.new(given, function(folders, base)
+    return skills.load(folders, base)
+  end)
+end, agent.STAND_IN)
 
 --- Loads an agent by path or by name, as the command line does, with hot reload. A relative path
 --- starts at the calling script's folder.
 ---@type fun(name: string): moonpool.Agent
 mp.load = options.constructor(function(name)
-  if type(name) ~= "string" then
-    options.raise("mp.load needs an agent's name or path, not a %s", type(name))
-  end
-  local catalog = require "moonpool.load.catalog"
-  local caller = options.caller()
-  local folder = paths.absolute(paths.parent(caller or "."))
-  local path, message = catalog.find(name, folder)
-  if not path then
-    require("moonpool.load.reload").read(paths.absolute(name, folder)) -- To try again once it is there.
-    options.raise("%s", message)
-  end
-  return require("moonpool.load.reload.loader").load(path --[[@as string]])
+  return loader.load_beside_caller(name)
 end, agent.STAND_IN)
 
 --- The tools of an MCP server, for an agent's `tools`.
 ---@type fun(options: moonpool.McpOptions): moonpool.ToolSource
 mp.mcp = options.constructor(function(given)
-  return require("moonpool.ext.mcp").new(given)
+  return mcp.new(given)
 end, {})
+
+---@class moonpool.Agent
+local Agent = agent.methods
+
+--- Begins a conversation.
+---@param given moonpool.RunOptions?
+---@return moonpool.Run?, string? message
+function Agent:start(given)
+  return runs.start(self, given or {})
+end
+
+--- A tool that gives a task to this agent, in a conversation of its own, and returns its answer.
+---@param given { name: string?, description: string?, approve: boolean? }?
+---@return moonpool.Tool
+function Agent:as_tool(given)
+  return delegate.as_tool(self, given or {})
+end
 
 return mp

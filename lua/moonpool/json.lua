@@ -1,2 +1,13 @@
 -- Exact JSON: what is decoded and encoded again comes out with the same meaning.
-return require "moonpool.base.json"
+local json = require "moonpool.base.json"
+
+return {
+  decode = json.decode,
+  encode = json.encode,
+  null = json.null,
+  array = json.array,
+  object = json.object,
+  type = json.type,
+  _keys = json.keys,
+  _valid_utf8 = json._valid_utf8,
+}

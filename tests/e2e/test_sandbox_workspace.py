@@ -325,7 +325,7 @@ def test_hot_reload_refuses_a_file_that_a_command_could_have_written(jail):
     jail.host.write("parts/b.md", "")
     said = jail.lua(
         """
-        local reload = require "moonpool.load.reload"
+        local reload = require "moonpool.define.reload"
         local file = require("moonpool.base.paths").absolute "a.md"
         local live = reload.live(function()
           assert(reload.list(require("moonpool.base.paths").absolute "parts"))

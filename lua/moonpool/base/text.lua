@@ -110,4 +110,7 @@ end
 --- the marks that reorder text, are spelt out. CRLF becomes LF, and invalid UTF-8 becomes U+FFFD.
 text.printable = require("moonpool.sys.text").printable
 
+--- Replaces each byte that is not UTF-8 with U+FFFD.
+text.valid_utf8 = require("moonpool.sys.json").valid_utf8
+
 return text

@@ -1,10 +1,13 @@
 -- mp.agent: a description of an agent. It holds no conversation, so many runs can share it.
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local params = require "moonpool.define.params"
 local paths = require "moonpool.base.paths"
 local prompt = require "moonpool.define.prompt"
-local reload = require "moonpool.load.reload"
+local reload = require "moonpool.define.reload"
 local tool = require "moonpool.define.tool"
+
+local model = lazy "moonpool.model"
 
 local agent = {}
 
@@ -31,18 +34,40 @@ local agent = {}
 ---@field sees_current_folder boolean? Without a workspace, share the current folder read-only.
 ---@field mask string[]? Lua patterns for text that may differ in a replay.
 
+--- What moonpool has worked out from an agent's options, and where the agent came from.
+---@class moonpool.AgentDetails
+---@field tools moonpool.Tool[] Its own and the skills', in one flat list.
+---@field sources moonpool.ToolSource[]
+---@field skills moonpool.Skills?
+---@field output table? The schema that the answer must fit.
+---@field script string? The file that returned or made it.
+---@field live moonpool.Live? What reloads it.
+---@field slot string? What it is known by from one version of its script to the next.
+---@field is_root boolean? The script returned it.
+
+---@class moonpool.Skills
+---@field prompt string? The part of the prompt that names them.
+---@field tools moonpool.Tool[]
+---@field mounts string[] Their folders, for sandboxes to read.
+
 ---@class moonpool.Agent: moonpool.AgentOptions
 ---@field name string
----@field _tools moonpool.Tool[]
----@field _sources moonpool.ToolSource[]
----@field _skills table? The skills' `prompt`, `tools` and `mounts`.
----@field _output table?
----@field _path string? The script that returned or made it.
----@field _origin moonpool.Live? What reloads it.
----@field _slot string? What it is known by from one version of its script to the next.
----@field _is_root boolean? The script returned it.
+---@field _details moonpool.AgentDetails
 local Agent = {}
 local metatable = { __index = Agent, __name = "agent" }
+
+--- The methods need a run, which is a layer above, so the module `moonpool` puts them here.
+agent.methods = Agent
+
+-- OLD
+local OLD = { _tools = "tools", _sources = "sources", _skills = "skills", _output = "output", _path = "script", _origin = "live", _slot = "slot" }
+function metatable.__index(self, key)
+  return Agent[key] or OLD[key] and self._details[OLD[key]] or nil
+end
+function Agent:_latest()
+  return agent.latest(self)
+end
+-- END OLD
 
 ---@type moonpool.OptionSpec
 local SPEC = {
@@ -115,12 +140,7 @@ local function check(given)
     options.warn "mp.agent: a list in 'vars' is ignored; write vars = { name = \"value\" }"
   end
   if given.settings then
-    options.check(
-      "mp.agent settings",
-      given.settings,
-      require("moonpool.model").SETTINGS,
-      SETTINGS_HINTS
-    )
+    options.check("mp.agent settings", given.settings, model.SETTINGS, SETTINGS_HINTS)
   end
   for index, target in ipairs(given.handoffs or {}) do
     if not agent.is(target) and type(target) ~= "function" then
@@ -138,57 +158,64 @@ local function check(given)
 end
 
 ---@param given moonpool.AgentOptions
+---@param load_skills fun(folders: string[], base: string): moonpool.Skills
 ---@return moonpool.Agent
-function agent.new(given)
+function agent.new(given, load_skills)
   check(given)
-  local made, script = options.merge(given), options.caller()
-  made._path = script and paths.absolute(script)
-  made.name = given.name or paths.name(script or ""):match "^(%w[%w_-]*)%.lua$" or "agent"
-  if given.skills then
-    made._skills = require("moonpool.ext.skills").load(given.skills, paths.parent(made._path or "."))
-  end
-  made._tools, made._sources = tool.flatten(given.tools or {})
-  if made._skills then
-    made._tools = tool.flatten { made._tools, made._skills.tools }
-  end
-  made._output = given.output and params.schema(given.output, "mp.agent output")
+  local made, caller = options.merge(given), options.caller()
+  local script = caller and paths.absolute(caller)
+  made.name = given.name or paths.name(caller or ""):match "^(%w[%w_-]*)%.lua$" or "agent"
+  local skills = given.skills and load_skills(given.skills, paths.parent(script or "."))
+  local tools, sources = tool.flatten(given.tools or {})
+  ---@type moonpool.AgentDetails
+  local details = {
+    script = script,
+    skills = skills,
+    tools = skills and tool.flatten { tools, skills.tools } or tools,
+    sources = sources,
+    output = given.output and params.schema(given.output, "mp.agent output"),
+  }
   if reload.loading then
     local agents = reload.loading.agents
-    made._origin, made._slot = reload.loading.live, made.name
-    while agents[made._slot] do
-      made._slot = made._slot .. "+"
+    details.live, details.slot = reload.loading.live, made.name
+    while agents[details.slot] do
+      details.slot = details.slot .. "+"
     end
-    agents[made._slot] = made
+    agents[details.slot] = made
   end
+  made._details = details
   return setmetatable(made, metatable)
 end
 
 --- What `mp.agent` gives in place of a mistaken one while mistakes are being collected.
-agent.STAND_IN = setmetatable({ name = "mistaken", _tools = {}, _sources = {} }, metatable)
+agent.STAND_IN =
+  setmetatable({ name = "mistaken", _details = { tools = {}, sources = {} } }, metatable)
 
---- Begins a conversation.
----@param given moonpool.RunOptions?
----@return moonpool.Run?, string? message
-function Agent:start(given)
-  return require("moonpool.run").start(self, given or {})
+---@param self moonpool.Agent
+---@return moonpool.AgentDetails details Not to be changed.
+function agent.details(self)
+  return self._details
 end
 
---- A tool that gives a task to this agent, in a conversation of its own, and returns its answer.
----@param given { name: string?, description: string?, approve: boolean? }?
----@return moonpool.Tool
-function Agent:as_tool(given)
-  return require("moonpool.run.delegate").as_tool(self, given or {})
+--- Marks an agent as the one that a script returns, so that it follows that script from now on.
+---@param self moonpool.Agent
+---@param script string
+---@param live moonpool.Live
+function agent.set_root(self, script, live)
+  self._details = options.merge(self._details, { is_root = true, script = script, live = live })
 end
 
---- This agent as its files now describe it.
+--- An agent as its files now describe it.
+---@param self moonpool.Agent
 ---@return moonpool.Agent latest The last good version.
 ---@return string? problem Why that is not what is on disk.
-function Agent:_latest()
-  if not self._origin then
+function agent.latest(self)
+  local details = self._details
+  if not details.live then
     return self
   end
-  local version, problem = self._origin:refresh()
-  return self._is_root and version.value or version.agents[self._slot] or self, problem
+  local version, problem = details.live:refresh()
+  return details.is_root and version.value or version.agents[details.slot] or self, problem
 end
 
 return agent

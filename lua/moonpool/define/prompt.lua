@@ -1,10 +1,13 @@
 -- mp.prompt: a prompt file, with {{name}} for a value and {{> file}} for another file.
+local lazy = require "moonpool.base.lazy"
 local limits = require "moonpool.base.limits"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
-local reload = require "moonpool.load.reload"
+local reload = require "moonpool.define.reload"
 local text = require "moonpool.base.text"
 local warnings = require "moonpool.base.warnings"
+
+local json = lazy "moonpool.base.json"
 
 local prompt = {}
 
@@ -152,6 +155,13 @@ function prompt.is(value)
   return getmetatable(value) == metatable
 end
 
+--- What reloads a prompt that was made outside an agent's script, as by a prompt function.
+---@param self moonpool.Prompt
+---@return moonpool.Live?
+function prompt.live(self)
+  return self._live
+end
+
 --- Reads a prompt file beside the calling script.
 ---@param name string
 ---@return moonpool.Prompt
@@ -193,7 +203,7 @@ function Prompt:render(values, context)
         missing[#missing + 1] = NO_VALUE:format(part.where, part.name, part.name)
       end
     end
-    pieces[index] = type(value) == "table" and require("moonpool.base.json").encode(value)
+    pieces[index] = type(value) == "table" and json.encode(value)
       or tostring(value)
     bytes = bytes + #pieces[index]
     if bytes > limits.TEXT then

@@ -1,6 +1,7 @@
 -- Reads `.env` files. Values are taken literally: expanding `${NAME}` would let a cloned folder
 -- copy a key out of the environment and send it wherever it likes.
 local files = require "moonpool.io.files"
+local options = require "moonpool.base.options"
 local text = require "moonpool.base.text"
 local warnings = require "moonpool.base.warnings"
 
@@ -117,7 +118,7 @@ local function read()
     error("cannot read " .. message, 0) -- It may pass, so it must not be kept as "no .env".
   end
   local values, skipped = dotenv.parse(content)
-  for _, name in ipairs(text.keys(require("moonpool.base.options").merge(skipped, values))) do
+  for _, name in ipairs(text.keys(options.merge(skipped, values))) do
     local reason = doubt(name, values[name])
     if reason then
       warnings.add((".env: %s %s"):format(name, reason))

@@ -1,30 +1,39 @@
--- Finds keys and addresses in the environment and in `.env`, and keeps keys out of text.
+-- Finds keys and addresses among variables, and keeps keys out of text.
 local dotenv = require "moonpool.io.dotenv"
+local process = require "moonpool.sys.process"
 local text = require "moonpool.base.text"
 
 local keys = { ENVIRONMENT = "the environment", DOTENV = ".env", BLANK = "[redacted]" }
 
 local SHORTEST_SECRET = 8 -- Anything shorter is a placeholder, and may well be an ordinary word.
 
+--- A place where variables are set.
+---@class moonpool.VariableSource
+---@field name string As messages call it.
+---@field values fun(): table<string, string> Called only when they are needed.
+
 ---@class moonpool.Variable
 ---@field name string
 ---@field value string
----@field source string `keys.ENVIRONMENT` or `keys.DOTENV`.
+---@field source string The name of its source.
 
-local secrets ---@type string[]?
+--- One user's keys.
+---@class moonpool.Keys
+---@field _sources moonpool.VariableSource[]
+---@field _secrets string[]?
+local Keys = {}
+Keys.__index = Keys
 
---- The first of `names` that is set, looking in the environment before `.env`.
+--- The first of `names` that is set, in the first source that sets any.
 ---@param names string[]
----@param only string? The one source to look in.
+---@param only string? The name of the one source to look in.
 ---@return moonpool.Variable?
-function keys.find(names, only)
-  for _, source in ipairs(only and { only } or { keys.ENVIRONMENT, keys.DOTENV }) do
-    for _, name in ipairs(names) do
-      local value = source == keys.DOTENV and dotenv.values()[name]
-        or source == keys.ENVIRONMENT and os.getenv(name)
-      value = text.trim(value or "")
+function Keys:find(names, only)
+  for _, source in ipairs(self._sources) do
+    for _, name in ipairs((only or source.name) == source.name and names or {}) do
+      local value = text.trim(source.values()[name] or "")
       if value ~= "" then
-        return { name = name, value = value, source = source }
+        return { name = name, value = value, source = source.name }
       end
     end
   end
@@ -46,32 +55,32 @@ local function add_secret(list, secret)
 end
 
 ---@return string[]
-local function known_secrets()
-  if not secrets then
-    local values = dotenv.values() -- First, so that a failure leaves no half list behind.
-    secrets = {}
-    for _, entry in ipairs(require("moonpool.sys.process").environment()) do
-      local value = entry:match "^[%w_]*_API_KEY=(.*)" or entry:match "^HF_TOKEN=(.*)"
-      add_secret(secrets, text.trim(value or ""))
+function Keys:_known_secrets()
+  if not self._secrets then
+    local secrets = {} -- Kept only when whole, since a source may fail.
+    for _, source in ipairs(self._sources) do
+      for name, value in pairs(source.values()) do
+        if name:sub(-8) == "_API_KEY" or name == "HF_TOKEN" then
+          add_secret(secrets, text.trim(value))
+        end
+      end
     end
-    for name, value in pairs(values) do
-      add_secret(secrets, (name:find "_API_KEY$" or name == "HF_TOKEN") and text.trim(value) or "")
-    end
+    self._secrets = self._secrets or secrets
   end
-  return secrets
+  return self._secrets
 end
 
 --- Adds a key that is in no variable to those that `redact` blanks.
 ---@param secret string
-function keys.guard(secret)
-  add_secret(known_secrets(), secret)
+function Keys:guard(secret)
+  add_secret(self:_known_secrets(), secret)
 end
 
 --- Blanks the value of every *_API_KEY variable, whether or not this run uses it.
 ---@param message string
 ---@return string
-function keys.redact(message)
-  for _, secret in ipairs(known_secrets()) do
+function Keys:redact(message)
+  for _, secret in ipairs(self:_known_secrets()) do
     if message:find(secret, 1, true) then
       message = message:gsub(secret:gsub("%p", "%%%0"), keys.BLANK)
     end
@@ -83,14 +92,46 @@ end
 ---@param old string
 ---@param new string
 ---@return boolean
-function keys.is_lost(old, new)
-  for _, secret in ipairs(known_secrets()) do
+function Keys:is_lost(old, new)
+  for _, secret in ipairs(self:_known_secrets()) do
     local pattern = old:find(secret, 1, true) and secret:gsub("%p", "%%%0")
     if pattern and select(2, new:gsub(pattern, "")) < select(2, old:gsub(pattern, "")) then
       return true
     end
   end
   return false
+end
+
+---@param sources moonpool.VariableSource[] In the order in which they are searched.
+---@return moonpool.Keys
+function keys.new(sources)
+  return setmetatable({ _sources = sources }, Keys)
+end
+
+local environment ---@type table<string, string>?
+
+---@return table<string, string>
+local function environment_values()
+  if not environment then
+    environment = {}
+    for _, entry in ipairs(process.environment()) do
+      local name, value = entry:match "^([^=]*)=?(.*)"
+      environment[name] = environment[name] or value
+    end
+  end
+  return environment
+end
+
+--- Those of the user who started this process.
+keys.default = keys.new {
+  { name = keys.ENVIRONMENT, values = environment_values },
+  { name = keys.DOTENV, values = dotenv.values },
+}
+
+for _, name in ipairs { "find", "guard", "redact", "is_lost" } do -- OLD
+  keys[name] = function(...)
+    return Keys[name](keys.default, ...)
+  end
 end
 
 return keys

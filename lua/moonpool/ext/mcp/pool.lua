@@ -1,6 +1,6 @@
 -- Keeps clients by their configuration, so that a server outlives the script that named it: that
 -- runs again at each reload.
-local reload = require "moonpool.load.reload"
+local reload = require "moonpool.define.reload"
 local program = require "moonpool.io.program"
 local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.io.task"

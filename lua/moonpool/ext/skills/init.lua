@@ -4,7 +4,7 @@ local fs = require "moonpool.sys.fs"
 local options = require "moonpool.base.options"
 local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
-local reload = require "moonpool.load.reload"
+local reload = require "moonpool.define.reload"
 local skills_file = require "moonpool.ext.skills.file"
 local text = require "moonpool.base.text"
 local tool = require "moonpool.define.tool"
@@ -175,7 +175,7 @@ end
 --- Reads an agent's `skills`. Of two skills with one name, the first counts.
 ---@param folders string[]
 ---@param base string Where relative paths start.
----@return { prompt: string?, tools: moonpool.Tool[], mounts: string[] }
+---@return moonpool.Skills
 function skills.load(folders, base)
   local by_name, lines, mounts = {}, { INTRODUCTION }, {}
   local entry_of = {} -- To override a later entry's skill is meant; within one, it is a mistake.

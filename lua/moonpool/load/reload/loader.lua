@@ -1,23 +1,18 @@
 -- Loads agents' scripts so that they reload.
 local agent = require "moonpool.define.agent"
+local catalog = require "moonpool.load.catalog"
 local modules = require "moonpool.load.reload.modules"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
-local reload = require "moonpool.load.reload"
+local protected = require "moonpool.sandbox.workspace.protected"
+local reload = require "moonpool.define.reload"
 local watch_globals = require "moonpool.load.reload.globals"
 
 local loader = {}
 
 --- One per script, so that a reload of the agent that loads it does not run it again.
 ---@type table<string, moonpool.Live>
-local scripts = {}
-
----@param value moonpool.Agent
----@param path string
----@param live moonpool.Live
-local function mark_root(value, path, live)
-  value._is_root, value._path, value._origin = true, path, live
-end
+local loaded = {}
 
 ---@param path string
 ---@return fun(version: moonpool.Version): moonpool.Agent
@@ -28,7 +23,7 @@ local function builder(path)
     reload.read(path)
     local script = modules.real_script(path)
     local space = modules.new(script, version)
-    require("moonpool.sandbox.workspace.protected").agent_folders[space.folder] = true
+    protected.agent_folders[space.folder] = true
     local stop_watching = watch_globals(space)
     local value = space:compile(script)()
     stop_watching()
@@ -47,10 +42,10 @@ local function builder(path)
         space:require(name)
       end
     end
-    if value._origin ~= version.live then
+    if agent.details(value).live ~= version.live then
       value = setmetatable(options.merge(value), getmetatable(value)) -- Another script's agent.
     end
-    mark_root(value, script, version.live)
+    agent.set_root(value, script, version.live)
     return value
   end
 end
@@ -71,14 +66,30 @@ function loader.load(path)
     )
   end
 
-  local live = scripts[path] or reload.live(builder(path))
-  if scripts[path] and reload.loading then
+  local live = loaded[path] or reload.live(builder(path))
+  if loaded[path] and reload.loading then
     local _, problem = live:refresh()
     reload.depend_on(live.failed or live.current)
     assert(not problem, problem)
   end
-  scripts[path] = live
+  loaded[path] = live
   return live.current.value
+end
+
+--- `mp.load`.
+---@param name string
+---@return moonpool.Agent
+function loader.load_beside_caller(name)
+  if type(name) ~= "string" then
+    options.raise("mp.load needs an agent's name or path, not a %s", type(name))
+  end
+  local folder = paths.absolute(paths.parent(options.caller() or "."))
+  local path, message = catalog.find(name, folder)
+  if not path then
+    reload.read(paths.absolute(name, folder)) -- To try again once it is there.
+    options.raise("%s", message)
+  end
+  return loader.load(path --[[@as string]])
 end
 
 --- Makes an agent that a program got from `require` reload as well.
@@ -86,9 +97,9 @@ end
 ---@param value any What it returned.
 ---@param files table<string, string|false> The modules read so far.
 function loader.adopt(path, value, files)
-  if agent.is(value) and not value._origin then
+  if agent.is(value) and not agent.details(value).live then
     local first = { files = files, agents = {}, value = value }
-    mark_root(value, path, reload.live(builder(path), first))
+    agent.set_root(value, path, reload.live(builder(path), first))
   end
 end
 

@@ -5,7 +5,7 @@ local fs = require "moonpool.sys.fs"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
 local protected = require "moonpool.sandbox.workspace.protected"
-local reload = require "moonpool.load.reload"
+local reload = require "moonpool.define.reload"
 
 local modules = {}
 

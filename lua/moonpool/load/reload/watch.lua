@@ -1,4 +1,5 @@
 -- Tells the moment of a save. Reloading does not depend on it: each request checks for itself.
+local agent = require "moonpool.define.agent"
 local fs = require "moonpool.sys.fs"
 local paths = require "moonpool.base.paths"
 local scheduler = require "moonpool.io.scheduler"
@@ -12,7 +13,7 @@ local POLL = 1 -- Where the user's inotify instances have run out.
 ---@param watcher moonpool.Fd
 ---@param run moonpool.Run
 local function watch_folders(watcher, run)
-  local live = run.agent._origin
+  local live = agent.details(run.agent).live
   for _, version in ipairs(live and { live.current, live.failed } or {}) do
     for path in pairs(version.files) do
       fs.watch(watcher, path:sub(-1) == "/" and path or paths.parent(path))
