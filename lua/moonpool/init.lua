@@ -8,7 +8,7 @@ local tool = require "moonpool.define.tool"
 local tools = require "moonpool.tools"
 
 local delegate = lazy "moonpool.run.delegate"
-local loader = lazy "moonpool.load.reload.loader"
+local loader = lazy "moonpool.load"
 local mcp = lazy "moonpool.ext.mcp"
 local runs = lazy "moonpool.run"
 local skills = lazy "moonpool.ext.skills"
@@ -16,6 +16,7 @@ local skills = lazy "moonpool.ext.skills"
 local mp = {
   tool = options.constructor(tool.new, {}),
   prompt = options.constructor(prompt.new, ""),
+  result = tool.result,
   tools = tools,
   version = build.version,
 }

@@ -207,7 +207,7 @@ def test_a_thousand_reloads_leak_nothing(agent):
         "main.lua",
         """
         local run = require("moonpool").load("./a.lua"):start { journal = false }
-        local _ <close> = require "moonpool.load.reload.watch"(run)
+        local _ <close> = require "moonpool.load.watch"(run)
         local function use()
           collectgarbage() collectgarbage()
           local descriptors = require("moonpool.sys.fs").list "/proc/self/fd"

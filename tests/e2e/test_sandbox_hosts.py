@@ -150,7 +150,7 @@ def test_broken_settings_stop_every_sandbox(any_user):
     ],
 )
 def test_either_switch_disables_unsafe_tools(any_user, variable, content, disabled):
-    source = 'print(require("moonpool.io.settings").unsafe_tools_disabled())'
+    source = 'print(require("moonpool.io.admin").unsafe_tools_disabled())'
     environment = {"MOONPOOL_DISABLE_UNSAFE_TOOLS": variable}
     assert (
         any_user.script(source, env=environment, **with_settings(any_user, content)).stdout

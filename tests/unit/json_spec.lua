@@ -1,4 +1,4 @@
-local json = require "moonpool.json"
+local json = require "moonpool.base.json"
 
 local REPLACEMENT = "\u{FFFD}"
 
@@ -105,7 +105,7 @@ describe("json strings", function()
     local cases = { ["\xFF"] = 1, ["\xFD\xFE"] = 2, ["\xE2\x82"] = 1, ["\xED\xA0\x80"] = 3 }
     for bytes, count in pairs(cases) do
       local repaired = "é" .. REPLACEMENT:rep(count) .. "z"
-      assert.equal(repaired, json._valid_utf8("é" .. bytes .. "z"))
+      assert.equal(repaired, require("moonpool.base.text").valid_utf8("é" .. bytes .. "z"))
       assert.equal(repaired, json.decode('"é' .. bytes .. 'z"'))
       assert.equal('"' .. repaired .. '"', json.encode("é" .. bytes .. "z"))
     end
@@ -132,7 +132,7 @@ describe("json tables", function()
     assert.equal('{"":0,"B":1,"a":2,"ab":3}', json.encode { ab = 3, a = 2, B = 1, [""] = 0 })
     local ordered = json.object({ a = 1, b = 2, y = 3, z = 4 }, { "z", "absent", "y" })
     assert.equal('{"z":4,"y":3,"a":1,"b":2}', json.encode(ordered))
-    assert.same({ "z", "y", "a", "b" }, json._keys(json.object(ordered)))
+    assert.same({ "z", "y", "a", "b" }, json.keys(json.object(ordered)))
   end)
 
   it("keeps the order of a text on request", function()
@@ -145,13 +145,13 @@ describe("json tables", function()
   end)
 
   it("splices encoded text", function()
-    assert.equal('{"x":[{"b":1,"a":2}]}', json.encode { x = json._raw { '[{"b":1', ',"a":2}]' } })
+    assert.equal('{"x":[{"b":1,"a":2}]}', json.encode { x = json.raw { '[{"b":1', ',"a":2}]' } })
   end)
 
   it("shares long encoded text, and copies short", function()
     local long = ("1,"):rep(20000)
     local function pieces(text)
-      return json._encode_pieces { a = 1, b = json._raw { "[", { text, "2" }, "]" } }
+      return json.encode_pieces { a = 1, b = json.raw { "[", { text, "2" }, "]" } }
     end
     assert.same({ '{"a":1,"b":[1,2]}' }, pieces "1,")
     assert.same({ '{"a":1,"b":[', long, "2", "]}" }, pieces(long))

@@ -1,4 +1,4 @@
-local json = require "moonpool.json"
+local json = require "moonpool.base.json"
 local params = require "moonpool.define.params"
 local schema = require "moonpool.define.schema"
 
@@ -69,7 +69,7 @@ describe("params.schema", function()
     }, "test")
     assert.equal('{"type":"array","default":[],"items":{}}', json.encode(made.properties.z))
     assert.same({ "y" }, made.properties.a.items.required)
-    assert.same({ "z", "a" }, json._keys(made.properties))
+    assert.same({ "z", "a" }, json.keys(made.properties))
     assert.equal("[]", json.encode(made.required))
   end)
 

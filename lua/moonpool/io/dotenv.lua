@@ -73,27 +73,15 @@ function dotenv.parse(content)
   return values, skipped
 end
 
---- Whether moonpool looks for this variable in `.env`.
----@param name string
----@return boolean
-local function is_ours(name)
-  local stem = name:match "^(.+)_API_KEY$" or name:match "^(.+)_BASE_URL$"
-  for _, row in ipairs(stem and require "moonpool.model.providers.catalog" or {}) do
-    if row.name:upper() == stem then
-      return true
-    end
-  end
-  return name == "MOONPOOL_MODEL"
-end
-
 --- Why a variable will not do what it seems to. No value is ever shown.
 ---@param name string
 ---@param value string? Nil if its line was skipped.
+---@param is_read boolean Whether moonpool looks for it in `.env`.
 ---@return string?
-local function doubt(name, value)
+local function doubt(name, value, is_read)
   if os.getenv(name) then
     return nil
-  elseif not is_ours(name) then
+  elseif not is_read then
     return name:find "^MOONPOOL_"
       and "is ignored: of moonpool's own, only MOONPOOL_MODEL is read here"
   elseif not value then
@@ -105,36 +93,48 @@ local function doubt(name, value)
   end
 end
 
----@return table<string, string>
+---@return string
 local function read()
   if files.type ".env" ~= "file" then
-    return {} -- Often a folder: a Python virtual environment.
+    return "" -- Often a folder: a Python virtual environment.
   end
   local content, message, code = files.read(".env", MAX_FILE)
   if code == "EFBIG" or code == "EACCES" or code == "ENOENT" then
     warnings.add(message .. ", so it is ignored")
-    return {}
+    return ""
   elseif not content then
     error("cannot read " .. message, 0) -- It may pass, so it must not be kept as "no .env".
   end
-  local values, skipped = dotenv.parse(content)
-  for _, name in ipairs(text.keys(options.merge(skipped, values))) do
-    local reason = doubt(name, values[name])
-    if reason then
-      warnings.add((".env: %s %s"):format(name, reason))
-    end
-  end
-  return values
+  return content
 end
 
-local current ---@type table<string, string>?
+local values ---@type table<string, string>?
+local skipped ---@type table<string, true>? Until the file has been reviewed.
 
 --- The values of the current folder's `.env`. It is read once, so that a model which can write to
 --- this folder cannot redirect a running host.
 ---@return table<string, string>
 function dotenv.values()
-  current = current or read()
-  return current
+  if not values then
+    values, skipped = dotenv.parse(read())
+    dotenv.review(require("moonpool.model").reads_variable) -- OLD
+  end
+  return values
+end
+
+--- Warns, once, of the lines that will not do what they seem to.
+---@param is_read fun(name: string): boolean Whether moonpool looks for a variable in `.env`.
+function dotenv.review(is_read)
+  local set = dotenv.values()
+  if skipped then
+    for _, name in ipairs(text.keys(options.merge(skipped, set))) do
+      local reason = doubt(name, set[name], is_read(name))
+      if reason then
+        warnings.add((".env: %s %s"):format(name, reason))
+      end
+    end
+    skipped = nil
+  end
 end
 
 return dotenv

@@ -91,6 +91,19 @@ function Model:without_reasoning(item)
   end
 end
 
+--- Whether a variable chooses the model, or gives a provider's key or address.
+---@param name string
+---@return boolean
+function model.reads_variable(name)
+  local stem = name:match "^(.+)_API_KEY$" or name:match "^(.+)_BASE_URL$"
+  for _, row in ipairs(catalog) do
+    if row.name:upper() == stem then
+      return true
+    end
+  end
+  return name == "MOONPOOL_MODEL"
+end
+
 ---@param notify fun(text: string)
 ---@return string? name
 ---@return string? message

@@ -30,7 +30,7 @@ local sources = setmetatable({}, WEAK_KEYS)
 
 ---@return boolean?
 function Source:is_disabled()
-  return self.given.runs_code and require("moonpool.io.settings").unsafe_tools_disabled()
+  return self.given.runs_code and require("moonpool.io.admin").unsafe_tools_disabled()
 end
 
 ---@param problem string

@@ -1,0 +1,169 @@
+-- Runs a script with globals and a `require` of its own, which finds the modules beside it. So two
+-- scripts' modules never collide, and a reload starts from nothing.
+local files = require "moonpool.io.files"
+local fs = require "moonpool.sys.fs"
+local options = require "moonpool.base.options"
+local paths = require "moonpool.base.paths"
+local protected = require "moonpool.sandbox.workspace.protected"
+local reload = require "moonpool.define.reload"
+
+local modules = {}
+
+---@class moonpool.Modules
+---@field folder string
+---@field version moonpool.Version
+---@field globals table
+---@field loaded table<string, any>
+---@field scanned table<string, true>
+---@field sources table<string, string> By the name of the chunk.
+---@field on_module (fun(path: string, value: any))?
+local Modules = {}
+Modules.__index = Modules
+
+local LOADING = {}
+
+---@param name string
+---@return boolean
+local function is_built_in(name)
+  return (name .. "."):find "^moonpool%." ~= nil or _G[name] ~= nil and package.loaded[name] ~= nil
+end
+
+--- The files beside the script that could be the module `name`.
+---@param name string
+---@return string[]
+function Modules:candidates(name)
+  local base = self.folder .. "/" .. name:gsub("%.", "/")
+  return { base .. ".lua", base .. "/init.lua" }
+end
+
+--- Keeps sandboxes from writing or planting what `source` may require later.
+---@param source string
+function Modules:protect_required(source)
+  self.version.code = self.version.code or {}
+  self.version.code[source] = true
+  for name in source:gmatch "%f[%w_]require%s*[(,]?%s*[\"']([%w_.-]+)[\"']" do
+    if not self.scanned[name] and not is_built_in(name) then
+      self.scanned[name] = true
+      for _, path in ipairs(self:candidates(name)) do
+        protected.add(path)
+        self:protect_required(files.read(path, reload.MAX_FILE) or "")
+      end
+    end
+  end
+  -- A name that is worked out at run time could be any file in the folder.
+  local code = source:gsub("%-%-[^\n]*", "")
+  if
+    code:find "%f[%w_]require%s*%(%s*[^%s\"']"
+    or code:find "%f[%w_]require[%s(,]+[\"'][^\"']*.%s*%.%."
+  then
+    protected.add(self.folder)
+  end
+end
+
+---@param path string
+---@param version moonpool.Version?
+---@return string
+local function read_source(path, version)
+  local source, message = reload.read(path, version)
+  if not source then
+    error(message, 0)
+  end
+  return (source:gsub("^\xEF\xBB\xBF", ""):gsub("^#[^\r\n]*", ""))
+end
+
+---@param path string
+---@param source string
+---@param globals table
+---@return function
+local function compile(path, source, globals)
+  local chunk, problem = load(source, "@" .. paths.shown(path), "t", globals)
+  return chunk or error(problem, 0)
+end
+
+---@param path string
+---@return fun()
+local function syntax_check(path)
+  return function()
+    compile(path, read_source(path), {})
+  end
+end
+
+--- Compiles a Lua file, as loadfile would.
+---@param path string
+---@return function
+function Modules:compile(path)
+  reload.check_with(path, syntax_check(path), self.version)
+  local source = read_source(path, self.version)
+  self:protect_required(source)
+  self.sources["@" .. paths.shown(path)] = source
+  return compile(path, source, self.globals)
+end
+
+---@param name string
+---@return any
+function Modules:require(name)
+  if self.loaded[name] == LOADING then
+    options.raise("module '%s' requires itself", name)
+  elseif self.loaded[name] ~= nil then
+    return self.loaded[name]
+  elseif type(name) ~= "string" or is_built_in(name) then
+    return (require(name))
+  end
+
+  local candidates = self:candidates(name)
+  local path = files.type(candidates[1]) == "file" and candidates[1] or candidates[2]
+  if files.type(path) ~= "file" then
+    local installed = package.searchpath(name, package.path .. ";" .. package.cpath)
+    if installed or package.loaded[name] or package.preload[name] then
+      return (require(name))
+    end
+    self.version.files[candidates[1]] = false
+    options.raise("module '%s' not found: there is no %s", name, paths.shown(candidates[1]))
+  end
+
+  if self.version.value then
+    self.version.late_modules = options.merge(self.version.late_modules, { [name] = true })
+  end
+  self.loaded[name] = LOADING
+  local ok, value = pcall(function()
+    return self:compile(path)(name, path)
+  end)
+  self.loaded[name] = nil
+  if not ok then
+    error(value, 0)
+  end
+  self.loaded[name] = value == nil or value
+  if self.on_module then
+    self.on_module(path, value)
+  end
+  return self.loaded[name]
+end
+
+---@param script string Absolute.
+---@param version moonpool.Version
+---@return moonpool.Modules
+function modules.new(script, version)
+  local self = setmetatable({
+    folder = paths.parent(script),
+    version = version,
+    globals = setmetatable({}, { __index = _G }),
+    loaded = {},
+    scanned = {},
+    sources = {},
+  }, Modules)
+  self.globals._G = self.globals
+  self.globals.require = function(name)
+    return (self:require(name))
+  end
+  return self
+end
+
+--- The script that a path leads to. A link, as from ~/bin, stands for the file where it really is.
+---@param path string
+---@return string
+function modules.real_script(path)
+  protected.add(paths.absolute(path))
+  return fs.realpath(path) or paths.absolute(path)
+end
+
+return modules
