@@ -1,6 +1,6 @@
 local Capture = require "moonpool.sandbox.capture"
 local sandbox = require "moonpool.sandbox"
-local settings = require "moonpool.io.settings"
+local settings = require "moonpool.io.admin"
 
 describe("captured output", function()
   it("accounts for every byte, however the stream is split", function()

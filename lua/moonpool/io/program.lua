@@ -6,6 +6,7 @@ local program = {}
 
 local SIGINT = 2
 local EXIT_GRACE = 5 -- Seconds that clean-up may take once the program is over.
+local DEADLOCK = "deadlock: every task is waiting for another task"
 
 local CANCELLED, unobserved = scheduler.CANCELLED, scheduler.unobserved
 
@@ -65,10 +66,15 @@ local function end_tasks(background)
   end)
 end
 
+--- A task's error that nobody received.
+---@class moonpool.TaskFailure
+---@field error any
+---@field traceback string?
+
 --- Runs `fn` as the first task. Then it cancels the rest, and runs the exit handlers.
 ---@param fn function
 ---@return table outcome Of `fn`, as pcall would give it, packed.
----@return moonpool.Task[] failed Tasks whose error nobody received.
+---@return moonpool.TaskFailure[] failures
 ---@return integer? signal The signal that ended the program.
 function program.main(fn)
   interrupt.listen(CANCELLED)
@@ -94,11 +100,15 @@ function program.main(fn)
     run_briefly(table.remove(exit_handlers))
   end
   end_tasks(true)
-  if stuck and not ended_by then
-    root._outcome = table.pack(false, "deadlock: every task is waiting for another task")
-    outcome, unobserved[#unobserved + 1] = root._outcome, root
+  local failures = {}
+  for index, task in ipairs(unobserved) do
+    failures[index] = { error = task._outcome[2], traceback = task._traceback }
   end
-  return outcome or table.pack(false, CANCELLED), unobserved, ended_by
+  if stuck and not ended_by then
+    outcome = table.pack(false, DEADLOCK)
+    failures[#failures + 1] = { error = DEADLOCK }
+  end
+  return outcome or table.pack(false, CANCELLED), failures, ended_by
 end
 
 return program

@@ -23,6 +23,7 @@ local scheduler = {}
 ---@field _shields integer?
 ---@field _background boolean?
 ---@field _outcome table? What pcall would give, packed, once the task has ended.
+---@field _traceback string? Where its error was raised.
 ---@field _observed boolean? Somebody will look at the outcome.
 
 local MAX_REMINDERS = 1000
@@ -62,10 +63,6 @@ scheduler.alive = {}
 scheduler.unobserved = {}
 
 local alive, unobserved = scheduler.alive, scheduler.unobserved
-
---- Where each error was raised, for those who print it.
----@type table<moonpool.Task, string>
-scheduler.tracebacks = setmetatable({}, WEAK_KEYS)
 
 ---@param list any[]
 ---@param value any
@@ -239,7 +236,7 @@ local function run_task(task, fn, ...)
   -- Protected inside the coroutine, so that __close handlers run here, where they may wait.
   return xpcall(fn, function(problem)
     if problem ~= CANCELLED then
-      scheduler.tracebacks[task] = debug.traceback(nil, 2)
+      task._traceback = debug.traceback(nil, 2)
     end
     return problem
   end, ...)

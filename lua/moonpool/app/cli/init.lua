@@ -5,7 +5,6 @@ local build = require "moonpool.sys.build"
 local fs = require "moonpool.sys.fs"
 local paths = require "moonpool.base.paths"
 local program = require "moonpool.io.program"
-local scheduler = require "moonpool.io.scheduler"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 
@@ -95,11 +94,11 @@ local function users_frames(traceback)
   return #frames > 1 and "\n  at " .. table.concat(frames, "\n  at ") or ""
 end
 
----@param failed moonpool.Task
+---@param failed moonpool.TaskFailure
 ---@return integer status
 local function report(failed)
-  local problem = failed._outcome[2]
-  local message, traceback = tostring(problem), scheduler.tracebacks[failed]
+  local problem = failed.error
+  local message, traceback = tostring(problem), failed.traceback
   local is_exit = getmetatable(problem) == args.Exit
   if traceback and not is_exit then
     message = message
