@@ -1,4 +1,5 @@
 -- A run: one conversation with an agent. It emits events and never prints.
+local api = require "moonpool.base.lazy" "moonpool.model.api"
 local approval = require "moonpool.run.approval"
 local ask = require "moonpool.run.ask"
 local call = require "moonpool.run.call"
@@ -284,7 +285,12 @@ Run.__close, Run.__name = Run.close, "run"
 function Run:__index(key)
   if key == "model" then
     local found, model = pcall(ask.model, self)
-    return found and { name = model.name, provider = model.provider_name } or nil
+    local function request(_, given)
+      return api.request(model, given, function(message, wait)
+        self:_emit { type = "retry", message = message, wait = wait }
+      end)
+    end
+    return found and { name = model.name, provider = model.provider_name, request = request } or nil
   elseif key ~= "history" then
     return Run[key]
   end
