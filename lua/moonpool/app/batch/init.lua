@@ -96,7 +96,7 @@ end
 
 --- Has one conversation, and writes its row.
 ---@param entry moonpool.BatchEntry
----@return true?, string? message Why the whole batch has to stop.
+---@return string? problem Why the whole batch has to stop.
 function Batch:_converse(entry)
   local journal = self._journals and self:_new_journal(entry)
   local run <close>, message = self.agent:start(options.merge(self.options, {
@@ -104,7 +104,7 @@ function Batch:_converse(entry)
     journal = journal or false,
   }))
   if not run then
-    return nil, message
+    return message
   end
   run:_listen(function(event)
     self:_observe(event)
@@ -119,25 +119,24 @@ function Batch:_converse(entry)
     digest = input.digest(entry),
     journal = journal and journal:match "[^/]*/[^/]*$",
   }
-  local written, problem = self.output:add(row) -- It makes a failure of a row that is too large.
-  if not written then
-    return nil, problem
+  local problem = self.output:add(row) -- It makes a failure of a row that is too large.
+  if problem then
+    return problem
   end
   self.tally.finished = self.tally.finished + 1
   if row.error then
     self.tally.failed = self.tally.failed + 1
     self.on_failure(entry, row.error)
   end
-  return true
 end
 
 ---@param entry moonpool.BatchEntry
 function Batch:_work(entry)
-  local returned, done, message = pcall(self._converse, self, entry)
-  if not returned and done == scheduler.CANCELLED then
-    error(done)
+  local returned, problem = pcall(self._converse, self, entry)
+  if problem == scheduler.CANCELLED then
+    error(problem)
   end
-  self._problem = self._problem or message or not returned and tostring(done) or nil
+  self._problem = self._problem or (problem or not returned) and tostring(problem) or nil
   self._running = self._running - 1
   scheduler.notify(self)
 end

@@ -4,6 +4,7 @@ local fs = require "moonpool.sys.fs"
 local json = require "moonpool.base.json"
 local keys = require "moonpool.io.keys"
 local limits = require "moonpool.base.limits"
+local line_file = require "moonpool.io.line_file"
 local paths = require "moonpool.base.paths"
 local protected = require "moonpool.sandbox.workspace.protected"
 local stream = require "moonpool.io.stream"
@@ -15,18 +16,13 @@ journal.FORMAT = 1
 ---@class moonpool.JournalContent
 ---@field header table Empty if the file is.
 ---@field events moonpool.Event[]
----@field size integer Bytes before a torn last line.
----@field torn boolean?
----@field unterminated boolean? The last line is whole but has no newline.
 
 ---@class moonpool.Journal
 ---@field _path string
 ---@field _header table
----@field _file moonpool.Fd?
+---@field _file moonpool.LineFile?
 ---@field _content moonpool.JournalContent?
----@field _size integer
 ---@field _early string Lines from before the conversation began.
----@field _unterminated boolean?
 ---@field _problem string?
 local Journal = {}
 Journal.__index = Journal
@@ -47,6 +43,7 @@ local SHAPES = {
 local TYPE_FIRST = getmetatable(json.object({}, { "type" })) -- One mark serves every event.
 local PRELIMINARY = { notice = true, reload = true, error = true }
 local HEADER_START = '{"type":"journal"'
+local DAMAGED = "%s:%d: this line is damaged (%s); mend it, or remove it and the lines after it"
 local DECODING = { max_values = limits.STORED_VALUES }
 
 --- A pipe or a device may never end, and all that is read from it is kept.
@@ -96,14 +93,13 @@ local function foreign(header)
 end
 
 --- An iterator over a journal's lines, as `stream.lines` gives, that keeps to the limits.
----@param path string
----@param file moonpool.Fd
+---@param file moonpool.LineFile
 ---@return fun(): string?, boolean|string|nil
-local function bounded_lines(path, file)
-  local status = fs.stat(path)
+local function bounded_lines(file)
+  local status = fs.stat(file.path)
   local is_file = status and status.type == "file"
   local most = is_file and FILE_LIMITS or PIPE_LIMITS
-  local next_line, count, size = stream.lines(file, most.line), 0, 0
+  local next_line, count, size = stream.lines(file.fd, most.line), 0, 0
   return function()
     if is_file and status and math.max(size, status.size) > most.bytes then
       return nil, "it is larger than a journal's limit of " .. limits.shown(most.bytes)
@@ -118,52 +114,29 @@ local function bounded_lines(path, file)
   end
 end
 
----@param path string
----@param file moonpool.Fd
+---@param file moonpool.LineFile
 ---@param header_only boolean?
 ---@return moonpool.JournalContent?, string? message
-local function parse(path, file, header_only)
-  local content, number = { header = {}, events = {}, size = 0 }, 0
-  local next_line = bounded_lines(path, file)
-  while not (header_only and content.header.type) do
-    local line, terminated = next_line()
-    number = number + 1
-    if not line and terminated then
-      return nil, ("%s: %s"):format(path, terminated)
-    elseif not line then
-      break
-    elseif line:find "%S" then
-      local value, problem, kind = limits.decode(line, DECODING)
-      if kind == "too_large" then
-        return nil, ("%s:%d: %s"):format(path, number, problem)
-      end
-      local is_header = not content.header.type
-      local could_be_ours = not is_header
-        or HEADER_START:sub(1, #line) == line:sub(1, #HEADER_START)
-      if problem and not terminated and could_be_ours then
-        content.torn = true -- By a kill.
-        return content
-      end
-      problem = is_header and foreign(value or false) or problem or misshapen(value)
-      if problem and is_header then
-        return nil, ("%s: %s"):format(path, problem)
-      elseif problem then
-        return nil,
-          ("%s:%d: this line is damaged (%s); mend it, or remove it and the lines after it"):format(
-            path,
-            number,
-            problem
-          )
-      elseif is_header then
-        content.header = value
-      else
-        content.events[#content.events + 1] = value
-      end
+local function parse(file, header_only)
+  local header, events = nil, {}
+  local message = file:read(bounded_lines(file), function(line, number, has_newline)
+    if not line:find "%S" then
+      return nil
     end
-    content.size, content.unterminated =
-      content.size + #line + (terminated and 1 or 0), not terminated
-  end
-  return content
+    local value, problem, kind = limits.decode(line, DECODING)
+    local could_be_ours = header or HEADER_START:sub(1, #line) == line:sub(1, #HEADER_START)
+    if kind == "too_large" then
+      return ("%s:%d: %s"):format(file.path, number, problem)
+    elseif problem and not has_newline and could_be_ours then
+      return line_file.TORN
+    elseif not header then
+      header, problem = value, foreign(value or false)
+      return problem and ("%s: %s"):format(file.path, problem) or header_only and line_file.ENOUGH
+    end
+    events[#events + 1], problem = value, problem or misshapen(value)
+    return problem and DAMAGED:format(file.path, number, problem)
+  end)
+  return not message and { header = header or {}, events = events } or nil, message
 end
 
 --- Reads a journal without changing or locking it.
@@ -171,33 +144,30 @@ end
 ---@param header_only boolean?
 ---@return moonpool.JournalContent?, string? message
 function journal.read(path, header_only)
-  local file <close>, message = fs.open(path)
+  local file <close>, message = line_file.open(path)
   if not file then
     return nil, message
   end
-  return parse(path, file, header_only)
+  return parse(file, header_only)
 end
 
 ---@param how "create"|"append"
----@return true?, string? message
+---@return string? problem
 function Journal:_open(how)
-  local file, message = fs.open(self._path, how, files.PRIVATE_FILE)
-  if not file then
-    return nil, ("cannot open the journal %s; use --journal FILE or --no-journal"):format(message)
+  local message
+  self._file, message = line_file.open(self._path, how, files.PRIVATE_FILE)
+  if message then
+    return ("cannot open the journal %s; use --journal FILE or --no-journal"):format(message)
+  elseif not self._file then
+    local busy = "%s: another moonpool is writing this journal; end it, or start a new conversation"
+    return busy:format(self._path)
   end
-  self._file = file
-  if select(3, file:lock()) == "EAGAIN" then
-    return nil,
-      self._path
-        .. ": another moonpool is writing this journal; end it, or start a new conversation"
-  end
-  return true
 end
 
 --- What the file held when it was opened. It is given once, so as not to be kept.
 ---@return moonpool.JournalContent
 function Journal:take_content()
-  local content = self._content or { header = {}, events = {}, size = 0 }
+  local content = self._content or { header = {}, events = {} }
   self._content = nil
   return content
 end
@@ -227,56 +197,42 @@ local function excess(line)
 end
 
 ---@param event moonpool.Event
----@return true?, string? message
+---@return string? problem
 function Journal:_write(event)
   local line = encode(setmetatable(event, TYPE_FIRST))
   local problem = excess(line)
   if problem then
     local advice = "make it smaller, or use --no-journal"
-    return nil, ("cannot journal a '%s' event: %s; %s"):format(event.type, problem, advice)
+    return ("cannot journal a '%s' event: %s; %s"):format(event.type, problem, advice)
   end
   line = self._early .. line
   -- A file with no conversation in it would still be the one that --continue picks.
   self._early = not self._file and PRELIMINARY[event.type] and line or ""
   if self._early ~= "" then
-    return true
+    return nil
   end
-  if self._size == 0 then
+  if not self._file or self._file.size == 0 then
     local header = self._header
     header.type, header.format, header.time = "journal", journal.FORMAT, event.time
     line = encode(json.object(header, { "type", "format" })) .. line
-  elseif self._unterminated then
-    line = "\n" .. line
   end
   if not self._file then
     files.make_folder(paths.parent(self._path), files.PRIVATE_FOLDER)
-    local opened, message = self:_open "create"
-    if not opened then
-      return nil, message
-    end
+    problem = self:_open "create"
   end
-
-  local file = self._file --[[@as moonpool.Fd]]
-  local written, reason = stream.write(file, line)
-  if not written then
-    file:truncate(self._size)
-    return nil,
-      ("cannot write the journal %s: %s; make room and use --continue, or use --no-journal"):format(
-        self._path,
-        reason
-      )
+  if problem then
+    return problem
   end
-  self._size, self._unterminated = self._size + #line, false
-  return true
+  local reason = self._file:append(line)
+  local full = "cannot write the journal %s: %s; make room and use --continue, or use --no-journal"
+  return reason and full:format(self._path, reason)
 end
 
 --- Adds an event with one write. After a failure it adds no more, as they would follow a gap.
 ---@param event moonpool.Event
 ---@return true?, string? message
 function Journal:append(event)
-  if not self._problem then
-    self._problem = select(2, self:_write(event))
-  end
+  self._problem = self._problem or self:_write(event)
   return not self._problem or nil, self._problem
 end
 
@@ -293,25 +249,22 @@ end
 ---@param is_new boolean? The name is fresh, so the file is made only once there is an event.
 ---@return moonpool.Journal?, string? message
 function journal.open(path, header, is_new)
-  local self = setmetatable({ _path = path, _header = header, _size = 0, _early = "" }, Journal)
+  local self = setmetatable({ _path = path, _header = header, _early = "" }, Journal)
   if is_new then
     return self
   elseif (files.type(path) or "file") ~= "file" then
     return nil, path .. ": a journal must be a regular file"
   end
-  local opened, message = self:_open "append"
-  if opened then
-    self._content, message = parse(path, self._file)
+  local message = self:_open "append"
+  if self._file then
+    self._content, message = parse(self._file)
   end
   if not self._content then
     self:close()
     return nil, message
   end
   protected.add(paths.absolute(path))
-  self._size, self._unterminated = self._content.size, self._content.unterminated
-  if self._content.torn then
-    self._file:truncate(self._size)
-  end
+  self._file:mend()
   return self
 end
 

@@ -3,10 +3,13 @@ local fs = require "moonpool.sys.fs"
 local journal = require "moonpool.run.journal"
 local paths = require "moonpool.base.paths"
 local place = require "moonpool.run.journal.place"
+local process = require "moonpool.sys.process"
 
 local store = {}
 
 local NO_HOME = "there is no place for journals: set HOME or XDG_STATE_HOME, or use --no-journal"
+
+local named = 0 -- Tells paths apart. Not math.random, which a script may have seeded.
 
 store.folder = paths.state and paths.state .. "/journals"
 
@@ -16,11 +19,10 @@ function store.new_path(agent)
   if not store.folder then
     return nil, NO_HOME
   end
-  -- Not math.random, which a script may have seeded.
-  store._count = (store._count or 0) + 1
-  local pid = require("moonpool.sys.process").identity()
+  named = named + 1
+  local pid = process.identity()
   local stamp = os.date "!%Y%m%d-%H%M%S"
-  return ("%s/%s/%s-%d-%d.jsonl"):format(store.folder, agent.name, stamp, pid, store._count)
+  return ("%s/%s/%s-%d-%d.jsonl"):format(store.folder, agent.name, stamp, pid, named)
 end
 
 --- Journals' paths, the most recently written first.
