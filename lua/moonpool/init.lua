@@ -4,6 +4,7 @@ local build = require "moonpool.sys.build"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local prompt = require "moonpool.define.prompt"
+local text = require "moonpool.base.text"
 local tool = require "moonpool.define.tool"
 local tools = require "moonpool.tools"
 
@@ -13,7 +14,25 @@ local mcp = lazy "moonpool.ext.mcp"
 local runs = lazy "moonpool.run"
 local skills = lazy "moonpool.ext.skills"
 
+for name, make in pairs(tools) do
+  tools[name] = options.constructor(make, {})
+end
+
+---@param name any
+local function no_such_tool(_, name)
+  name = tostring(name)
+  options.raise("there is no mp.tools.%s; %s", name, text.suggest(name, text.keys(tools)))
+end
+
+-- The stand-in lets `moonpool check` go on to the next mistake.
+setmetatable(tools, {
+  __index = options.constructor(no_such_tool, function()
+    return {}
+  end),
+})
+
 local mp = {
+  check = options.checked,
   tool = options.constructor(tool.new, {}),
   prompt = options.constructor(prompt.new, ""),
   result = tool.result,

@@ -8,6 +8,7 @@ local compiled = {}
 
 -- Beside the sandbox helper, where no sandbox can write: Lua does not check bytecode.
 local FOLDER = build.prefix .. "/libexec/moonpool/compiled/"
+local SOURCES = build.prefix .. "/share/moonpool/lua/"
 local LAYOUT = "<s4s4s4" -- The source's path below the Lua folder, the source, and its bytecode.
 
 ---@param path string
@@ -35,12 +36,12 @@ end
 
 --- For package.searchers. Whatever it passes over is loaded from its source.
 ---@param name string
----@return function?
+---@return function? loader, string? path
 local function search(name)
   local content = name:find "^moonpool[%w_.]*$" and read(FOLDER .. name)
   local is_whole, path, source, bytecode = pcall(string.unpack, LAYOUT, content)
-  if is_whole and fs.holds(build.prefix .. "/share/moonpool/lua/" .. path, source) then
-    return (load(bytecode, name, "b"))
+  if is_whole and fs.holds(SOURCES .. path, source) then
+    return load(bytecode, name, "b"), SOURCES .. path
   end
 end
 

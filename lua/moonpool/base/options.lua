@@ -1,4 +1,5 @@
 -- Checks the option tables that authors write, and blames the author's line for a mistake.
+local frames = require "moonpool.sys.frame"
 local paths = require "moonpool.base.paths"
 local text = require "moonpool.base.text"
 local warnings = require "moonpool.base.warnings"
@@ -205,6 +206,25 @@ function options.check(name, given, spec, hints)
   end
 end
 
+--- `mp.check`: checks the options of an author's own function, as moonpool checks its own.
+---@param name string
+---@param given table
+---@param spec moonpool.OptionSpec
+---@param rule (fun(checked: table): string?)? Says what else is wrong, once the types are right.
+---@return table checked A copy, with sizes in bytes.
+function options.checked(name, given, spec, rule)
+  options.check(name, given, spec)
+  local checked = {}
+  for key, value in pairs(given) do
+    checked[key] = spec[key] == "size" and options.size(value) or value
+  end
+  local problem = rule and rule(checked)
+  if problem then
+    options.raise("%s: %s", name, problem)
+  end
+  return checked
+end
+
 --- While this is a list, constructors add their errors to it and give a stand-in, so that one
 --- load finds every mistake.
 ---@type string[]?
@@ -216,7 +236,7 @@ options.mistakes = nil
 ---@param stand_in any
 ---@return Function
 function options.constructor(construct, stand_in)
-  return require("moonpool.sys.frame").keep_caller(function(...)
+  return frames.keep_caller(function(...)
     if not options.mistakes then
       return construct(...)
     end

@@ -1,12 +1,17 @@
 -- Concurrent tasks on one event loop. A call that waits looks blocking, and lets the others run.
+local lazy = require "moonpool.base.lazy"
 local loop = require "moonpool.sys.loop"
 local scheduler = require "moonpool.io.scheduler"
+
+local queue = lazy "moonpool.io.queue"
 
 local task = {}
 
 ---@class moonpool.Task
 local Task = {}
 local metatable = { __index = Task, __name = "task" }
+
+local locks = setmetatable({}, { __mode = "k" }) ---@type table<table, moonpool.Queue>
 
 ---@param value any
 ---@param name string
@@ -132,6 +137,17 @@ function task.timeout(seconds, fn, ...)
     return nil, "timeout"
   end
   return child:wait()
+end
+
+--- Waits until those who asked earlier for the lock on `key` have closed their result.
+---@param key table
+---@return table lock A value for a `<close>` variable.
+function task.lock(key)
+  if type(key) ~= "table" then
+    error(("task.lock needs a table, not a %s"):format(type(key)), 2)
+  end
+  locks[key] = locks[key] or queue.new(1)
+  return locks[key]:take()
 end
 
 --- Seconds on a clock that never goes back. Only differences mean anything.
