@@ -38,7 +38,7 @@ class Module:
         return layer_of(self.name)
 
     def without(self, *kinds: str) -> str:
-        """The source with comments ("--") or strings blanked, and every line in its place."""
+        """The source with its "comments" or "strings" blanked, and every line in its place."""
 
         def blank(match: re.Match[str]) -> str:
             kind = "comments" if match[0].startswith("--") else "strings"
@@ -78,7 +78,9 @@ def code_problems(module: Module, declared: set[str]) -> Iterator[str]:
     code = module.without("comments", "strings")
     for match in PRIVATE_USE.finditer(code):
         if (name := match[1] or match[2]) not in declared:
-            yield module.at(match, f"{name} is not declared in {module.layer}, by ---@field or function")
+            yield module.at(
+                match, f"{name} is not declared in {module.layer}, by ---@field or function"
+            )
     for match in PRINTING.finditer(code) if module.layer != "app" else ():
         yield module.at(match, "only app/ prints")
     for match in BACK_DOOR.finditer(code) if module.layer != "load" else ():
@@ -113,7 +115,9 @@ def problems(folder: Path, wanted: list[str]) -> Iterator[str]:
         if layer not in RANK:
             yield f"{modules[0].path}: this is in no layer"
         elif layer in wanted or not wanted:
-            declared = {name for each in modules for name in PRIVATE_DECLARATION.findall(each.source)}
+            declared = {
+                name for each in modules for name in PRIVATE_DECLARATION.findall(each.source)
+            }
             for module in modules:
                 yield from import_problems(module)
                 yield from code_problems(module, declared)
