@@ -288,6 +288,23 @@ def test_a_setting_that_runs_a_program_indirectly_is_disarmed(jail, setting):
     assert f"disarmed {setting.split()[0]} in" in result["stderr"]
 
 
+@under(*EVERY)
+def test_the_user_may_add_a_worktree_beside_a_busy_sandbox(jail):
+    as_user(jail, OWN_REPOSITORY + "; git commit -q --allow-empty -m first")
+    with during(jail, WRITING) as call:
+        as_user(jail, "git -C mine worktree add -q ../tree")
+        made = contents(jail.host.cwd)
+    assert (call.err, contents(jail.host.cwd)) == ("", made)
+
+
+@pytest.mark.parametrize("setting", ["hooksPath hooks", "fsmonitor 'sh .husky/watch'"])
+def test_a_new_worktree_cannot_supply_a_program_that_the_user_names(jail, setting):
+    as_user(jail, f"git init -q; git config core.{setting}")
+    assert (
+        "moved r/.git" in jail.sh("mkdir r; echo gitdir: ../.git > r/.git", workspace=".")["stderr"]
+    )
+
+
 @under(*MOUNTED)
 def test_the_users_repository_in_a_protected_folder_is_left_alone(jail):
     as_user(jail, "mkdir .vscode")

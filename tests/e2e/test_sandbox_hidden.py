@@ -81,6 +81,21 @@ def test_a_refusal_says_which_protection_and_why(jail):
         assert note.startswith(f"moonpool: {name} is protected") and why in note, stderr
 
 
+@under("landlock")
+def test_a_new_program_beside_a_hidden_file_gets_advice_that_works(jail):
+    jail.host.write(".env", SECRET)
+    code = "cp /bin/echo new; ./new; cp new $TMPDIR; $TMPDIR/new ran"
+    result = jail.sh(code, workspace=".")
+    assert result["stdout"] == "ran\n" and "copy new to $TMPDIR" in result["stderr"]
+    assert "moonpool" not in jail.sh(": > plain; ./plain", workspace=".")["stderr"]
+
+
+def test_a_note_starts_on_a_line_of_its_own(jail):
+    assert jail.sh(": > .env; printf half >&2", workspace=".")["stderr"].startswith(
+        "half\nmoonpool"
+    )
+
+
 @under(*EVERY)
 def test_other_failures_and_successes_get_no_note(jail):
     as_user(jail, "git init -q; touch .env; echo '.env: Permission denied' > old.log")
@@ -99,3 +114,18 @@ def test_a_cell_is_told_too_and_cannot_leave_a_plant_by_ending_python(moonpool):
     refused, ended = use(moonpool, 'tools.code_interpreter { workspace = "." }', *calls)
     assert "moonpool: .env is protected" in refused
     assert "disarmed core.fsmonitor in r/.git/config" in ended
+
+
+def test_a_cancelled_cell_cannot_leave_a_plant(moonpool):
+    done = moonpool.script("""
+        local mp, task = require "moonpool", require "moonpool.task"
+        local agent = mp.agent { tools = { mp.tools.code_interpreter { workspace = "." } } }
+        local run <close> = agent:start { journal = false }
+        local code = "!git init -q r; git -C r config core.pager less; mkdir planted; sleep 60"
+        local calls = { { name = "code_interpreter", arguments = { code = code } } }
+        local cell = task.spawn(run.call, run, calls)
+        repeat task.sleep(0.02) until io.open "planted"
+        cell:cancel()
+        cell:wait()
+    """)
+    assert "disarmed core.pager in r/.git/config" in done.stderr

@@ -27,8 +27,17 @@ local MAX_POINTERS = 2 -- A .git file, and then a commondir.
 ---@field file string
 ---@field via string[] The other files without which it would be none.
 ---@field is_guarded boolean? It is the user's, and no command could have changed it.
+---@field is_fixed boolean? It would run the same programs from any worktree.
 ---@field content string? Of a configuration file that can be mended. Any other is moved aside.
 ---@field settings moonpool.GitSetting[]? The dangerous ones in it.
+
+---@param setting moonpool.GitSetting
+---@return boolean
+local function may_name_file_in_worktree(setting)
+  return setting.kind:find "^include" ~= nil
+    or setting.kind == "core.hookspath" and not setting.value:find "^[/~]"
+    or (" " .. setting.value):find "[^%w._/~-][%w._-]+/" ~= nil
+end
 
 ---@param file string
 ---@return moonpool.Hazard?
@@ -42,24 +51,29 @@ local function config_hazard(file)
   if status.type ~= "file" or not understood or status.size > #content then
     return { file = file, via = {} }
   end
-  local dangerous = {}
+  local hazard = { file = file, via = {}, is_fixed = true, content = content, settings = {} }
   for _, setting in ipairs(settings) do
-    dangerous[#dangerous + 1] = not git_config.is_harmless(setting) and setting or nil
+    if not git_config.is_harmless(setting) then
+      table.insert(hazard.settings, setting)
+      hazard.is_fixed = hazard.is_fixed and not may_name_file_in_worktree(setting)
+    end
   end
-  return dangerous[1] and { file = file, via = {}, content = content, settings = dangerous }
+  return hazard.settings[1] and hazard
 end
 
 ---@param folder string
 ---@param found moonpool.Hazard[]
 local function add_hooks(folder, found)
   if fs.readlink(folder) then
-    found[#found + 1] = { file = folder, via = {} }
+    found[#found + 1] = { file = folder, via = {}, is_fixed = true }
     return
   end
   for _, name in ipairs(text.keys(fs.list(folder) or HOOKS)) do
     local file = folder .. "/" .. name
     local is_inert = name:find "%.sample$" or name:find "%.refused%-%x+$"
-    found[#found + 1] = not is_inert and fs.lstat(file) and { file = file, via = {} } or nil
+    if not is_inert and fs.lstat(file) then
+      found[#found + 1] = { file = file, via = {}, is_fixed = true }
+    end
   end
 end
 
@@ -106,8 +120,8 @@ local function was_guarded(file, holder, guards)
   return former ~= nil and (former == holder and guard == "freeze" or is_old(file, guards))
 end
 
----@param list moonpool.Hazard[]
----@param more moonpool.Hazard[]
+---@param list any[]
+---@param more any[]
 local function extend(list, more)
   table.move(more, 1, #more, #list + 1, list)
 end
@@ -134,7 +148,7 @@ local function hazards_in(folder, guards, depth)
 end
 
 --- A new pointer to hazards that are old, or out of reach, is the one to go: they are not the
---- sandbox's to lose. Even the user's own may name a program by a path in the new worktree.
+--- sandbox's to lose. The user's own count only if they may name a program in the new worktree.
 ---@param pointer string
 ---@param guards moonpool.Guards
 ---@param depth integer
@@ -146,12 +160,15 @@ function hazards_behind(pointer, guards, depth)
   if not understood or depth > MAX_POINTERS then
     return { itself }
   end
-  local found, can_mend = folder and hazards_in(folder, guards, depth) or {}, true
+  local found, can_mend = {}, true
+  for _, hazard in ipairs(folder and hazards_in(folder, guards, depth) or {}) do
+    found[#found + 1] = not (hazard.is_guarded and hazard.is_fixed) and hazard or nil
+  end
   for _, hazard in ipairs(found) do
     local is_new = not hazard.is_guarded and not is_old(hazard.file, guards)
     can_mend = can_mend and is_new and guards:locate(hazard.file) ~= nil
     if not hazard.is_guarded then
-      table.move(hazard.via, 1, #hazard.via, #itself.via + 1, itself.via)
+      extend(itself.via, hazard.via)
       table.insert(itself.via, hazard.file)
     end
     table.insert(hazard.via, pointer)

@@ -155,7 +155,9 @@ return function(command, call)
   -- A command that succeeds may well print an error that is not its own, as `cat log` does.
   local complaints = (code ~= 0 or call.merge_stderr) and tails[1] .. "\n" .. tails[2] or tails[2]
   local notes = command.instance:take_notes(complaints, table.concat(call.argv, " "))
-  sinks[call.merge_stderr and 1 or 2]:add(notes)
+  local noted = call.merge_stderr and 1 or 2
+  local is_mid_line = notes ~= "" and tails[noted]:find "[^\n]$"
+  sinks[noted]:add(is_mid_line and "\n" .. notes or notes)
   local stdout, stdout_cut = sinks[1]:finish()
   local stderr, stderr_cut = sinks[2]:finish()
   local completed = ending == "exit" and not limit and answered

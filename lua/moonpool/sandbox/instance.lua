@@ -201,6 +201,9 @@ function Instance:take_notes(output, source)
   local notes = ""
   if self._guards and (self._report or output and output ~= "") then
     notes = self:_guard_report():take(self._guards, output or "", source or "")
+    if next(self.plan.secrets or {}) then
+      notes = notes .. require("moonpool.sandbox.refusals").new_program(self._guards, output or "")
+    end
   end
   return notes .. (self._proxy and self._proxy:take_refusals() or "")
 end

@@ -1,6 +1,8 @@
 -- Says which protection a command has run into, and why. A mount refuses with an ordinary error
 -- that the warden never sees, so this looks in the output for one beside a protected name.
+local fs = require "moonpool.sys.fs"
 local notices = require "moonpool.sandbox.notices"
+local path = require "moonpool.sandbox.path"
 local text = require "moonpool.text"
 
 local refusals = {}
@@ -8,6 +10,7 @@ local refusals = {}
 local MAX_OUTPUT = 20000 -- Bytes from the end that are searched.
 local MAX_NAMED = 4
 local MAX_LINES = 32
+local EXECUTABLE = tonumber("100", 8)
 local ERRORS = {
   "[Dd]evice or resource busy",
   "[Rr]esource busy or locked",
@@ -103,6 +106,24 @@ function refusals.find(guards, output, source, refused)
       or nil
   end
   return lines[1] and not files[1] and refused or files
+end
+
+--- Landlock allows the programs beside a hidden file one by one, and so none that is new.
+---@param guards moonpool.Guards Of a Landlock sandbox with hidden files.
+---@param output string
+---@return string note Or "".
+function refusals.new_program(guards, output)
+  for _, line in ipairs(error_lines(output:sub(-MAX_OUTPUT))) do
+    local name = line:find "Permission denied" and line:match " %./([^%s:]+):"
+    local file = name and path.normal(guards.shares[1].from .. "/" .. name)
+    local status = file and guards:locate(file) and not guards:reason(file) and fs.lstat(file)
+    if status and status.type == "file" and status.mode & EXECUTABLE ~= 0 then
+      local note = "moonpool: under Landlock a new program beside a hidden file, such as .env, "
+        .. "can't be run: copy %s to $TMPDIR, or pass it to its interpreter\n"
+      return note:format(notices.shown(name))
+    end
+  end
+  return ""
 end
 
 ---@param guards moonpool.Guards

@@ -94,6 +94,7 @@ function Kernel:_interrupt(exchange)
   if not scheduler.join(exchange, GRACE) then
     self:close()
   end
+  self:_guard() -- If the call was cancelled, nothing else will disarm what the cell has planted.
 end
 
 --- Fills in why the kernel is gone.
