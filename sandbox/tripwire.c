@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -23,29 +24,28 @@
 #define SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP 1UL
 #endif
 
-enum { NO_FLAGS = -1, INSTRUCTIONS_PER_CALL = 5 };
+enum { INSTRUCTIONS_PER_CALL = 5 };
+
+enum condition { ALWAYS, IF_WRITING, UNLESS_FIFO };
 
 struct held_call {
     unsigned number;
-    int flags; /* which argument says whether it writes; its path is the one before */
     enum hearing needed_for;
+    enum condition condition;
+    unsigned argument; /* the flags or mode that the condition is about; the path comes before */
 };
 
+/* The first that is needed for a call decides. mknod makes regular files too, without an open. */
 static const struct held_call held_calls[] = {
-    {SYS_openat, 2, HEARS_WRITES},
-    {SYS_openat2, NO_FLAGS, HEARS_WRITES},
-    {SYS_mknodat, NO_FLAGS, HEARS_CHANGES},
-    {SYS_linkat, NO_FLAGS, HEARS_CHANGES},
-    {SYS_renameat, NO_FLAGS, HEARS_CHANGES},
-    {SYS_renameat2, NO_FLAGS, HEARS_CHANGES},
-    {SYS_symlinkat, NO_FLAGS, HEARS_CHANGES},
+    {SYS_mknodat, HEARS_CHANGES, ALWAYS, 0},   {SYS_linkat, HEARS_CHANGES, ALWAYS, 0},
+    {SYS_renameat, HEARS_CHANGES, ALWAYS, 0},  {SYS_renameat2, HEARS_CHANGES, ALWAYS, 0},
+    {SYS_symlinkat, HEARS_CHANGES, ALWAYS, 0}, {SYS_openat, HEARS_WRITES, IF_WRITING, 2},
+    {SYS_openat2, HEARS_WRITES, ALWAYS, 0},    {SYS_mknodat, HEARS_WRITES, UNLESS_FIFO, 2},
 #ifdef SYS_open
-    {SYS_open, 1, HEARS_WRITES},
-    {SYS_creat, NO_FLAGS, HEARS_WRITES},
-    {SYS_mknod, NO_FLAGS, HEARS_CHANGES},
-    {SYS_link, NO_FLAGS, HEARS_CHANGES},
-    {SYS_rename, NO_FLAGS, HEARS_CHANGES},
-    {SYS_symlink, NO_FLAGS, HEARS_CHANGES},
+    {SYS_mknod, HEARS_CHANGES, ALWAYS, 0},     {SYS_link, HEARS_CHANGES, ALWAYS, 0},
+    {SYS_rename, HEARS_CHANGES, ALWAYS, 0},    {SYS_symlink, HEARS_CHANGES, ALWAYS, 0},
+    {SYS_open, HEARS_WRITES, IF_WRITING, 1},   {SYS_creat, HEARS_WRITES, ALWAYS, 0},
+    {SYS_mknod, HEARS_WRITES, UNLESS_FIFO, 1},
 #endif
 };
 
@@ -70,13 +70,14 @@ void tripwire_prepare(const struct sandbox *sandbox)
 /* The sandbox's own filter kills a caller of another architecture, so this need not ask. */
 static void add_call(struct sock_fprog *program, const struct held_call *call)
 {
-    size_t argument = call->flags == NO_FLAGS ? 0 : (size_t)call->flags;
-    uint32_t flags = (uint32_t)(offsetof(struct seccomp_data, args) + argument * sizeof(uint64_t));
-    uint8_t if_only_reading = call->flags == NO_FLAGS ? 0 : 1;
+    size_t argument = offsetof(struct seccomp_data, args) + call->argument * sizeof(uint64_t);
+    bool allows_if_set = call->condition == UNLESS_FIFO;
+    bool allows_if_clear = call->condition == IF_WRITING;
+    uint32_t bits = allows_if_set ? S_IFIFO : O_ACCMODE | O_CREAT;
     const struct sock_filter test[INSTRUCTIONS_PER_CALL] = {
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call->number, 0, INSTRUCTIONS_PER_CALL - 1),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, flags),
-        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_ACCMODE | O_CREAT, 0, if_only_reading),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)argument),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, bits, allows_if_set, allows_if_clear),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
@@ -136,8 +137,9 @@ static int read_open(const struct seccomp_notif *call, char *path, size_t size)
 {
     memset(path, 0, size);
     for (size_t i = 0; i < COUNT(held_calls); i++) {
-        int flags = held_calls[i].flags;
-        if (held_calls[i].number != (unsigned)call->data.nr || flags == NO_FLAGS)
+        unsigned flags = held_calls[i].argument;
+        if (held_calls[i].number != (unsigned)call->data.nr ||
+            held_calls[i].condition != IF_WRITING)
             continue;
         struct iovec ours = {path, size - 1};
         /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is an address in the caller. */

@@ -21,7 +21,7 @@
 /* What the witness gets to hear of, through `witness_note_change` and `witness_note_call`. */
 enum hearing {
     HEARS_NOTHING,
-    HEARS_WRITES,  /* every open for writing */
+    HEARS_WRITES,  /* every open for writing, and every other way to make a regular file */
     HEARS_CHANGES, /* and every rename and link, so that it need not see processes rest */
 };
 

@@ -236,6 +236,14 @@ def test_disarming_one_name_of_a_file_does_not_clear_another(jail):
     ] == []
 
 
+@under(*MOUNTED)
+def test_a_plant_that_was_never_opened_is_not_taken_for_the_users(jail):
+    as_user(jail, "git init -q")
+    words = ["exec", "--isolation", jail.isolation, "--workspace", "."]
+    jail.host(*words, "python3", "-BSc", "import os; os.mknod('.git/commondir')")
+    as_user(jail, "git status")
+
+
 FLICKER = """import os, time
 open("plant", "w").write("A=1")
 end = time.time() + 3
