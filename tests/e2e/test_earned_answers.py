@@ -66,6 +66,52 @@ def test_a_failed_call_or_a_handoff_is_no_work(ask, server, first):
     assert "is empty" in ask("openai", more, status=1, retries=0)[-1]["message"]
 
 
+def test_work_before_a_handoff_is_not_the_next_agents(ask, server):
+    server.script(call("add", a=1), call("transfer_to_b"), Reply())
+    more = 'handoffs = { mp.agent { name = "b", settings = settings } }'
+    assert "is empty" in ask("openai", more, status=1, retries=0)[-1]["message"]
+
+
+def test_a_tool_that_is_only_named_like_a_handoff_does_work(moonpool, server):
+    server.script(call("transfer_to_savings"), Reply())
+    agent = """
+        local mp = require "moonpool"
+        local function run() return "sent" end
+        local tool = mp.tool { name = "transfer_to_savings", description = "Saves.", run = run }
+        return mp.agent { tools = { tool } }"""
+    events = moonpool.events("run", moonpool.write("a.lua", agent), "Go", env=server.env())
+    assert (events[-1]["type"], events[-1]["text"]) == ("answer", "")
+
+
+def test_replies_that_are_turned_down_spend_the_budget(moonpool, server):
+    server.default = Reply()
+    words = ("run", calculator.write(moonpool, "max_tokens_total = 50"), "Go")
+    first = moonpool.events(*words, env=server.env(), status=1)[-1]
+    assert "is empty" in first["message"] and first["usage"]["input_tokens"] == 30
+    second = moonpool.events(*words, "--continue", env=server.env(), status=1)[-1]
+    assert "budget of 50 tokens is spent (60 used)" in second["message"]
+    assert len(server.requests) == 4
+
+
+def test_a_reply_that_overflowed_is_counted(ask, server):
+    steps = [Reply(f"Step {n}. " * 20, [call("add", a=n)]) for n in range(8)]
+    server.script(*steps, Reply("Half", ending="model_context_window_exceeded"), "Summed.", "Done.")
+    assert ask("anthropic")[-1]["usage"]["input_tokens"] == 10 * len(server.requests)
+
+
+def test_an_authors_provider_may_give_null_text_beside_calls(ask, server):
+    calls = [{"name": "add", "raw": '{"a": 1}'}]
+    server.script(json_response({"text": None, "calls": calls}), json_response({"text": "One."}))
+    more = """model = { name = "m", provider = {
+        name = "compat",
+        request = function() return "/chat/completions", %s end,
+        read = function(body) return body end,
+    } }"""
+    body = '{ model = "m", messages = { { role = "user", content = "Go" } } }'
+    events = ask("compat", more % body)
+    assert [each["text"] for each in of_type(events, "reply")] == ["", "One."]
+
+
 @both_ways
 @pytest.mark.parametrize(
     ("provider", "ending"),
@@ -98,7 +144,9 @@ def test_an_odd_ending_needs_real_text(ask, server, provider, ending, whole):
     assert ask(provider)[-1]["text"] == "Fine."
 
 
-@pytest.mark.parametrize("ending", ["content_filter", "content_filter: RECITATION", "sensitive"])
+@pytest.mark.parametrize(
+    "ending", ["content_filter", "content-filter", "content_filter: RECITATION", "sensitive"]
+)
 def test_a_filter_is_named(ask, server, ending):
     server.script(Reply("Half of", ending=ending))
     assert ending in ask("compat", status=1)[-1]["message"]
@@ -142,6 +190,11 @@ CALL = '{"name": "add", "arguments": {"a": 7}}'
     [
         CALL,
         f"[{CALL}]",
+        f"{CALL}\n{CALL}",
+        CALL.replace("add", "functions.add"),
+        f"<tool_call>\n{CALL}",
+        f"<tools>\n{CALL}\n</tools>",
+        '<invoke name="add"><parameter name="a">7</parameter></invoke>',
         f"```json\n{CALL}\n```",
         f"<think>Hm.</think>\n{CALL}",
         f"I will add.\n<tool_call>\n{CALL}\n</tool_call>",
@@ -175,6 +228,11 @@ def test_a_model_that_only_writes_calls_as_text_fails(ask, server, provider):
         "Qwen writes <tool_call>add</tool_call> for that.",
         "<b>Bold</b> and <think>so on</think>",
         "It ends with\n```\n</think>\n\n```",
+        "It ends with:\n</think>\n\nThen comes the answer.",
+        "Cut it at </think>.",
+        "</think> ends the reasoning.",
+        '{"stop": "a</think>b"}',
+        "Split at `\\n</think>`.",
         "<thi",
     ],
 )
@@ -199,16 +257,34 @@ def test_tagged_reasoning_is_not_the_answer(ask, server, provider, whole):
     assert "".join(each["text"] for each in of_type(events, "delta")) == '{"sum": 3}'
 
 
-@pytest.mark.parametrize("text", ["<think>a<b</think> Yes.", "[THINK]a[/THINK]Yes."])
+@pytest.mark.parametrize(
+    "text",
+    ["<think>a<b</think> Yes.", "[THINK]a[/THINK]Yes.", "<think>a</think>\n<think>b</think>Yes."],
+)
 def test_tags_are_found_across_events(ask, server, text):
     letters = [{"choices": [{"delta": {"content": letter}}]} for letter in text]
     server.script(stream(*letters, "[DONE]"))
     assert "".join(each["text"] for each in of_type(ask("compat"), "delta")) == "Yes."
 
 
-def test_reasoning_with_only_one_of_its_tags(ask, server):
-    server.script("<think>Never closed.", "Opened by the template.\n</think>\n\nYes.")
+@pytest.mark.parametrize("text", ["Hm.\n</think>\n\nYes.", "Hm.</think>Yes.", "</think>\nYes."])
+def test_reasoning_with_only_one_of_its_tags(ask, server, text):
+    server.script("<think>Never closed.", text)
     assert ask("compat")[-1]["text"] == "Yes."
+
+
+@pytest.mark.parametrize(
+    ("message", "text"),
+    [
+        ("Use <reasoning> tags.", "<reasoning>Hm.</reasoning><answer>Yes.</answer>"),
+        ("What is <think>?", "<think> is a tag."),
+        ("Put </think> between two words.", "One</think>Two"),
+    ],
+)
+def test_tags_that_the_user_asks_for_are_kept(moonpool, server, message, text):
+    server.script(text)
+    events = moonpool.events("run", calculator.write(moonpool), message, env=server.env())
+    assert events[-1]["text"] == "".join(each["text"] for each in of_type(events, "delta")) == text
 
 
 def test_tags_that_the_prompt_asks_for_are_kept(ask, server):

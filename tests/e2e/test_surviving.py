@@ -130,6 +130,34 @@ def test_other_signed_reasoning_is_dropped_for_good(ask, server, provider, reply
     assert server.requests[-1].texts("result") == ["1"]
 
 
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "The signature of this thinking block does not match.",
+        "A `thinking` block has an invalid `signature`.",
+        "The block is bound to another conversation.",
+    ],
+)
+def test_other_wordings_of_a_stale_signature(ask, server, wording):
+    server.script(thought(1), Error(400, wording), "One.")
+    ask("anthropic")
+    assert [thoughts(request) for request in server.requests] == [[], [1], []]
+
+
+def test_calls_that_lost_their_thinking_go_on_with_thinking_off(ask, server):
+    stale = Error(400, "Invalid `signature` in `thinking` block")
+    missing = Error(400, "Expected `thinking` or `redacted_thinking`, but found `tool_use`.")
+    server.script(thought(1), stale, missing, call("add", a=2), "Three.")
+    ask("anthropic", extra={"thinking": {"type": "enabled", "budget_tokens": 1024}})
+    assert ["thinking" in each.body for each in server.requests] == [True, True, True, False, True]
+
+
+def test_a_gateways_cause_in_plain_words_is_acted_on(ask, server):
+    error = {"message": "Provider returned error", "metadata": {"raw": "Rate-limited upstream."}}
+    server.script(json_response({"error": error}, 400, {"retry-after-ms": "1"}), "Yes.")
+    assert ask("openrouter")[-1]["text"] == "Yes."
+
+
 def test_a_refusal_that_dropping_does_not_cure_is_an_error(ask, server):
     server.script(thought(1))
     server.default = Error(400, "Invalid `signature` in `thinking` block")
@@ -169,6 +197,7 @@ def test_a_call_that_groq_rejects_is_explained_to_the_model(ask, server, in_stre
 
 
 BUSY = wire.frame({"type": "error", "error": {"type": "too_many_requests", "message": "Busy."}})
+LIMITED_CHOICE = {"choices": [{"error": {"code": 429, "message": "Busy."}}]}
 RETRY_INFO = [{"error": {"code": 429, "message": "Quota.", "details": [{"retryDelay": "0.07s"}]}}]
 
 
@@ -177,6 +206,7 @@ RETRY_INFO = [{"error": {"code": 429, "message": "Quota.", "details": [{"retryDe
     [
         ("gemini", json_response(RETRY_INFO, 429)),
         *((provider, Raw(BUSY, headers={"retry-after": "0.07"})) for provider in PROVIDERS),
+        ("openrouter", json_response(LIMITED_CHOICE, headers={"retry-after": "0.07"})),
         ("groq", Error(429, "Please try again in 70ms.", "rate_limit_exceeded")),
     ],
 )

@@ -3,6 +3,7 @@
 local endings = require "moonpool.providers.endings"
 local json = require "moonpool.json"
 local limits = require "moonpool.limits"
+local options = require "moonpool.options"
 local wire = require "moonpool.providers.wire"
 
 local anthropic = {}
@@ -128,6 +129,21 @@ function anthropic._without_reasoning(native)
     blocks[#blocks + 1] = not THINKING[block.type] and block or nil
   end
   return #blocks < #wire.table(native.blocks) and { blocks = blocks } or nil
+end
+
+---With a thinking budget, a run of calls must begin with thinking. One that lost it, or that
+---another model began, can go on only with thinking off.
+---@param failure moonpool.model.Failure
+---@param query moonpool.model.Query
+---@return boolean try_again
+function anthropic.recover(failure, query)
+  local extra = wire.table(query.settings.extra)
+  if failure.kind ~= "thinking_missing" or extra.thinking == json.null then
+    return false
+  end
+  extra = options.merge(extra, { thinking = json.null })
+  query.settings = options.merge(query.settings, { extra = extra })
+  return true
 end
 
 local DELTA_FIELDS = {

@@ -37,6 +37,7 @@ local ADVICE = {
 ---@field settings moonpool.model.Settings?
 ---@field on_delta fun(text: string)?
 ---@field on_retry fun(retry: table)?
+---@field on_waste fun(usage: moonpool.model.Usage)? Told the cost of each reply turned down.
 ---@field accepts (fun(text: string): boolean)? Whether text that is blank, or reads like a call, is
 ---an answer here all the same.
 
@@ -44,7 +45,6 @@ local ADVICE = {
 ---@field question moonpool.model.Question
 ---@field previous moonpool.model.Failure? Why the last one failed.
 ---@field has_retries boolean Whether another may follow.
----@field wasted moonpool.model.Usage? What the replies that were turned down have cost.
 
 --- Loaded only when something goes wrong.
 local function failures()
@@ -78,33 +78,25 @@ local function build_request(provider, query)
   return path, query.settings.extra and with_extra(body, query.settings.extra) or body
 end
 
----@param model moonpool.Model
+---@param provider moonpool.model.Provider
+---@param body table
 ---@param query moonpool.model.Query
----@param on_delta fun(text: string)?
----@return table? given What the provider read.
----@return moonpool.model.Failure?
-local function fetch(model, query, on_delta)
-  local provider = model._provider
-  local path, request = build_request(provider, query)
-  local body, failure = exchange {
-    provider = provider,
-    endpoint = model.endpoint,
-    base_url = query.base_url,
-    path = path,
-    body = json._encode_pieces(request),
-    stall_timeout = query.settings.stall_timeout or STALL_TIMEOUT,
-    on_delta = on_delta,
-  }
-  local given = body and provider.read(body)
-  if failure then
-    return nil, failure
-  elseif not given then
+---@param attempt moonpool.model.Attempt
+---@return moonpool.model.Reply?, moonpool.model.Failure?
+local function read(provider, body, query, attempt)
+  local given = provider.read(body)
+  if not given then
     local excerpt = failures().excerpt(json.encode(body))
     return nil, { kind = "not_found", message = "not a model's reply: " .. excerpt }
   elseif given._error then
     return nil, failures().from_body(given._error)
   end
-  return given
+  local reply = complete_reply(given, query)
+  local failure = verdict.on(given, reply, query, attempt)
+  if failure and attempt.question.on_waste then
+    attempt.question.on_waste(reply.usage)
+  end
+  return not failure and reply or nil, failure
 end
 
 ---@param model moonpool.Model
@@ -112,29 +104,31 @@ end
 ---@param attempt moonpool.model.Attempt
 ---@return moonpool.model.Reply?, moonpool.model.Failure?
 local function try(model, query, attempt)
-  local on_delta, streamed = attempt.question.on_delta, false
+  local provider, on_delta, streamed = model._provider, attempt.question.on_delta, false
   local function show(text)
     streamed = true
     assert(on_delta)(text)
   end
-  local given, failure = fetch(model, query, on_delta and thinking.filter(show, query))
-  if not given then
-    return nil, failure
+  local path, request = build_request(provider, query)
+  local body, failure, response = exchange {
+    provider = provider,
+    endpoint = model.endpoint,
+    base_url = query.base_url,
+    path = path,
+    body = json._encode_pieces(request),
+    stall_timeout = query.settings.stall_timeout or STALL_TIMEOUT,
+    on_delta = on_delta and thinking.filter(show, query),
+  }
+  local reply
+  if body and not failure then
+    reply, failure = read(provider, body, query, attempt)
   end
-  local reply = complete_reply(given, query)
-  local answer, was_tagged = thinking.strip(reply.text, query)
-  reply.text, given._parsed_reasoning = answer, given._parsed_reasoning or was_tagged
-  for name, tokens in pairs(attempt.wasted or NONE) do
-    reply.usage[name] = reply.usage[name] + tokens
-  end
-  failure = verdict.on(given, reply, query, attempt)
-  if failure then
-    attempt.wasted = reply.usage
-    return nil, failure
-  elseif on_delta and not streamed and reply.text ~= "" then
+  if failure and response then
+    failure.retry_after = failures().retry_after(response:_headers()) or failure.retry_after
+  elseif reply and on_delta and not streamed and reply.text ~= "" then
     on_delta(reply.text)
   end
-  return reply
+  return reply, failure
 end
 
 --- Takes on a quirk that the error points to, if that changes the request.
@@ -145,7 +139,6 @@ end
 local function learn(model, query, failure)
   if failure.kind == "stale_reasoning" then
     model._quirks = quirks.with(model._quirks, "bound_reasoning")
-    return nil
   end
   local function body_with(known)
     local _, body = build_request(model._provider, options.merge(query, { quirks = known }))

@@ -6,7 +6,7 @@ local wire = require "moonpool.providers.wire"
 
 local output = {}
 
-local TEXT_FIELDS = { "refusal", "reasoning", "reasoning_content" }
+local TEXT_FIELDS = { refusal = true, reasoning = true, reasoning_content = true }
 
 ---@param content any a string, or a list of parts among which Mistral puts its thinking
 ---@return string?
@@ -153,14 +153,21 @@ function output.collect(stream)
     end
     local delta = wire.table(choice.delta)
     local text = visible_text(delta.content)
-    append(message, "content", text)
-    append(message, "thinking", thinking_text(delta.content))
-    stream.show(text)
-    for _, field in ipairs(TEXT_FIELDS) do
-      append(message, field, delta[field])
+    if text then
+      append(message, "content", text)
+      stream.show(text)
     end
-    merge_calls(draft, delta)
-    merge_reasoning_details(draft, delta)
+    for field, value in pairs(delta) do -- Most have one field, and a stream has many of them.
+      if TEXT_FIELDS[field] then
+        append(message, field, value)
+      elseif field == "tool_calls" then
+        merge_calls(draft, delta)
+      elseif field == "reasoning_details" then
+        merge_reasoning_details(draft, delta)
+      elseif field == "content" and value ~= text then
+        append(message, "thinking", thinking_text(value))
+      end
+    end
     message.extra_content = message.extra_content or delta.extra_content
     -- Some servers close every stream with "stop", whatever they have said before.
     if wire.text(choice.finish_reason) and (not final or ending_of(final).meaning == "done") then

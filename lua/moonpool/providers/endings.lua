@@ -38,7 +38,9 @@ local STOPS = { pause = "pause", length = "length", refusal = "refusal", filtere
 ---@return moonpool.model.Ending
 function endings.read(reason)
   reason = type(reason) == "string" and reason ~= "" and reason:sub(1, 100) or "no reason"
-  local meaning = MEANINGS[reason] or MEANINGS[reason:lower():match "^[%w_]*"] or "unknown"
+  local meaning = MEANINGS[reason]
+    or MEANINGS[reason:lower():gsub("-", "_"):match "^[%w_]*"]
+    or "unknown"
   return { reason = reason, meaning = meaning, stop = STOPS[meaning] or "done" }
 end
 

@@ -14,7 +14,12 @@
 return {
   anthropic = {
     quota = {
-      codes = { "billing_error", "enforced_spend_limit_reached", "contract_spend_limit_reached" },
+      codes = {
+        "billing_error",
+        "enforced_spend_limit_reached",
+        "contract_spend_limit_reached",
+        "linked_organization_spend_limit_reached",
+      },
       words = { "credit balance is too low", "reached your specified .*usage limits" },
     },
     overflow = {
@@ -23,12 +28,20 @@ return {
     },
     stale_reasoning = {
       words = {
-        "invalid `?signature`? in `?thinking",
+        "signature.*thinking.? block",
+        "signature`? in `?thinking",
+        "thinking.* signature",
+        "thinking.* `signature",
         "invalid `?data`? in `?redacted_thinking",
-        "bound to a different conversation",
+        "bound to a%a* [%a ]*conversation",
+        "not created in this conversation",
+        "final position cannot contain `?thinking",
         "thinking`? blocks .*cannot be modified",
         "thinking%.signature: field required",
       },
+    },
+    thinking_missing = {
+      words = { "must start with a thinking block", "expected `?thinking`? or" },
     },
     auth = { codes = { "authentication_error", "permission_error" } },
     model = { words = { "^model: " } },
@@ -63,7 +76,7 @@ return {
     },
     overflow = {
       codes = { "context_length_exceeded" },
-      words = { "maximum context l", "input tokens exceed" }, -- length or limit
+      words = { "maximum context l", "input tokens exceed", "context.length.exceeded" },
       limit_words = { "request too large for" }, -- More than a whole minute's tokens.
     },
     stale_reasoning = {
@@ -196,7 +209,18 @@ return {
   cerebras = { overflow = { words = { "current length is %d+ while limit is" } } },
   cohere = { overflow = { words = { "too many tokens: " } } },
   xai = { overflow = { words = { "maximum prompt length" } } },
-  others = { overflow = { words = { "maximum input length is", "input too long" } } },
+  copilot = { overflow = { words = { "prompt token count of %d+ exceeds" } } },
+  minimax = { overflow = { words = { "context window exceeds limit" } } },
+  others = {
+    overflow = {
+      words = {
+        "maximum input length is",
+        "maximum allowed input length",
+        "input too long",
+        "configured context size is",
+      },
+    },
+  },
 
   moonshot = {
     quota = { codes = { "exceeded_current_quota_error" } },
@@ -208,7 +232,7 @@ return {
 
   zai = {
     quota = { codes = { "1113", "1308", "1309", "1310", "1311" } },
-    overflow = { words = { "prompt exceeds max length" } },
+    overflow = { words = { "prompt exceeds max length", "more than max tokens allowed" } },
     rate_limit = { codes = { "1302", "1305" } },
   },
 }

@@ -295,6 +295,7 @@ end
 ---@param exchange moonpool.model.Exchange
 ---@return table? body
 ---@return moonpool.model.Failure?
+---@return moonpool.http.Stream? response One that began well, closed but for its headers.
 return function(exchange)
   local response <close>, refused = open(exchange)
   if not response then
@@ -304,8 +305,5 @@ return function(exchange)
     return nil, failures().from_response(response.status, response:_headers(), text)
   end
   local body, failure = read_reply(exchange, response)
-  if failure then
-    failure.retry_after = failures().retry_after(response:_headers()) or failure.retry_after
-  end
-  return body, failure
+  return body, failure, response
 end

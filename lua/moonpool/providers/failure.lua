@@ -17,6 +17,7 @@ local DEEPEST_CAUSE = 4
 local KINDS = {
   { kind = "bad_call", transient = true, any_status = true },
   { kind = "quota", statuses = { [402] = true } },
+  { kind = "thinking_missing" },
   { kind = "stale_reasoning" },
   { kind = "overflow", statuses = { [413] = true } },
   { kind = "container_expired" },
@@ -93,7 +94,7 @@ local function gather(body, found, depth)
   gather(wire.text(detail.message) or wire.text(body.error) or wire.text(body.detail), found, depth)
   -- A gateway's own message may say only that its provider failed.
   local cause = wire.table(detail.metadata).raw or detail.upstream_error
-  found.is_relayed = found.is_relayed or type(cause) == "table"
+  found.is_relayed = found.is_relayed or type(cause) == "table" or wire.text(cause) ~= nil
   gather(cause, found, depth + 1)
 end
 

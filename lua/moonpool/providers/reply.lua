@@ -1,5 +1,6 @@
 -- Gives every provider's reply the same guarantees, so that none has to make them itself.
 local json = require "moonpool.json"
+local thinking = require "moonpool.providers.thinking"
 local wire = require "moonpool.providers.wire"
 
 local fold_ids = wire.fold(function(fold, item)
@@ -16,6 +17,16 @@ local function arguments_text(raw)
     return json.encode(raw)
   end
   return type(raw) == "string" and raw:find "%S" and not raw:find "^%s*null%s*$" and raw or "{}"
+end
+
+--- An author's provider may pass on whatever its server gave, such as null beside calls.
+---@param text any
+---@return string
+local function answer_text(text)
+  if not text or text == json.null then
+    return ""
+  end
+  return type(text) == "string" and text or json.encode(text)
 end
 
 ---@param given table What the provider's `read` gave.
@@ -41,7 +52,7 @@ return function(given, query)
   local is_filtered = wire.table(given._ending).meaning == "filtered"
   local usage = wire.table(given.usage)
   return {
-    text = given.text or "",
+    text = thinking.strip(answer_text(given.text), query),
     calls = calls,
     stop = stop,
     refusal = given.refusal or is_filtered and ("the provider's filter stopped it (%s)"):format(

@@ -12,18 +12,32 @@ local TAGS = {
   { open = "<reasoning>", close = "</reasoning>", plain = true },
 }
 local LONGEST_TAG = 16
+local LONGEST_BLANK = 1024 -- Bytes that are held back in case a tag follows.
+
+--- Whether the prompt or the user has written `tag`, so that an answer may well have it too.
+---@param tag string
+---@param query moonpool.model.Query
+---@return boolean
+local function is_named(tag, query)
+  for _, item in ipairs(query.history) do
+    if item.role == "user" and item.text:find(tag, 1, true) then
+      return true
+    end
+  end
+  return (query.prompt or ""):find(tag, 1, true) ~= nil
+end
 
 ---@param text string
+---@param from integer
 ---@param query moonpool.model.Query
----@return string? close The end of the tag that `text` opens with.
+---@return string? close The end of the tag that `text` opens with, at `from`.
 ---@return boolean undecided Whether more text could make it open with one.
-local function opening(text, query)
-  local first = text:find "%S" or #text + 1
+local function opening(text, from, query)
+  local first = text:find("%S", from) or #text + 1
   local start = text:sub(first, first + LONGEST_TAG)
   for _, tag in ipairs(start:find "^%w" and {} or TAGS) do
     if start:sub(1, #tag.open) == tag.open then
-      local is_asked_for = tag.plain and (query.prompt or ""):find(tag.open, 1, true)
-      return not is_asked_for and tag.close or nil, false
+      return not (tag.plain and is_named(tag.open, query)) and tag.close or nil, false
     elseif tag.open:sub(1, #start) == start then
       return nil, true
     end
@@ -31,32 +45,53 @@ local function opening(text, query)
   return nil, false
 end
 
---- Some chat templates write `<think>` themselves, so that the reply has only the other end. An
---- answer that speaks of the tag would have both, or quote it.
 ---@param text string
+---@param mark string
+---@return boolean
+local function leaves_open(text, mark)
+  return select(2, text:gsub(mark, "")) % 2 == 1
+end
+
+--- Some chat templates write `<think>` themselves, so that the reply has only the other end. An
+--- answer that speaks of the tag would have both, quote it, or lead up to it.
+---@param text string
+---@param query moonpool.model.Query
 ---@return integer? last
-local function end_of_unopened(text)
-  local _, last = text:find("\n</think>\n\n", 1, true)
-  local before = last and text:sub(1, last)
-  if before and not before:find("<think>", 1, true) then
-    local _, fences = before:gsub("```", "")
-    return fences % 2 == 0 and last or nil
+local function end_of_unopened(text, query)
+  local first, last = text:find("</think>", 1, true)
+  if not first then
+    return nil
   end
+  local before = text:sub(1, first - 1)
+  local line = before:match "^.*\n(.*)" or before
+  local is_spoken_of = before:find("<think>", 1, true)
+    or leaves_open(before, "```")
+    or leaves_open(line, '[`"]')
+    or line:find "[%s'(]$"
+    or before:find ":%s*$"
+    or text:find("^ %l", last + 1)
+    or is_named("think>", query)
+  return not is_spoken_of and last or nil
 end
 
 ---@param text string
 ---@param query moonpool.model.Query
 ---@return string answer
----@return boolean had_reasoning
 function thinking.strip(text, query)
-  local close = opening(text, query)
-  local last
-  if close then
-    last = select(2, text:find(close, 1, true)) or #text
-  else
-    last = end_of_unopened(text)
+  local start, close = 1, opening(text, 1, query)
+  if not close then
+    local last = end_of_unopened(text, query)
+    return last and text:sub(text:find("%S", last + 1) or #text + 1) or text
   end
-  return last and text:sub(text:find("%S", last + 1) or #text + 1) or text, last ~= nil
+  repeat
+    local _, last = text:find(close, start, true)
+    if not last and text:find("^%s*<think> %l", start) and is_named("<think>", query) then
+      break -- The tag is the subject of a sentence.
+    end
+    start = last and text:find("%S", last + 1) or #text + 1
+    close = opening(text, start, query)
+  until not close
+  return text:sub(start)
 end
 
 --- Gives a function that takes the pieces of a reply, and shows those of its answer.
@@ -64,30 +99,30 @@ end
 ---@param query moonpool.model.Query
 ---@return fun(text: string)
 function thinking.filter(show, query)
-  local state, held, close = "starting", "", nil ---@type string, string, string?
+  local is_answering, has_thought, held = false, false, ""
+  local close ---@type string?
   return function(piece)
-    if state == "answering" then
+    if is_answering then
       return show(piece)
     end
     held = held .. piece
-    if state == "starting" then
-      local undecided
-      close, undecided = opening(held, query)
-      if undecided and #held < 1024 then
-        return
+    local start = 1
+    local undecided
+    repeat
+      if close then
+        local _, last = held:find(close, start, true)
+        if not last then
+          held = held:sub(math.max(start, #held - LONGEST_TAG))
+          return
+        end
+        start, has_thought = last + 1, true
       end
-      state = close and "thinking" or "answering"
-    end
-    if state == "thinking" then
-      local _, last = held:find(assert(close), 1, true)
-      held = held:sub(last and last + 1 or -LONGEST_TAG)
-      state = last and "pausing" or state
-    end
-    if state == "pausing" then
-      held = held:sub(held:find "%S" or #held + 1)
-      state = held ~= "" and "answering" or state
-    end
-    if state == "answering" then
+      start = has_thought and (held:find("%S", start) or #held + 1) or start
+      close, undecided = opening(held, start, query)
+    until not close
+    held = held:sub(start)
+    is_answering = not undecided or #held > LONGEST_BLANK
+    if is_answering then
       show(held)
     end
   end

@@ -14,7 +14,10 @@ local MAKE_A_CALL = "That call was written as text, so nothing ran. Make it as a
 -- How models mark a call for a server's parser. One that reaches us was not parsed.
 local MARKS = {
   { open = "<tool_call>", ending = "</tool_call>%s*$" },
+  { open = "<tool_call>", ending = "}%s*$" }, -- A server may take the closing tag for a stop.
+  { open = "<tools>", ending = "}%s*</tools>%s*$" },
   { open = "<function=", ending = "</function>%s*$" },
+  { open = "<invoke name=", ending = "</invoke>%s*$" },
   { open = "<function_calls>", ending = "</function_calls>%s*$" },
   { open = "<|tool_calls_section_begin|>", ending = "|>%s*$" },
   { open = "<｜tool▁calls▁begin｜>", ending = "｜>%s*$" },
@@ -24,15 +27,21 @@ local MARKS = {
 local CALL_LENGTH = 200 -- The tool's name comes within this many bytes of the mark.
 
 ---@param text string
----@return any name That of the tool, if all of `text` is the JSON of a call or of several.
+---@return string? name That of the tool, if all of `text` is the JSON of a call or of several.
 local function name_in_json(text)
-  local value = wire.table(text:find "^%s*[{[`]" and arguments.decode(text))
+  if not text:find "^%s*[{[`]" then
+    return nil
+  end
+  local first_of_several = text:find "}%s*$" and text:match "^%s*({[^\n]*})%s*\n%s*{"
+  local value =
+    wire.table(arguments.decode(text) or first_of_several and arguments.decode(first_of_several))
   value = wire.table(wire.table(value.tool_calls)[1] or value[1] or value)
   value = type(value["function"]) == "table" and value["function"] or value
   local given = value.arguments or value.parameters or value.input or value.args
   -- A tool's description has these fields too.
   local is_call = not value.description and (json.type(given) == "object" or wire.text(given))
-  return is_call and (value.name or value.tool or value["function"])
+  local name = is_call and wire.text(value.name or value.tool or value["function"])
+  return name and name:match "^functions%.(.*)" or name or nil -- As OpenAI's models name tools.
 end
 
 ---@param text string
@@ -92,14 +101,14 @@ local function fault(given, reply, query, attempt)
 
   -- Servers that tell reasoning from answer by parsing sometimes take the answer for reasoning.
   local is_repeat = attempt.previous ~= nil and attempt.previous.kind == "empty"
-  local may_hide_answer = given._parsed_reasoning and not is_repeat and attempt.has_retries
+  local has_reasoning = given._parsed_reasoning or reply.text ~= (wire.text(given.text) or "")
+  local may_hide_answer = has_reasoning and not is_repeat and attempt.has_retries
   if reply.hosted or not may_hide_answer and accepts and accepts(reply.text) then
     return nil
   end
   return {
     kind = "empty",
-    message = given._parsed_reasoning and "the reply has reasoning, but no answer"
-      or "the reply is empty",
+    message = has_reasoning and "the reply has reasoning, but no answer" or "the reply is empty",
     correction = is_repeat and { note = SAY_SOMETHING } or nil,
   }
 end

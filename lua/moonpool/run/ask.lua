@@ -58,17 +58,12 @@ function ask.model(run)
 end
 
 ---@param run moonpool.Run
-local function check_limits(run)
-  local turns = run._options.max_turns or run.agent.max_turns or MAX_TURNS
-  if run._turns >= turns then
-    failure.raise("no answer within the turn limit of %d; raise --max-turns or max_turns", turns)
-  end
-  run._turns = run._turns + 1
-
+local function check_budget(run)
   local spender = run ---@type moonpool.Run?
   while spender do
     local budget = spender._options.max_tokens_total or spender.agent.max_tokens_total
-    local spent = spender.usage.input_tokens + spender.usage.output_tokens
+    local used = spender._wasted and usage.add(spender.usage, spender._wasted) or spender.usage
+    local spent = used.input_tokens + used.output_tokens
     if budget and spent >= budget then
       failure.raise(
         "the budget of %d tokens is spent (%d used); raise max_tokens_total",
@@ -81,9 +76,29 @@ local function check_limits(run)
 end
 
 ---@param run moonpool.Run
+local function check_limits(run)
+  local turns = run._options.max_turns or run.agent.max_turns or MAX_TURNS
+  if run._turns >= turns then
+    failure.raise("no answer within the turn limit of %d; raise --max-turns or max_turns", turns)
+  end
+  run._turns = run._turns + 1
+  check_budget(run)
+end
+
+--- Tokens that bought nothing are counted with the next reply, or else with the error.
+---@param run moonpool.Run
+---@param tokens moonpool.model.Usage?
+local function waste(run, tokens)
+  run._wasted = tokens and usage.add(run._wasted, tokens) or run._wasted
+end
+
+---@param run moonpool.Run
 ---@return fun(retry: table)
 local function retry_listener(run)
   return function(retry)
+    if run._wasted then
+      check_budget(run)
+    end
     run:_emit(options.merge(retry, { type = "retry" }))
   end
 end
@@ -105,6 +120,9 @@ function ask.compact(run)
       },
       on_delta = function() end,
       on_retry = retry_listener(run),
+      on_waste = function(tokens)
+        waste(run, tokens)
+      end,
     }
     spent = usage.add(spent, reply and reply.usage)
     if reply and (reply.stop == "refusal" or reply.stop == "length") then
@@ -117,6 +135,7 @@ function ask.compact(run)
   local before = #run.history
   local shorter, message = compact({ table.unpack(run.history) }, summarize)
   if not shorter then
+    waste(run, spent)
     return nil, type(message) == "table" and message.message or message
   end
   table.move(shorter, 1, math.max(before, #shorter), 1, run.history)
@@ -141,17 +160,17 @@ local function recover(run, box, failed)
   failure.raise("%s", failed.message)
 end
 
---- Whether a tool has done something since the user last spoke. A handoff only passes the work on.
----@param items moonpool.Item[]
+--- Whether a call has succeeded since the user last spoke, and since this agent took over.
+---@param run moonpool.Run
 ---@return boolean
-local function has_worked(items)
+local function has_worked(run)
+  local items, handoff = run._ledger.items, "transfer_to_" .. run.agent.name:gsub("%.", "_")
   for index = #items, 1, -1 do
     local item = items[index]
-    local is_result = item.role == "tool" and not item.is_error
     if item.role == "user" then
       break
-    elseif is_result and not (item.name or ""):find "^transfer_to_" then
-      return true
+    elseif item.role == "tool" and not item.is_error then
+      return item.name ~= handoff
     end
   end
   return false
@@ -163,7 +182,7 @@ end
 ---@return boolean
 local function is_answer(run, text)
   if not text:find "%S" then
-    return has_worked(run._ledger.items)
+    return has_worked(run)
   end
   local rules = run:_output_schema()
   return rules ~= nil and require("moonpool.run.output").conform(rules, text) ~= nil
@@ -224,6 +243,9 @@ local function ask_once(run, settings)
     on_delta = function(text)
       run:_emit { type = "delta", text = text }
     end,
+    on_waste = function(tokens)
+      waste(run, tokens)
+    end,
     accepts = function(text)
       return is_answer(run, text)
     end,
@@ -250,6 +272,9 @@ local function ask_once(run, settings)
     local result =
       { type = "tool_result", output = hosted.output, is_error = hosted.is_error or false }
     run:_emit(options.merge(common, result))
+  end
+  if run._wasted then
+    reply.usage, run._wasted = usage.add(reply.usage, run._wasted), nil
   end
   run._started = {}
   run:_emit {

@@ -169,7 +169,9 @@ local function conclude(run, text, ok, outcome)
   end
   local cancelled = outcome == scheduler.CANCELLED
   local message = keys.redact(cancelled and "interrupted" or tostring(outcome))
-  run:_emit { type = "error", message = message, interrupted = cancelled or nil }
+  local wasted = run._wasted
+  run._wasted = nil
+  run:_emit { type = "error", message = message, interrupted = cancelled or nil, usage = wasted }
   return nil, message
 end
 

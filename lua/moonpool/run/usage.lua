@@ -2,6 +2,7 @@
 local usage = {}
 
 local NONE = {}
+local PAID = { reply = true, compact = true, error = true }
 
 --- The sum of two usages, either of which may be missing.
 ---@param a moonpool.model.Usage?
@@ -21,7 +22,7 @@ end
 ---@param event moonpool.Event
 ---@return moonpool.model.Usage?
 function usage.of(event)
-  return (event.type == "reply" or event.type == "compact") and event.usage or nil
+  return PAID[event.type] and event.usage or nil
 end
 
 ---@param events moonpool.Event[]
