@@ -6,6 +6,9 @@ local record = require("moonpool.sandbox.wire").record
 local system = require "moonpool.sandbox.system"
 local text = require "moonpool.text"
 
+---@class moonpool.Plan
+---@field is_current (fun(): boolean)? Whether it still fits the files. Raises on a shortage.
+
 local UNPRIVILEGED_ID = 65529 -- As in sandbox/identity.h.
 
 local PRELOAD = "/dev/" .. system.RETRY_NAME -- No file is there: the broker serves it.
@@ -34,11 +37,23 @@ local function objection(policy, scratch)
   end
 end
 
+---@param folder string
+---@return table<string, integer> inodes By name.
+local function inodes_in(folder)
+  local inodes = {}
+  for name in pairs(fs.list(folder) or {}) do
+    local status = fs.lstat(folder .. "/" .. name)
+    inodes[name] = status and status.inode
+  end
+  return inodes
+end
+
 --- Landlock only ever adds rights. To leave a secret out, this allows all that is beside it.
 ---@param records string[]
 ---@param top string
 ---@param secrets string[]
-local function allow_reading(records, top, secrets)
+---@param inodes table<string, table<string, integer>>? Gets what is in each folder so treated.
+local function allow_reading(records, top, secrets, inodes)
   local below = {}
   for _, secret in ipairs(secrets) do
     if secret == top then
@@ -47,9 +62,30 @@ local function allow_reading(records, top, secrets)
     below[#below + 1] = path.within(secret, top) and secret or nil
   end
   records[#records + 1] = record(below[1] and "list" or "read", top)
-  for name in pairs(below[1] and fs.list(top) or {}) do
-    allow_reading(records, top .. "/" .. name, below)
+  if not below[1] then
+    return
   end
+  local entries = inodes_in(top)
+  for name in pairs(entries) do
+    allow_reading(records, top .. "/" .. name, below, inodes)
+  end
+  if inodes then
+    inodes[top] = entries
+  end
+end
+
+--- Whether these folders hold nothing new, which would have no rule.
+---@param inodes table<string, table<string, integer>>
+---@return boolean
+local function has_nothing_new(inodes)
+  for folder, known in pairs(inodes) do
+    for name, inode in pairs(inodes_in(folder)) do
+      if known[name] ~= inode then
+        return false
+      end
+    end
+  end
+  return true
 end
 
 ---@param records string[]
@@ -114,20 +150,20 @@ return function(policy, guards)
   }
   allow_system(records, guards)
 
-  local secrets = {}
+  local secrets, inodes = {}, {}
   for file, guard in pairs(guards and guards.by_path or {}) do
     secrets[file] = guard == "hide" or nil
   end
   for _, share in ipairs(guards and guards.shares or {}) do
     records[#records + 1] = record(policy.read_only and "view" or "share", share.from, share.to)
-    allow_reading(records, share.from, text.keys(secrets))
+    allow_reading(records, share.from, text.keys(secrets), inodes)
   end
   if not guards then
     records[#records + 1] = record(policy.read_only and "folder" or "scratch", workspace)
     records[#records + 1] = record("list", workspace)
   end
   for _, mount in ipairs(policy.mounts) do
-    allow_reading(records, mount.from, text.keys(secrets))
+    allow_reading(records, mount.from, text.keys(secrets), inodes)
   end
 
   return {
@@ -141,5 +177,8 @@ return function(policy, guards)
       LD_PRELOAD = PRELOAD,
     },
     secrets = secrets,
+    is_current = function()
+      return has_nothing_new(inodes)
+    end,
   }
 end

@@ -160,6 +160,12 @@ local function is_warded(instance, guards)
   return not instance.ended
 end
 
+---@param plan moonpool.Plan
+---@return boolean
+local function is_current(plan)
+  return not plan.is_current or shortage.catch(plan.is_current) == true
+end
+
 --- A spare's command, under the guards as they are now; nil if the spare has not lasted.
 ---@param spare moonpool.Spare
 ---@param guards moonpool.Guards?
@@ -177,7 +183,10 @@ local function claim(spare, guards)
   end
   local command = spare.command
   -- One that has ended, say for want of memory, gets its second chance in a fresh sandbox.
-  usable = command and is_warded(command.instance, guards) and command:is_running()
+  usable = command
+    and is_current(command.instance.plan)
+    and is_warded(command.instance, guards)
+    and command:is_running()
   return usable and command or nil
 end
 
