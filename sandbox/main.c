@@ -19,6 +19,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -113,6 +114,8 @@ static void reset_process(void)
 {
     prctl(PR_SET_PDEATHSIG, 0); /* outlive the host just long enough to clean up */
     umask(umask(0) & 0077);
+    /* A real-time command could keep its warden from running. Linux always allows this call. */
+    setrlimit(RLIMIT_RTPRIO, &(struct rlimit){0, 0});
     close_from(STDERR_FILENO + 1);
     for (int number = 1; number < NSIG; number++)
         signal(number, SIG_DFL);

@@ -311,3 +311,24 @@ def test_an_env_file_that_the_user_makes_during_a_call_is_hidden(jail):
         say(call:wait().stdout)"""
     assert jail.lua(source, workspace=".") == ["\n" * len(SECRET)]
     assert (jail.host.cwd / ".env").read_text() == SECRET
+
+
+@under(*NATIVE)
+def test_a_program_beside_a_hidden_file_runs_in_the_next_call(jail):
+    jail.host.write(".env", SECRET)
+    source = """
+        sh "true" sh "true" -- From now on, sandboxes are prepared.
+        for _, word in ipairs { "made", "replaced" } do
+          sh("echo 'echo " .. word .. "' > next; chmod +x next; mv next program")
+          for _ = 1, 3 do say(sh "./program".stdout) end
+        end"""
+    assert jail.lua(source, workspace=".") == ["made\n"] * 3 + ["replaced\n"] * 3
+
+
+@pytest.mark.unsanitized
+@under(*NATIVE)
+def test_real_time_scheduling_is_given_up(jail):
+    """It looks at the call, since few hosts let a test start with a limit above 0."""
+    wrap = ["strace", "-f", "-e", "trace=prlimit64"]
+    calls = jail.host("exec", "--isolation", jail.isolation, "true", wrap=wrap).stderr
+    assert "RLIMIT_RTPRIO" in calls
