@@ -236,6 +236,14 @@ def test_disarming_one_name_of_a_file_does_not_clear_another(jail):
     ] == []
 
 
+@under(*MOUNTED)
+def test_a_plant_that_was_never_opened_is_not_taken_for_the_users(jail):
+    as_user(jail, "git init -q")
+    words = ["exec", "--isolation", jail.isolation, "--workspace", "."]
+    jail.host(*words, "python3", "-BSc", "import os; os.mknod('.git/commondir')")
+    as_user(jail, "git status")
+
+
 FLICKER = """import os, time
 open("plant", "w").write("A=1")
 end = time.time() + 3
@@ -286,6 +294,23 @@ def test_what_a_command_planted_before_ctrl_c_is_disarmed(jail):
 def test_a_setting_that_runs_a_program_indirectly_is_disarmed(jail, setting):
     result = jail.sh(f"git init -q r; git -C r config {setting}", workspace=".")
     assert f"disarmed {setting.split()[0]} in" in result["stderr"]
+
+
+@under(*EVERY)
+def test_the_user_may_add_a_worktree_beside_a_busy_sandbox(jail):
+    as_user(jail, OWN_REPOSITORY + "; git commit -q --allow-empty -m first")
+    with during(jail, WRITING) as call:
+        as_user(jail, "git -C mine worktree add -q ../tree")
+        made = contents(jail.host.cwd)
+    assert (call.err, contents(jail.host.cwd)) == ("", made)
+
+
+@pytest.mark.parametrize("setting", ["hooksPath hooks", "fsmonitor 'sh .husky/watch'"])
+def test_a_new_worktree_cannot_supply_a_program_that_the_user_names(jail, setting):
+    as_user(jail, f"git init -q; git config core.{setting}")
+    assert (
+        "moved r/.git" in jail.sh("mkdir r; echo gitdir: ../.git > r/.git", workspace=".")["stderr"]
+    )
 
 
 @under(*MOUNTED)
