@@ -106,7 +106,7 @@ function Batch:_converse(entry)
   if not run then
     return message
   end
-  run:_listen(function(event)
+  run:listen(function(event)
     self:_observe(event)
   end)
   local answer, failure = run:send(assert(entry.prompt))

@@ -87,13 +87,11 @@ end
 ---@param tally moonpool.BatchTally
 local function show_bar(tally)
   local bar = ""
-  terminal.display = {
-    write_line = function(_, line)
-      io.stderr:write(CLEAR_LINE .. line .. "\n" .. bar)
-    end,
-  }
+  terminal.divert(function(line)
+    io.stderr:write(CLEAR_LINE .. line .. "\n" .. bar)
+  end)
   local _ <close> = scheduler.defer(function()
-    terminal.display = nil
+    terminal.divert(nil)
     io.stderr:write(CLEAR_LINE)
   end)
   while true do

@@ -1,11 +1,19 @@
 -- A chat: reads messages and commands, one after another, for one run at a time.
-local args = require "moonpool.app.cli.args"
 local commands = require "moonpool.app.chat.commands"
+local control = require "moonpool.run.control"
+local exit = require "moonpool.app.exit"
+local lazy = require "moonpool.base.lazy"
 local program = require "moonpool.io.program"
 local scheduler = require "moonpool.io.scheduler"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
-local view = require "moonpool.app.cli.view"
+local view = require "moonpool.app.terminal.view"
+local watch = require "moonpool.load.reload.watch"
+local approve = lazy "moonpool.app.terminal.approve"
+local editor = lazy "moonpool.app.chat.input"
+local journal = lazy "moonpool.run.journal"
+local screen = lazy "moonpool.app.chat.screen"
+local standard_input = lazy "moonpool.app.terminal.standard_input"
 
 local chat = {}
 
@@ -34,24 +42,26 @@ end
 --- Begins a conversation, or resumes one, in place of the current one.
 function Chat:start()
   local agent = self.options.reload and self.agent:_latest() or self.agent
-  local run = args.need(agent:start(self.options))
-  run._base_url_owner = self.run and self.run._base_url_owner
+  local run = exit.need(agent:start(self.options))
+  if self.run then
+    control.succeed(run, self.run)
+  end
   self:__close()
   self.run, self._last_agent, self._unsent = run, nil, nil
-  local past = run.history[1] and run.journal and require("moonpool.run.journal").read(run.journal)
+  local past = run.history[1] and run.journal and journal.read(run.journal)
   self.events = past and past.events or {}
 
-  run:_listen(function(event)
+  run:listen(function(event)
     self.events[#self.events + 1] = event.type ~= "delta" and event or nil
   end)
   if self.screen then
-    run:_listen(function(event)
+    run:listen(function(event)
       self.screen:show(event, run)
     end)
   else
     view.attach(run, self.flags)
   end
-  self._watch = require "moonpool.load.reload.watch"(run)
+  self._watch = watch(run)
 end
 
 ---@param message string
@@ -86,43 +96,33 @@ function Chat:retry()
     end
   end
   if self._last_agent and self._last_agent.name ~= self.run.agent.name then
-    self.run:_hand_to(self._last_agent)
+    control.hand_to(self.run, self._last_agent)
   end
   return self:send(message)
 end
 
 --- Runs `fn` as a task of its own, so that on a terminal Ctrl-C stops just that.
----@param fn function
 ---@param interactive boolean
----@return table outcome As pcall would give it, packed.
-local function interruptibly(fn, interactive)
-  local child = scheduler.spawn(fn)
+---@param fn function
+---@param ... any
+---@return boolean ok, any, any As from pcall.
+local function interruptibly(interactive, fn, ...)
+  local child = scheduler.spawn(fn, ...)
   local _ <close> = interactive
     and program.on_interrupt(function()
       scheduler.cancel(child)
     end)
-  return assert(scheduler.join(child))
+  return table.unpack(assert(scheduler.join(child)), 1, 3)
 end
 
 ---@param line string
 ---@param interactive boolean
 ---@return boolean succeeded
 function Chat:handle(line, interactive)
-  local command = commands.find(line)
-  local ok, shown, problem = table.unpack(
-    interruptibly(function()
-      if command then
-        return command(self)
-      end
-      return self:send(line)
-    end, interactive),
-    1,
-    3
-  )
-
+  local ok, shown, problem = interruptibly(interactive, commands.obey, self, line)
   if shown == scheduler.CANCELLED then
     terminal.say("amber", "Stopped.")
-  elseif getmetatable(shown) == args.Exit then
+  elseif exit.status(shown) then
     error(shown)
   elseif not ok or problem then
     terminal.say("red", "error: " .. tostring(problem or shown))
@@ -138,10 +138,15 @@ end
 ---@param input moonpool.Input
 ---@return fun(): string?
 function Chat:_welcome(input)
-  require("moonpool.app.cli.approve").editor = input
+  local function read_answer(question)
+    return input:answer(question)
+  end
+  self.options.approver = self.options.approver
+    or function(call)
+      return approve(call, read_answer)
+    end
   if terminal.width(terminal.STDOUT) and not self.flags.json then
-    self.screen = require("moonpool.app.chat.screen").new(input)
-    terminal.display = self.screen
+    self.screen = screen.new(input)
   end
   self:start()
 
@@ -154,17 +159,11 @@ function Chat:_welcome(input)
   if agent.greeting and self.screen and not self.events[1] then
     self.screen:show_text(agent.greeting)
   end
-  self.run:_announce() -- Before the user types anything for the wrong project.
+  control.announce(self.run) -- Before the user types anything for the wrong project.
 
   return function()
     io.stderr:write "\n"
-    local ok, message = table.unpack(
-      interruptibly(function()
-        return input:message "> "
-      end, true),
-      1,
-      2
-    )
+    local ok, message = interruptibly(true, input.message, input, "> ")
     if not ok and message ~= scheduler.CANCELLED then
       error(message, 0)
     elseif not ok then
@@ -181,16 +180,15 @@ end
 ---@param flags table<string, any>
 ---@return integer status Without a terminal, 1 if any message failed.
 function chat.run(agent, options, flags)
-  local interactive = (terminal.width(terminal.STDIN) and terminal.width(terminal.STDERR)) ~= nil
-  local input <close> = interactive
-    and require("moonpool.app.chat.input").new(commands.complete, not flags.no_journal)
+  local interactive = terminal.is_interactive()
+  local input <close> = interactive and editor.new(commands.complete, not flags.no_journal)
   local self <close> = setmetatable({ agent = agent, options = options, flags = flags }, Chat)
   local lines
   if input then
     lines = self:_welcome(input)
   else
     self:start()
-    lines = require("moonpool.app.cli.standard_input").lines()
+    lines = standard_input.lines()
   end
 
   local status = 0

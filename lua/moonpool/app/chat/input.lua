@@ -1,9 +1,12 @@
 -- Reads what a person types or pastes, without stopping the event loop.
+local editor = require "moonpool.sys.editor"
 local fd = require "moonpool.sys.fd"
 local files = require "moonpool.io.files"
 local json = require "moonpool.base.json"
+local keys = require "moonpool.io.keys"
 local limits = require "moonpool.base.limits"
 local paths = require "moonpool.base.paths"
+local process = require "moonpool.sys.process"
 local scheduler = require "moonpool.io.scheduler"
 local stream = require "moonpool.io.stream"
 local terminal = require "moonpool.app.terminal"
@@ -123,7 +126,7 @@ function Input:_remember(line)
   if line:find "%S" and #line <= LONGEST_REMEMBERED and not line:find "\0" then
     self._editor:remember(line)
     if self._history_file and files.make_folder(paths.state, files.PRIVATE_FOLDER) then
-      local entry = json.encode(require("moonpool.io.keys").redact(line))
+      local entry = json.encode(keys.redact(line))
       files.write(self._history_file, entry .. "\n", "append", files.PRIVATE_FILE)
     end
   end
@@ -174,7 +177,7 @@ end
 function input.new(complete, keep_history)
   local self = setmetatable({
     editing = false,
-    _editor = require("moonpool.sys.editor").new(),
+    _editor = editor.new(),
     _keys = assert(fd.duplicate(terminal.STDIN)),
     _pastes = {},
     _paste_count = 0,
@@ -185,7 +188,7 @@ function input.new(complete, keep_history)
   local saved = self._history_file and files.read(self._history_file) or ""
   if self._history_file and #saved > 2 * HISTORY_BYTES then
     saved = saved:sub(-HISTORY_BYTES):gsub("^[^\n]*\n", "")
-    local pid = require("moonpool.sys.process").identity()
+    local pid = process.identity()
     local shorter = ("%s.%d"):format(self._history_file, pid)
     local is_whole = files.write(shorter, saved, "write", files.PRIVATE_FILE)
     if not (is_whole and os.rename(shorter, self._history_file)) then

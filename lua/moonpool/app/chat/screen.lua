@@ -1,11 +1,12 @@
 -- Shows a chat on a terminal: streamed text, one-line activity, a spinner and token use.
-local activity = require "moonpool.app.cli.activity"
+local activity = require "moonpool.app.terminal.activity"
+local control = require "moonpool.run.control"
 local markdown = require "moonpool.app.chat.markdown"
 local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.io.task"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
-local view = require "moonpool.app.cli.view"
+local view = require "moonpool.app.terminal.view"
 
 local screen = {}
 
@@ -106,7 +107,7 @@ end
 ---@param line string
 ---@param most integer
 ---@return string
-local function compact(line, most)
+local function first_lines(line, most)
   local width, kept, count = terminal.width(terminal.STDOUT) or 80, {}, 0
   for each in (text.printable(line):gsub("\t", " ") .. "\n"):gmatch "(.-)\n" do
     count = count + 1
@@ -121,7 +122,7 @@ end
 ---@param event moonpool.Event
 ---@param run moonpool.Run
 function Screen:show(event, run)
-  local streams = not run:_output_schema()
+  local streams = not control.has_output(run)
   if event.type == "delta" then
     return streams and self:_stream(event.text)
   elseif event.type == "reply" or event.type == "retry" then
@@ -140,17 +141,22 @@ function Screen:show(event, run)
 
   local line, style = activity.describe(event, true)
   if line and style and event.type:find "^tool_" then
-    self:write_line(paint(style, compact(line, event.is_error and ERROR_LINES or 3)))
+    self:write_line(paint(style, first_lines(line, event.is_error and ERROR_LINES or 3)))
   elseif line and style then
     terminal.say(style, line)
   end
 end
 
+--- Takes over the terminal's lines, for good.
 ---@param input moonpool.Input
 ---@return moonpool.Screen
 function screen.new(input)
-  local styled = terminal.has_colour(terminal.STDOUT)
-  return setmetatable({ _input = input, _markdown = styled and markdown.new(paint) or nil }, Screen)
+  local styler = terminal.has_colour(terminal.STDOUT) and markdown.new(paint) or nil
+  local self = setmetatable({ _input = input, _markdown = styler }, Screen)
+  terminal.divert(function(line)
+    self:write_line(line)
+  end)
+  return self
 end
 
 return screen

@@ -1,4 +1,6 @@
 -- Parses a command's words and writes its help, both from the command's description.
+local exit = require "moonpool.app.exit"
+local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 
 local args = {}
@@ -23,48 +25,22 @@ local args = {}
 ---@field verbatim_after integer? After this many positional words, the rest are never flags.
 ---@field run fun(words: string[], flags: table<string, any>): integer? Gives the exit status.
 
---- An error that ends the program with a message and a status, and no traceback.
----@class moonpool.Exit
----@field status integer
----@field message string?
-args.Exit = {
-  __tostring = function(exit)
-    return exit.message
-  end,
-}
-
---- Ends the program with status 1.
----@param format string
----@param ... any
-function args.fail(format, ...)
-  error(setmetatable({ status = 1, message = format:format(...) }, args.Exit))
-end
-
---- Ends the program with status 2.
----@param format string
----@param ... any
-function args.wrong_usage(format, ...)
-  error(setmetatable({ status = 2, message = format:format(...) }, args.Exit))
-end
-
---- Like assert, for failures of the outside world: ends the program with the message.
----@generic Value
----@param value Value?
----@param message any
----@return Value
-function args.need(value, message)
-  if not value then
-    args.fail("%s", message)
-  end
-  return value
-end
-
 --- A `parse` for counts.
 ---@param word string
 ---@return integer?, string
 function args.count(word)
   local number = word:match "^%d+$" and math.tointeger(tonumber(word))
   return number and number > 0 and number or nil, "a whole number above 0"
+end
+
+--- Makes a `parse` for NAME=VALUE.
+---@param name_pattern string
+---@return fun(word: string): string[]?, string
+function args.assignment(name_pattern)
+  return function(word)
+    local name, value = word:match("^(" .. name_pattern .. ")=(.*)$")
+    return name and { name, value }, "NAME=VALUE"
+  end
 end
 
 ---@type moonpool.Flag
@@ -90,7 +66,7 @@ local function find_flag(command, name)
     end
     names[#names + 1] = flag[1]
   end
-  return args.wrong_usage("unknown option '%s'; %s", name, text.suggest(name, names)) --[[@as any]]
+  return exit.wrong_usage("unknown option '%s'; %s", name, text.suggest(name, names)) --[[@as any]]
 end
 
 ---@param flag moonpool.Flag
@@ -98,13 +74,13 @@ end
 ---@return any
 local function read_value(flag, word)
   if not flag[2] then
-    return not word or args.wrong_usage("%s takes no value", flag[1])
+    return not word or exit.wrong_usage("%s takes no value", flag[1])
   elseif not word then
-    args.wrong_usage("%s needs a value: %s %s", flag[1], flag[1], flag[2])
+    exit.wrong_usage("%s needs a value: %s %s", flag[1], flag[1], flag[2])
   elseif flag.parse then
     local value, expected = flag.parse(word)
     if value == nil then
-      args.wrong_usage("%s needs %s, not '%s'", flag[1], expected, word)
+      exit.wrong_usage("%s needs %s, not '%s'", flag[1], expected, word)
     end
     return value
   end
@@ -145,20 +121,6 @@ function args.parse(command, given)
   return words, flags
 end
 
---- Two aligned columns.
----@param rows string[][]
----@return string
-function args.columns(rows)
-  local width, lines = 0, {}
-  for _, row in ipairs(rows) do
-    width = math.max(width, #row[1])
-  end
-  for index, row in ipairs(rows) do
-    lines[index] = ("  %s%s  %s\n"):format(row[1], (" "):rep(width - #row[1]), row[2])
-  end
-  return table.concat(lines)
-end
-
 ---@param name string
 ---@param command moonpool.Command
 ---@return string
@@ -173,7 +135,7 @@ function args.help(name, command)
     command.usage,
     command.summary,
     command.description and "\n" .. text.trim(command.description) .. "\n" or "",
-    args.columns(rows)
+    terminal.listing(rows)
   )
 end
 

@@ -1,15 +1,13 @@
 -- The flags that commands which run an agent share, and what they mean.
 local args = require "moonpool.app.cli.args"
+local exit = require "moonpool.app.exit"
+local lazy = require "moonpool.base.lazy"
 local terminal = require "moonpool.app.terminal"
+local approve = lazy "moonpool.app.terminal.approve"
+local catalog = lazy "moonpool.load.catalog"
+local loader = lazy "moonpool.load.reload.loader"
 
 local flags = {}
-
----@param word string
----@return string[]?, string
-local function name_and_value(word)
-  local name, value = word:match "^([%a_][%w_-]*)=(.*)$"
-  return name and { name, value }, "NAME=VALUE"
-end
 
 ---@type table<string, moonpool.Flag>
 local FLAGS = {
@@ -28,7 +26,7 @@ local FLAGS = {
     "NAME=VALUE",
     "A value for {{NAME}} in the prompt.",
     many = true,
-    parse = name_and_value,
+    parse = args.assignment "[%a_][%w_-]*",
   },
   yes = { "--yes", nil, "Approve every call that would ask." },
   no_reload = { "--no-reload", nil, "Do not reload the agent when its files change." },
@@ -53,8 +51,7 @@ flags.CONVERSATION = flags.pick "model base_url json journal no_journal continue
 ---@param name string
 ---@return moonpool.Agent
 function flags.agent(name)
-  local path = args.need(require("moonpool.load.catalog").find(name))
-  return require("moonpool.load.reload.loader").load(path)
+  return loader.load(exit.need(catalog.find(name)))
 end
 
 local function approve_all()
@@ -77,13 +74,9 @@ end
 ---@param options moonpool.RunOptions
 ---@return moonpool.RunOptions options
 function flags.ask_on_terminal(options)
-  if
-    not options.approver
-    and terminal.width(terminal.STDIN)
-    and terminal.width(terminal.STDERR)
-  then
+  if not options.approver and terminal.is_interactive() then
     options.approver = function(call)
-      return require("moonpool.app.cli.approve").ask(call)
+      return approve(call)
     end
   end
   return options
@@ -94,9 +87,9 @@ end
 ---@return moonpool.RunOptions
 function flags.run_options(given)
   if given.journal and given.no_journal then
-    args.wrong_usage "give --journal or --no-journal, not both"
+    exit.wrong_usage "give --journal or --no-journal, not both"
   elseif given.replay and given.continue then
-    args.wrong_usage "give --replay or --continue, not both"
+    exit.wrong_usage "give --replay or --continue, not both"
   end
   local vars = {}
   for _, pair in ipairs(given.var or {}) do

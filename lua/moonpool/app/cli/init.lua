@@ -1,12 +1,17 @@
 -- The command line: finds the command, runs it as the first task, and reports how it ended.
 local announce = require "moonpool.base.announce"
-local args = require "moonpool.app.cli.args"
 local build = require "moonpool.sys.build"
+local coroutines = require "moonpool.io.coroutines"
+local exit = require "moonpool.app.exit"
 local fs = require "moonpool.sys.fs"
+local lazy = require "moonpool.base.lazy"
 local paths = require "moonpool.base.paths"
 local program = require "moonpool.io.program"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
+local args = lazy "moonpool.app.cli.args"
+local catalog = lazy "moonpool.load.catalog"
+local keys = lazy "moonpool.io.keys"
 
 local cli = {}
 
@@ -24,13 +29,9 @@ end
 ---@return moonpool.Command
 function cli.command(name)
   local names = cli.commands()
-  local is_known = false
-  for _, known in ipairs(names) do
-    is_known = is_known or known == name
-  end
-  if not is_known then
-    local hint = require("moonpool.load.catalog").find(name) and ("write 'moonpool run %s'"):format(name)
-    args.wrong_usage("unknown command '%s'; %s", name, hint or text.suggest(name, names))
+  if not text.set(table.concat(names, " "))[name] then
+    local hint = catalog.find(name) and ("write 'moonpool run %s'"):format(name)
+    exit.wrong_usage("unknown command '%s'; %s", name, hint or text.suggest(name, names))
   end
   return (require("moonpool.app.cli.commands." .. name))
 end
@@ -43,7 +44,7 @@ local function overview()
   end
   return "Usage: moonpool COMMAND [ARGUMENT...]\n\n"
     .. "Runs LLM agents written in Lua, and the code that they write in a local sandbox.\n\n"
-    .. ("Commands:\n%s\n"):format(args.columns(rows))
+    .. ("Commands:\n%s\n"):format(terminal.listing(rows))
     .. "'moonpool COMMAND --help' describes a command; 'moonpool --version' gives the version.\n"
 end
 
@@ -78,7 +79,7 @@ local function dispatch(given)
   elseif #words < (command.min or 0) or #words > most then
     local problem = #words > most and ("unexpected argument '%s'"):format(words[most + 1])
       or "too few arguments"
-    args.wrong_usage("%s\nUsage: moonpool %s %s", problem, name, command.usage)
+    exit.wrong_usage("%s\nUsage: moonpool %s %s", problem, name, command.usage)
   end
   return command.run(words, flags)
 end
@@ -99,20 +100,19 @@ end
 local function report(failed)
   local problem = failed.error
   local message, traceback = tostring(problem), failed.traceback
-  local is_exit = getmetatable(problem) == args.Exit
-  if traceback and not is_exit then
+  if traceback and not exit.status(problem) then
     message = message
       .. (os.getenv "MOONPOOL_DEBUG" and "\n" .. traceback or users_frames(traceback))
   end
-  terminal.say("red", "moonpool: " .. require("moonpool.io.keys").redact(message))
-  return is_exit and problem.status or 1
+  terminal.say("red", "moonpool: " .. keys.redact(message))
+  return exit.status(problem) or 1
 end
 
 ---@param given string[] The program's arguments.
 ---@return integer status
 function cli.main(given)
   collectgarbage("generational", 50) -- Nearly all that a turn makes is garbage by the next.
-  require("moonpool.io.coroutines").install()
+  coroutines.install()
   announce.listen(function(kind, message)
     terminal.say(kind == "warning" and "amber" or "dim", message)
   end)

@@ -1,12 +1,22 @@
 local args = require "moonpool.app.cli.args"
+local exit = require "moonpool.app.exit"
 local flags = require "moonpool.app.cli.flags"
 local fs = require "moonpool.sys.fs"
-local input = require "moonpool.app.batch.input"
-local progress = require "moonpool.app.batch.progress"
+local lazy = require "moonpool.base.lazy"
+local options = require "moonpool.base.options"
 local scheduler = require "moonpool.io.scheduler"
 local shard = require "moonpool.app.batch.shard"
-local task = require "moonpool.io.task"
 local terminal = require "moonpool.app.terminal"
+local activity = lazy "moonpool.app.terminal.activity"
+local batches = lazy "moonpool.app.batch"
+local control = lazy "moonpool.run.control"
+local input = lazy "moonpool.app.batch.input"
+local output = lazy "moonpool.app.batch.output"
+local process = lazy "moonpool.sys.process"
+local progress = lazy "moonpool.app.batch.progress"
+local slots = lazy "moonpool.sandbox.slots"
+local task = lazy "moonpool.io.task"
+local throttle = lazy "moonpool.model.providers.throttle"
 
 local JOBS, SANDBOXES = 16, 8
 local FAILURES_SHOWN = 20
@@ -21,10 +31,10 @@ local PER_JOB, PER_SANDBOX, RESERVED = 8, 8, 96
 local function set_limits(given)
   local jobs = given.jobs or JOBS
   local sandboxes = given.sandboxes or SANDBOXES
-  require("moonpool.model.providers.throttle").enable()
-  require("moonpool.sandbox.slots"):set_limit(sandboxes)
+  throttle.enable()
+  slots:set_limit(sandboxes)
 
-  local limit = require("moonpool.sys.process").raise_descriptor_limit()
+  local limit = process.raise_descriptor_limit()
   local room = math.max((limit - RESERVED - math.min(sandboxes, jobs) * PER_SANDBOX) // PER_JOB, 1)
   if room < jobs then
     local notice = "running %d at once, not %d, as only %d files may be open; raise 'ulimit -Hn'"
@@ -34,16 +44,14 @@ local function set_limits(given)
 end
 
 --- Ends the program if there is no model to ask, which would otherwise fail every row.
----@param agent moonpool.Agent
----@param options moonpool.RunOptions
----@param on_notice fun(message: string)
-local function check_start(agent, options, on_notice)
-  local trial = require("moonpool.base.options").merge(options, { journal = false })
-  local run <close> = args.need(agent:start(trial))
-  run:_listen(function(event)
-    on_notice(event.message)
+---@param plan moonpool.BatchPlan
+local function check_start(plan)
+  local trial = options.merge(plan.options, { journal = false })
+  local run <close> = exit.need(plan.agent:start(trial))
+  run:listen(function(event)
+    plan.on_notice(event.message)
   end)
-  args.need(pcall(run._model_now, run))
+  exit.need(control.use_model(run))
 end
 
 ---@param input_path string
@@ -53,16 +61,16 @@ end
 local function choose_output(input_path, given)
   local path, part = given.output, given.shard
   if not path then
-    args.wrong_usage "name the output with -o OUT.jsonl"
+    exit.wrong_usage "name the output with -o OUT.jsonl"
   elseif part == "auto" then
     local message
     part, message = shard.from_scheduler()
-    part = part or args.wrong_usage("%s", message)
+    part = part or exit.wrong_usage("%s", message)
   end
-  path = part and args.need(shard.output_path(part, path)) or path
+  path = part and exit.need(shard.output_path(part, path)) or path
   local from, to = fs.stat(input_path), fs.stat(path)
   if from and to and from.device == to.device and from.inode == to.inode then
-    args.wrong_usage("%s is the input; name another file with -o", path)
+    exit.wrong_usage("%s is the input; name another file with -o", path)
   end
   return path, part
 end
@@ -87,7 +95,7 @@ local function summarize(batch, is_complete)
       tally.finished,
       tally.failed,
       tally.bad > 0 and (", %s not run"):format(counted(tally.bad, "bad line")) or "",
-      require("moonpool.app.cli.activity").tokens(tally.usage),
+      activity.tokens(tally.usage),
       progress.duration(task.now() - tally.started)
     )
   )
@@ -130,7 +138,7 @@ end
 local function run(words, given)
   local input_path = words[2]
   local output_path, part = choose_output(input_path, given)
-  local file <close> = args.need(input.open(input_path))
+  local file <close> = exit.need(input.open(input_path))
 
   local name = input_path == "-" and "standard input" or input_path
   local plan = reporters(name) --[[@as moonpool.BatchPlan]]
@@ -139,14 +147,14 @@ local function run(words, given)
   -- Nobody can follow many conversations' questions, and results should be those of one agent.
   plan.options.reload = false
   collectgarbage "incremental" -- With many turns in flight, little dies young.
-  check_start(plan.agent, plan.options, plan.on_notice)
+  check_start(plan)
 
-  local output <close> = args.need(require("moonpool.app.batch.output").open(output_path))
+  plan.output = exit.need(output.open(output_path))
+  local _ <close> = plan.output
   if given.retry_failed then
-    args.need(output:drop_failures())
+    exit.need(plan.output:drop_failures())
   end
-  plan.output = output
-  local batch = require("moonpool.app.batch").new(plan)
+  local batch = batches.new(plan)
 
   local display = task.spawn(progress.show, batch.tally, function()
     local status = input_path ~= "-" and fs.stat(input_path)
@@ -159,7 +167,7 @@ local function run(words, given)
     scheduler.shield(scheduler.join, display)
     summarize(batch, is_complete)
   end)
-  is_complete = args.need(batch:run(file))
+  is_complete = exit.need(batch:run(file))
   return batch.tally.failed + batch.tally.bad == 0 and 0 or 1
 end
 

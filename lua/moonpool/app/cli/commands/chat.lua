@@ -1,4 +1,6 @@
 local flags = require "moonpool.app.cli.flags"
+local lazy = require "moonpool.base.lazy"
+local chat = lazy "moonpool.app.chat"
 
 ---@type moonpool.Command
 return {
@@ -8,7 +10,7 @@ return {
   flags = flags.CONVERSATION,
   min = 1,
   run = function(words, given)
-    local options = flags.ask_on_terminal(flags.run_options(given))
-    return require("moonpool.app.chat").run(flags.agent(words[1]), options, given)
+    local options = flags.run_options(given)
+    return chat.run(flags.agent(words[1]), options, given)
   end,
 }

@@ -1,8 +1,15 @@
-local args = require "moonpool.app.cli.args"
+local exit = require "moonpool.app.exit"
 local flags = require "moonpool.app.cli.flags"
+local lazy = require "moonpool.base.lazy"
+local options = require "moonpool.base.options"
+local paths = require "moonpool.base.paths"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
-local view = require "moonpool.app.cli.view"
+local view = require "moonpool.app.terminal.view"
+local control = lazy "moonpool.run.control"
+local json = lazy "moonpool.base.json"
+local models = lazy "moonpool.model"
+local prompts = lazy "moonpool.define.prompt"
 
 --- What a review has found. A warning does not keep an agent from running.
 ---@alias moonpool.Findings { mistakes: string[], warnings: string[] }
@@ -24,12 +31,12 @@ end
 ---@return string? problem
 local function model_problem(model)
   if type(model) == "string" then
-    return require("moonpool.model").check_name(model)
+    return models.check_name(model)
   elseif model and model[1] ~= nil then
     return "'model' must be one \"PROVIDER/NAME\", not a list"
   elseif model then
     local problem =
-      require("moonpool.base.options").problems(model, { provider = "table!", name = "string!" })[1]
+      options.problems(model, { provider = "table!", name = "string!" })[1]
     return problem
       and ("'model' must be \"PROVIDER/NAME\", or a provider of your own: %s"):format(problem)
   end
@@ -66,7 +73,7 @@ local function review_places(run, prompt, script, found)
     note(found.mistakes, run.vars[name] ~= nil and unfilled:format(script, name) or nil)
   end
   for name in prompt:gmatch "%f[{]{([%w_-]+)}" do
-    local is_unused = run.vars[name] ~= nil and not require("moonpool.define.prompt").names[name]
+    local is_unused = run.vars[name] ~= nil and not prompts.names[name]
     local unfilled = "%s{%s} is left as it is; in a prompt file, write {{%s}}"
     note(found.warnings, is_unused and unfilled:format(script, name, name) or nil)
   end
@@ -74,35 +81,37 @@ end
 
 --- Works out what the first request would hold, noting what goes wrong.
 ---@param agent moonpool.Agent
----@param options moonpool.RunOptions
+---@param start moonpool.RunOptions
 ---@param found moonpool.Findings
 ---@param is_root boolean?
 ---@return string? prompt, table[]? tools
-local function first_request(agent, options, found, is_root)
+local function first_request(agent, start, found, is_root)
   local function try(fn, ...)
     local ok, result = pcall(fn, ...)
     note(found.mistakes, not ok and tostring(result) or nil)
     return ok and result or nil
   end
-  local run <close> = args.need(agent:start(options))
-  run._vars_reviewed = not is_root -- A value may be meant for another of the agents.
-  local prompt = try(require("moonpool.run.refresh").prompt, run)
-  local box = try(require("moonpool.run.toolbox").gather, run)
+  local run <close> = exit.need(agent:start(start))
+  if not is_root then
+    control.skip_vars_review(run) -- A value may be meant for another of the agents.
+  end
+  local prompt = try(control.prompt, run)
+  local tools = (try(control.toolbox, run) or {}).offered
 
-  local script = require("moonpool.base.paths").shown(agent._path or agent.name) .. ": "
+  local script = paths.shown(agent._path or agent.name) .. ": "
   local function mistake(problem)
     note(found.mistakes, problem and script .. problem)
   end
   mistake(model_problem(agent.model))
-  mistake(box and tool_choice_problem(agent.settings and agent.settings.tool_choice, box.offered))
-  for _, tool in ipairs(box and box.offered or {}) do
+  mistake(tools and tool_choice_problem(agent.settings and agent.settings.tool_choice, tools))
+  for _, tool in ipairs(tools or {}) do
     if type(tool.description) ~= "string" then
       local problem = "%sthe description function of '%s' gave a %s, not text"
       note(found.warnings, problem:format(script, tool.name, type(tool.description)))
     end
   end
   review_places(run, prompt or "", script, found)
-  return prompt, box and box.offered
+  return prompt, tools
 end
 
 ---@type moonpool.Command
@@ -116,9 +125,6 @@ return {
   ),
   min = 1,
   run = function(words, given)
-    local json = require "moonpool.base.json"
-    local options = require "moonpool.base.options"
-
     local found, prompt, tools = { mistakes = {}, warnings = {} }, nil, nil
     options.mistakes = found.mistakes
     local loaded, agent = pcall(flags.agent, words[1])
@@ -129,7 +135,7 @@ return {
         note(found.warnings, event.type == "notice" and event.message or nil)
       end
       prompt, tools = first_request(agent, start, found, true)
-      local reached, agents = pcall(require("moonpool.run.delegate").reachable, agent, true)
+      local reached, agents = pcall(control.reachable, agent)
       note(found.mistakes, not reached and tostring(agents) or nil)
       for index = 2, reached and #agents or 0 do
         first_request(agents[index], start, found)

@@ -1,6 +1,12 @@
-local args = require "moonpool.app.cli.args"
+local exit = require "moonpool.app.exit"
+local lazy = require "moonpool.base.lazy"
+local scheduler = require "moonpool.io.scheduler"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
+local doctor = lazy "moonpool.app.doctor"
+local fixes = lazy "moonpool.app.doctor.fixes"
+local json = lazy "moonpool.base.json"
+local policy = lazy "moonpool.sandbox.policy"
 
 local MARKS = { ok = "✓", unavailable = "!", failed = "✗" }
 local STYLES = { ok = "green", unavailable = "amber", failed = "red" }
@@ -13,8 +19,6 @@ local function as_text(finding)
   local fix = finding.fix and ("\n" .. finding.fix):gsub("\n", "\n    ") or ""
   return ("%s %s%s%s"):format(mark, finding.subject, detail, fix)
 end
-
-local function discard() end
 
 ---@type moonpool.Command
 return {
@@ -31,23 +35,23 @@ files, a decoy process and listeners of their own.]],
   },
   run = function(_, flags)
     if flags.apparmor then
-      io.write((args.need(require("moonpool.app.doctor.fixes").apparmor_profile())))
+      io.write((exit.need(fixes.apparmor_profile())))
       return 0
     end
-    local check = require("moonpool.sandbox.api")._check
-    local valid, mistake = pcall(check, "doctor", { isolation = flags.isolation })
+    local spec = { isolation = flags.isolation }
+    local valid, mistake = pcall(policy.check, "doctor", spec, policy.ANY)
     if not valid then
-      args.wrong_usage("%s", mistake)
+      exit.wrong_usage("%s", mistake)
     end
 
     -- The probes' sandboxes would warn that internet is on, which is not so for the user's.
-    local _ <close> = require("moonpool.io.scheduler").defer(function()
-      terminal.display = nil
+    terminal.divert(function() end)
+    local _ <close> = scheduler.defer(function()
+      terminal.divert(nil)
     end)
-    terminal.display = { write_line = discard }
 
-    local format, status = flags.json and require("moonpool.base.json").encode or as_text, 0
-    require("moonpool.app.doctor").examine(flags.isolation, function(finding)
+    local format, status = flags.json and json.encode or as_text, 0
+    doctor.examine(flags.isolation, function(finding)
       print(format(finding))
       status = finding.status == "failed" and 1 or status
     end)

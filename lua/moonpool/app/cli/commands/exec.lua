@@ -1,5 +1,17 @@
 local args = require "moonpool.app.cli.args"
+local exit = require "moonpool.app.exit"
+local fd = require "moonpool.sys.fd"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
+local terminal = require "moonpool.app.terminal"
+local text = require "moonpool.base.text"
+local execute = lazy "moonpool.sandbox.execute"
+local files = lazy "moonpool.io.files"
+local json = lazy "moonpool.base.json"
+local policies = lazy "moonpool.sandbox.policy"
+local pool = lazy "moonpool.sandbox.pool"
+local settings = lazy "moonpool.io.settings"
+local stream = lazy "moonpool.io.stream"
 
 local TIMED_OUT, NOT_STARTED, SIGNALLED = 124, 125, 128
 
@@ -17,17 +29,10 @@ local function seconds(word)
 end
 
 ---@param word string
----@return string[]?, string
-local function variable(word)
-  local name, value = word:match "^([^=]+)=(.*)$"
-  return name and { name, value }, "NAME=VALUE"
-end
-
----@param word string
 ---@return string|string[]
 local function mount(word)
   local from, to = word:match "^(.+):(.+)$"
-  return from and not require("moonpool.io.files").type(word) and { from, to } or word
+  return from and not files.type(word) and { from, to } or word
 end
 
 ---@param words string[]
@@ -35,7 +40,7 @@ end
 ---@return moonpool.SandboxOptions
 local function to_spec(words, flags)
   if flags.network and flags.allow then
-    args.wrong_usage "--network allows every public host, so leave it out to allow only some"
+    exit.wrong_usage "--network allows every public host, so leave it out to allow only some"
   end
   local spec = options.merge(flags, words, { env = {}, mounts = flags.mount })
   spec.network = flags.allow or flags.network
@@ -51,12 +56,12 @@ end
 ---@param command moonpool.SandboxCommand
 ---@return moonpool.OutputSink
 local function pass_on(number, command)
-  local fd = assert(require("moonpool.sys.fd").duplicate(number))
-  local is_terminal = require("moonpool.app.terminal").width(number)
+  local output = assert(fd.duplicate(number))
+  local is_terminal = terminal.width(number)
   local pending = "" -- The start of a character whose end has not come yet.
   local function write(data)
-    data = is_terminal and require("moonpool.base.text").printable(data) or data
-    if not require("moonpool.io.stream").write(fd, data) then
+    data = is_terminal and text.printable(data) or data
+    if not stream.write(output, data) then
       command[number == 1 and "stdout" or "stderr"]:close() -- It gets its own SIGPIPE.
     end
   end
@@ -75,27 +80,26 @@ local function pass_on(number, command)
 end
 
 ---@param spec moonpool.SandboxOptions
----@param json boolean?
+---@param as_json boolean?
 ---@return moonpool.SandboxResult?, string? message
-local function run(spec, json)
-  local policies = require "moonpool.sandbox.policy"
+local function run(spec, as_json)
   local policy, message = policies.resolve(spec)
   if not policy then
     return nil, message
   end
   local call = policies.call(spec)
-  call.stdin = require("moonpool.sys.fd").duplicate(0) or ""
-  local command <close>, reason = require("moonpool.sandbox.pool").take(policy, call)
+  call.stdin = fd.duplicate(0) or ""
+  local command <close>, reason = pool.take(policy, call)
   if not command then
     return nil, reason
   end
 
   local streams = { pass_on(1, command), pass_on(2, command) }
-  local capped = spec.max_output or require("moonpool.io.settings").get().max_output
-  call.sinks = not json and not capped and streams or nil
-  local result, problem = require "moonpool.sandbox.execute"(command, call)
-  if result and json then
-    print(require("moonpool.base.json").encode(result))
+  local capped = spec.max_output or settings.get().max_output
+  call.sinks = not as_json and not capped and streams or nil
+  local result, problem = execute(command, call)
+  if result and as_json then
+    print(json.encode(result))
   elseif result and capped then
     for index, output in ipairs { result.stdout, result.stderr } do
       streams[index]:add(output)
@@ -120,7 +124,7 @@ The exit status is the command's: 128 plus the signal if it was killed, 124 afte
     { "--network", nil, "Allow public internet addresses." },
     { "--allow", "HOST", "Allow only this host, *.domain or address:port.", many = true },
     { "--cwd", "DIR", "Start here (/workspace)." },
-    { "--env", "NAME=VALUE", "Set a variable.", many = true, parse = variable },
+    { "--env", "NAME=VALUE", "Set a variable.", many = true, parse = args.assignment "[^=]+" },
     { "--timeout", "SECONDS", "Time limit (60).", parse = seconds },
     { "--memory", "SIZE", "Memory limit (1g).", parse = size },
     { "--processes", "N", "Limit on processes and threads (256).", parse = args.count },
@@ -134,18 +138,17 @@ The exit status is the command's: 128 plus the signal if it was killed, 124 afte
   max = math.huge,
   verbatim_after = 1,
   run = function(words, flags)
-    local spec, say = to_spec(words, flags), require("moonpool.app.terminal").say
-    local policies = require "moonpool.sandbox.policy"
+    local spec = to_spec(words, flags)
     local valid, mistake = pcall(policies.check, "exec", spec, policies.RUN)
     if not valid then
-      args.wrong_usage("%s", mistake)
+      exit.wrong_usage("%s", mistake)
     end
     local result, message = run(spec, flags.json)
     if not result then
-      say("red", "moonpool: " .. message)
+      terminal.say("red", "moonpool: " .. message)
       return NOT_STARTED
     elseif result.limit and not flags.json then
-      say("red", ("moonpool: the command reached its %s limit"):format(result.limit))
+      terminal.say("red", ("moonpool: the command reached its %s limit"):format(result.limit))
     end
     return result.status == "timeout" and TIMED_OUT or result.exit_code or SIGNALLED + result.signal
   end,

@@ -1,7 +1,16 @@
 local args = require "moonpool.app.cli.args"
+local exit = require "moonpool.app.exit"
 local flags = require "moonpool.app.cli.flags"
-local place = require "moonpool.run.journal.place"
-local view = require "moonpool.app.cli.view"
+local lazy = require "moonpool.base.lazy"
+local terminal = require "moonpool.app.terminal"
+local text = require "moonpool.base.text"
+local view = require "moonpool.app.terminal.view"
+local files = lazy "moonpool.io.files"
+local journal = lazy "moonpool.run.journal"
+local place = lazy "moonpool.run.journal.place"
+local store = lazy "moonpool.run.journal.store"
+local transcript = lazy "moonpool.app.terminal.transcript"
+local usage = lazy "moonpool.run.usage"
 
 local LISTED = 20
 
@@ -23,14 +32,14 @@ end
 ---@param path string
 ---@return string
 local function summary_line(number, path)
-  local content, message = require("moonpool.run.journal").read(path)
+  local content, message = journal.read(path)
   if not content then
     return ("%3d  %s"):format(number, message)
   end
-  local first, usage = "", require("moonpool.run.usage").total(content.events)
+  local first, usage = "", usage.total(content.events)
   for _, event in ipairs(content.events) do
     if event.type == "user" then
-      first = require("moonpool.base.text").head(event.text:match "[^\n]*", 40)
+      first = text.head(event.text:match "[^\n]*", 40)
       break
     end
   end
@@ -48,7 +57,7 @@ end
 ---@param path string
 ---@param as_json boolean?
 local function show(path, as_json)
-  local content = args.need(require("moonpool.run.journal").read(path))
+  local content = exit.need(journal.read(path))
   if as_json then
     for _, event in ipairs(content.events) do
       view.json(event)
@@ -58,7 +67,7 @@ local function show(path, as_json)
 
   local header = content.header
   view.write_line(("%s, %s, %s%s\n\n"):format(header.agent, started(header), path, origin(header)))
-  view.write_line(require "moonpool.app.cli.transcript"(content.events))
+  view.write_line(transcript(content.events))
 end
 
 ---@type moonpool.Command
@@ -76,21 +85,21 @@ return {
     local number = words[1] and args.count(words[1])
     if words[1] and not number then
       local hint = "%s: no such journal; give a NUMBER from 'moonpool log', a FILE, or --agent NAME"
-      args.need(require("moonpool.io.files").type(words[1]), hint:format(words[1]))
+      exit.need(files.type(words[1]), hint:format(words[1]))
       return show(words[1], given.json)
     end
-    local journals = require("moonpool.run.journal.store").list(given.agent)
+    local journals = store.list(given.agent)
     if number then
       local missing = ("there is no conversation %d; 'moonpool log' lists them"):format(number)
-      return show(args.need(journals[number], missing), given.json)
+      return show(exit.need(journals[number], missing), given.json)
     elseif given.json then
-      args.wrong_usage "--json needs a conversation: give its NUMBER or FILE"
+      exit.wrong_usage "--json needs a conversation: give its NUMBER or FILE"
     end
     for index = 1, given.all and #journals or math.min(#journals, LISTED) do
       view.write_line(summary_line(index, journals[index]))
     end
     if not journals[1] then
-      require("moonpool.app.terminal").say(
+      terminal.say(
         "dim",
         given.agent and ("No conversations with '%s' yet."):format(given.agent)
           or "No conversations yet."

@@ -1,19 +1,23 @@
-local args = require "moonpool.app.cli.args"
+local exit = require "moonpool.app.exit"
+local fd = require "moonpool.sys.fd"
 local flags = require "moonpool.app.cli.flags"
+local fs = require "moonpool.sys.fs"
+local lazy = require "moonpool.base.lazy"
 local terminal = require "moonpool.app.terminal"
+local channels = lazy "moonpool.ext.mcp.channel"
+local mcp_server = lazy "moonpool.app.mcp_server"
 
 --- Takes standard input and output for the protocol. From here on, whatever an agent or its
 --- children print goes to standard error, and they have nothing to read.
 ---@return moonpool.mcp.Channel
 local function take_standard_streams()
-  local fd = require "moonpool.sys.fd"
-  local input = args.need(fd.duplicate(terminal.STDIN))
-  local output = args.need(fd.duplicate(terminal.STDOUT))
-  local nothing <close> = args.need(require("moonpool.sys.fs").open "/dev/null")
-  args.need(fd.redirect(terminal.STDIN, nothing:number()))
-  args.need(fd.redirect(terminal.STDOUT, terminal.STDERR))
+  local input = exit.need(fd.duplicate(terminal.STDIN))
+  local output = exit.need(fd.duplicate(terminal.STDOUT))
+  local nothing <close> = exit.need(fs.open "/dev/null")
+  exit.need(fd.redirect(terminal.STDIN, nothing:number()))
+  exit.need(fd.redirect(terminal.STDOUT, terminal.STDERR))
   io.stdout:setvbuf "no"
-  return require("moonpool.ext.mcp.channel").new(input, output)
+  return channels.new(input, output)
 end
 
 ---@param event moonpool.Event
@@ -44,12 +48,12 @@ to the client.]],
     local channel = take_standard_streams()
     local options = flags.run_options(given)
     options.journal, options.approver = false, options.approver or refuse
-    local run <close> = args.need(flags.agent(words[1]):start(options))
-    run:_listen(log)
+    local run <close> = exit.need(flags.agent(words[1]):start(options))
+    run:listen(log)
     if is_typed then
       terminal.say("dim", "Waiting for MCP messages. An MCP client normally runs this command.")
     end
-    local problem = require "moonpool.app.mcp_server"(run, channel)
-    args.need(not problem or nil, problem)
+    local problem = mcp_server(run, channel)
+    exit.need(not problem, problem)
   end,
 }

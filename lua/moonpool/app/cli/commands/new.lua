@@ -1,8 +1,12 @@
 local args = require "moonpool.app.cli.args"
+local exit = require "moonpool.app.exit"
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
+local lazy = require "moonpool.base.lazy"
 local paths = require "moonpool.base.paths"
 local text = require "moonpool.base.text"
+local flags = lazy "moonpool.app.cli.flags"
+local json = lazy "moonpool.base.json"
 
 local SCRIPT = [[
 #!/usr/bin/env moonpool
@@ -38,7 +42,7 @@ local EXECUTABLE = tonumber("777", 8) -- Less the user's umask.
 ---@return string
 local function editor_settings()
   local settings = { ["runtime.version"] = "Lua 5.4", ["workspace.library"] = { paths.lua } }
-  return require("moonpool.base.json").encode(settings, { indent = true }) .. "\n"
+  return json.encode(settings, { indent = true }) .. "\n"
 end
 
 --- Another agent's script under a new name, with the files beside it that it reads.
@@ -46,7 +50,7 @@ end
 ---@param name string
 ---@return table<string, string>
 local function copy_of(original, name)
-  local agent = require("moonpool.app.cli.flags").agent(original)
+  local agent = flags.agent(original)
   local script, contents = assert(agent._path), {}
   local folder, old_prompt = paths.parent(script) .. "/", paths.name(script):gsub("%.lua$", ".md")
   for path, content in pairs(agent._origin.current.files) do
@@ -104,7 +108,7 @@ return {
     local folder = words[1]:gsub("%.lua$", ""):gsub("(.)/+$", "%1")
     local name = paths.name(folder)
     if not name:find "^%w[%w_-]*$" or #name > 48 then
-      args.wrong_usage "a name is 1 to 48 letters, digits, '_' or '-'"
+      exit.wrong_usage "a name is 1 to 48 letters, digits, '_' or '-'"
     end
     local contents = flags.from and copy_of(flags.from, name)
       or {
@@ -115,10 +119,10 @@ return {
 
     for _, file in ipairs(text.keys(contents)) do
       if fs.lstat(folder .. "/" .. file) then
-        args.fail("%s/%s already exists; choose another name", folder, file)
+        exit.fail("%s/%s already exists; choose another name", folder, file)
       end
     end
-    for _, path in ipairs(args.need(create_all(folder, contents, name .. ".lua"))) do
+    for _, path in ipairs(exit.need(create_all(folder, contents, name .. ".lua"))) do
       print("Wrote " .. path)
     end
     print(

@@ -1,8 +1,10 @@
-local args = require "moonpool.app.cli.args"
+local exit = require "moonpool.app.exit"
 local flags = require "moonpool.app.cli.flags"
-local standard_input = require "moonpool.app.cli.standard_input"
+local lazy = require "moonpool.base.lazy"
 local terminal = require "moonpool.app.terminal"
-local view = require "moonpool.app.cli.view"
+local view = require "moonpool.app.terminal.view"
+local control = lazy "moonpool.run.control"
+local standard_input = lazy "moonpool.app.terminal.standard_input"
 
 ---@return string
 local function read_input()
@@ -15,10 +17,11 @@ end
 ---@return string[]
 local function messages(words, run)
   local prompt = words[2]
-  standard_input.need_text(prompt or "", "the prompt")
-  if not prompt and run._replay then
+  exit.need_text(prompt or "", "the prompt")
+  local replay = not prompt and control.replay(run)
+  if replay then
     local texts = {}
-    for index, message in ipairs(run._replay:messages()) do
+    for index, message in ipairs(replay:messages()) do
       texts[index] = message.text
     end
     return texts
@@ -28,7 +31,7 @@ local function messages(words, run)
     prompt = read_input()
   end
   if not (prompt or ""):find "%S" then
-    args.wrong_usage("no prompt; give one, pipe one in, or use 'moonpool chat %s'", words[1])
+    exit.wrong_usage("no prompt; give one, pipe one in, or use 'moonpool chat %s'", words[1])
   end
   return { prompt }
 end
@@ -45,13 +48,13 @@ PROMPT, standard input is the prompt; "-" after a PROMPT appends it.]],
   max = math.huge,
   run = function(words, given)
     if words[4] or words[3] and words[3] ~= "-" then
-      args.wrong_usage("unexpected argument '%s' (quote a prompt that has spaces)", words[3])
+      exit.wrong_usage("unexpected argument '%s' (quote a prompt that has spaces)", words[3])
     end
     local options = flags.ask_on_terminal(flags.run_options(given))
-    local run <close> = args.need(flags.agent(words[1]):start(options))
+    local run <close> = exit.need(flags.agent(words[1]):start(options))
     view.attach(run, given)
     for _, message in ipairs(messages(words, run)) do
-      args.need(run:send(message))
+      exit.need(run:send(message))
     end
   end,
 }

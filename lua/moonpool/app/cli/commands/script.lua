@@ -1,3 +1,9 @@
+local lazy = require "moonpool.base.lazy"
+local scheduler = require "moonpool.io.scheduler"
+local loader = lazy "moonpool.load.reload.loader"
+local modules = lazy "moonpool.load.reload.modules"
+local options = lazy "moonpool.base.options"
+
 ---@type moonpool.Command
 return {
   summary = "Run a Lua program with all of moonpool's modules.",
@@ -7,7 +13,6 @@ return {
   max = math.huge,
   verbatim_after = 1,
   run = function(words)
-    local modules = require "moonpool.load.reload.modules"
     local script = modules.real_script(words[1])
     local version = { files = {}, agents = {} } --[[@as moonpool.Version]]
     local space = modules.new(script, version)
@@ -16,12 +21,12 @@ return {
 
     function space.on_module(path, value)
       if package.loaded["moonpool.define.agent"] then
-        local files = require("moonpool.base.options").merge(version.files)
-        require("moonpool.load.reload.loader").adopt(path, value, files)
+        local files = options.merge(version.files)
+        loader.adopt(path, value, files)
       end
     end
     _G.arg = table.move(words, 1, #words, 0, {})
     chunk(table.unpack(words, 2))
-    require("moonpool.io.scheduler").wait_for_children()
+    scheduler.wait_for_children()
   end,
 }

@@ -1,12 +1,18 @@
-local args = require "moonpool.app.cli.args"
+local exit = require "moonpool.app.exit"
 local files = require "moonpool.io.files"
 local flags = require "moonpool.app.cli.flags"
 local fs = require "moonpool.sys.fs"
+local lazy = require "moonpool.base.lazy"
 local paths = require "moonpool.base.paths"
 local scheduler = require "moonpool.io.scheduler"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
-local view = require "moonpool.app.cli.view"
+local view = require "moonpool.app.terminal.view"
+local catalog = lazy "moonpool.load.catalog"
+local control = lazy "moonpool.run.control"
+local journal = lazy "moonpool.run.journal"
+local process = lazy "moonpool.io.process"
+local stream = lazy "moonpool.io.stream"
 
 --- A test's files, and a batch's journals.
 local NOT_TESTS = { [".files"] = true, [".journals"] = true }
@@ -18,7 +24,7 @@ local ADVICE = "If a change is meant, record the journal again. For text that va
 ---@param folder string
 ---@param found string[]
 local function find_journals(folder, found)
-  local entries = args.need(fs.list(folder))
+  local entries = exit.need(fs.list(folder))
   for _, name in ipairs(text.keys(entries)) do
     local path = folder .. "/" .. name
     if entries[name] == "directory" then
@@ -48,7 +54,7 @@ local function agent_of(path, header)
       end
     end
   end
-  return require("moonpool.load.catalog").find(name)
+  return catalog.find(name)
     or error(("the agent '%s' is not beside this journal; give --agent"):format(name), 0)
 end
 
@@ -57,8 +63,8 @@ end
 local function system(command)
   local options = { stdout = "pipe", stderr = "inherit", env = { TMPDIR = os.getenv "TMPDIR" } }
   local child <close> =
-    assert(require("moonpool.io.process").spawn(table.move(command, 1, #command, 1, options)))
-  local output = assert(require("moonpool.io.stream").read_all(child.stdout))
+    assert(process.spawn(table.move(command, 1, #command, 1, options)))
+  local output = assert(stream.read_all(child.stdout))
   assert(select(2, child:wait()) == 0, command[1] .. " failed")
   return text.trim(output)
 end
@@ -67,7 +73,7 @@ end
 ---@param path string
 ---@param given table<string, any>
 local function replay(path, given)
-  local header = args.need(require("moonpool.run.journal").read(path, true)).header
+  local header = exit.need(journal.read(path, true)).header
   local options = flags.run_options(given)
   options.journal, options.replay = false, path
 
@@ -84,10 +90,10 @@ local function replay(path, given)
     options.workspace = copy
   end
 
-  local run <close> = args.need(flags.agent(given.agent or agent_of(path, header)):start(options))
-  local masks = run._replay.masks
-  table.move(given.mask or {}, 1, #(given.mask or {}), #masks + 1, masks)
-  for _, message in ipairs(run._replay:messages()) do
+  local run <close> = exit.need(flags.agent(given.agent or agent_of(path, header)):start(options))
+  local recorded, masks = assert(control.replay(run)), given.mask or {}
+  table.move(masks, 1, #masks, #recorded.masks + 1, recorded.masks)
+  for _, message in ipairs(recorded:messages()) do
     local _, problem = run:send(message.text)
     if problem ~= message.error then
       error(problem or "the journal ends in an error, but the run now answers", 0)
@@ -116,11 +122,11 @@ NAME.files beside NAME.jsonl is copied and becomes the workspace.]],
         find_journals(path:gsub("(.)/+$", "%1"), journals)
       else
         journals[#journals + 1] = path
-        args.need(files.type(path), path .. ": no such journal or folder; give a path, not a name")
+        exit.need(files.type(path), path .. ": no such journal or folder; give a path, not a name")
       end
     end
     if not journals[1] then
-      args.fail "no journals here; make one with: moonpool run AGENT PROMPT --journal NAME.jsonl"
+      exit.fail "no journals here; make one with: moonpool run AGENT PROMPT --journal NAME.jsonl"
     end
 
     local failed = 0

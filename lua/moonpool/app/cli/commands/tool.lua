@@ -1,5 +1,10 @@
-local args = require "moonpool.app.cli.args"
+local exit = require "moonpool.app.exit"
 local flags = require "moonpool.app.cli.flags"
+local lazy = require "moonpool.base.lazy"
+local terminal = require "moonpool.app.terminal"
+local control = lazy "moonpool.run.control"
+local standard_input = lazy "moonpool.app.terminal.standard_input"
+local view = lazy "moonpool.app.terminal.view"
 
 ---@type moonpool.Command
 return {
@@ -12,21 +17,18 @@ With "-" for JSON, the arguments are read from standard input.]],
   min = 2,
   max = 3,
   run = function(words, given)
-    local call = require "moonpool.run.call"
-    local terminal = require "moonpool.app.terminal"
-    local view = require "moonpool.app.cli.view"
-
     local options = flags.ask_on_terminal(flags.run_options(given))
     options.journal = false
-    local run <close> = args.need(flags.agent(words[1]):start(options))
-    run:_listen(given.json and view.json or function(event)
+    local run <close> = exit.need(flags.agent(words[1]):start(options))
+    run:listen(given.json and view.json or function(event)
       if event.type == "notice" then
         terminal.say("amber", event.message)
       end
     end)
 
-    local raw = words[3] == "-" and require("moonpool.app.cli.standard_input").read() or words[3] or ""
-    local result = run:call({ { name = words[2], arguments = call.parse(raw), raw = raw } })[1]
+    local raw = words[3] == "-" and standard_input.read() or words[3] or ""
+    local call = { name = words[2], arguments = control.parse_arguments(raw), raw = raw }
+    local result = run:call({ call })[1]
     if not given.json then
       view.write_line(result.output)
     end

@@ -5,18 +5,9 @@ local stream = require "moonpool.io.stream"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 
-local approve = {}
-
---- A chat's line editor, which owns the terminal while there is one.
----@type moonpool.Input?
-approve.editor = nil
-
 ---@param question string
 ---@return string? answer Nil at the end of input.
-local function read_answer(question)
-  if approve.editor then
-    return approve.editor:answer(question)
-  end
+local function read_line(question)
   local input <close> = assert(fd.duplicate(terminal.STDIN))
   -- What was typed before the call was shown is no answer to it.
   while input:try_read() do
@@ -37,11 +28,12 @@ local function show(call)
 end
 
 ---@param call moonpool.Call
+---@param read_answer (fun(question: string): string?)? For one who has a line editor.
 ---@return boolean|"always", string? reason
-function approve.ask(call)
+return function(call, read_answer)
   show(call)
   while true do
-    local answer = read_answer "Run it? [y]es, [n]o [reason], [a]lways: "
+    local answer = (read_answer or read_line) "Run it? [y]es, [n]o [reason], [a]lways: "
     local word, reason = (answer or "n"):match "^%s*(%a*)[%s,:]*(.-)%s*$"
     word = word:lower()
     if word == "n" or word == "no" then
@@ -53,5 +45,3 @@ function approve.ask(call)
     end
   end
 end
-
-return approve

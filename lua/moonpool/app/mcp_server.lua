@@ -1,4 +1,7 @@
--- Serves a run's tools to one MCP client, in whichever revision it speaks.
+-- Serves a run's tools to one MCP client, in whichever revision it speaks. Handoffs are left out:
+-- there is no conversation to hand over.
+local build = require "moonpool.sys.build"
+local control = require "moonpool.run.control"
 local json = require "moonpool.base.json"
 local keys = require "moonpool.io.keys"
 local limits = require "moonpool.base.limits"
@@ -7,7 +10,11 @@ local protocol = require "moonpool.ext.mcp.protocol"
 local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
-local toolbox = require "moonpool.run.toolbox"
+local watch = require "moonpool.load.reload.watch"
+
+--- A request's parameters, or a result.
+---@class moonpool.mcp.Payload
+---@field _meta table? The underscore is the protocol's own.
 
 ---@class moonpool.mcp.Server
 ---@field run moonpool.Run
@@ -39,7 +46,7 @@ end
 
 ---@return table
 function Server:identity()
-  return { name = self.run.agent.name, version = require("moonpool.sys.build").version }
+  return { name = self.run.agent.name, version = build.version }
 end
 
 --- The agent's prompt is for a model of its own, but its skills are of use to any.
@@ -49,23 +56,6 @@ function Server:instructions()
   local sections = { agent.description }
   sections[#sections + 1] = agent._skills and agent._skills.prompt
   return sections[1] and table.concat(sections, "\n\n")
-end
-
---- The run's tools, less its handoffs: there is no conversation to hand over.
----@return moonpool.Toolbox
----@return table[] served
-function Server:tools()
-  local box, agent = self.run:_toolbox(), self.run.agent
-  local handoffs = agent.handoffs and require("moonpool.run.delegate").handoff_tools(agent)
-  for _, handoff in ipairs(handoffs or {}) do
-    box.by_name[handoff.name] = nil
-  end
-  local served = json.array {}
-  for _, tool in ipairs(box.offered) do
-    served[#served + 1] = box.by_name[tool.name]
-      and { name = tool.name, description = tool.description, inputSchema = tool.schema }
-  end
-  return box, served
 end
 
 ---@param params table
@@ -92,7 +82,11 @@ function Server:list(params)
   if (params.cursor or json.null) ~= json.null then
     refuse(protocol.INVALID_PARAMS, "unknown cursor: all the tools are on one page")
   end
-  return { tools = select(2, self:tools()) }
+  local served = json.array {}
+  for index, tool in ipairs(control.toolbox_without_handoffs(self.run).offered) do
+    served[index] = { name = tool.name, description = tool.description, inputSchema = tool.schema }
+  end
+  return { tools = served }
 end
 
 ---@param params table
@@ -103,13 +97,13 @@ function Server:call(params)
   if type(name) ~= "string" or json.type(arguments) ~= "object" then
     refuse(protocol.INVALID_PARAMS, "tools/call needs a 'name', and an object as 'arguments'")
   end
-  local box = self:tools()
-  if not box.by_name[name] and not box.disabled[name] then
-    local hint = text.suggest(name, text.keys(box.by_name))
+  local tools = control.toolbox_without_handoffs(self.run)
+  if not tools.by_name[name] and not tools.disabled[name] then
+    local hint = text.suggest(name, text.keys(tools.by_name))
     refuse(protocol.INVALID_PARAMS, ("there is no tool '%s'; %s"):format(text.head(name, 80), hint))
   end
   local result = self.run:call({ { name = name, arguments = arguments } })[1]
-  toolbox.prepare(self.run, box)
+  control.prepare(self.run, tools)
   local content = { { type = "text", text = result.output } }
   return { content = content, isError = not not result.is_error }
 end
@@ -319,12 +313,12 @@ return function(run, channel)
     { run = run, channel = channel, running = {}, subscriptions = {}, open = 0 },
     Server
   )
-  run:_listen(function(event)
+  run:listen(function(event)
     if event.type == "reload" and not event.error then
       server:announce_change()
     end
   end)
-  local _ <close> = require "moonpool.load.reload.watch"(run)
+  local _ <close> = watch(run)
 
   -- A task that ends by cancelling itself takes with it whatever the tools have left running.
   local problem

@@ -1,9 +1,11 @@
 -- Listeners that show a run: for a person, or as JSON lines.
-local activity = require "moonpool.app.cli.activity"
-local args = require "moonpool.app.cli.args"
+local activity = require "moonpool.app.terminal.activity"
+local exit = require "moonpool.app.exit"
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
+local control = lazy "moonpool.run.control"
 
 local view = {}
 
@@ -15,7 +17,7 @@ function view.write(data)
     written, reason = io.stdout:flush()
   end
   if not written then
-    args.fail("cannot write the output: %s", reason)
+    exit.fail("cannot write the output: %s", reason)
   end
 end
 
@@ -47,7 +49,7 @@ function view.plain(run)
   local line_open, last_reply = false, nil
   return function(event)
     if event.type == "delta" then
-      if streams and not run:_output_schema() then
+      if streams and not control.has_output(run) then
         view.write(text.printable(event.text))
         line_open = event.text:sub(-1) ~= "\n"
       end
@@ -58,7 +60,7 @@ function view.plain(run)
     end
 
     if event.type == "reply" and not event.parent then
-      last_reply = streams and not run:_output_schema() and event.text or nil
+      last_reply = streams and not control.has_output(run) and event.text or nil
       if not last_reply and event.text ~= "" and (event.calls[1] or event.stop == "length") then
         terminal.say("dim", event.text)
       end
@@ -77,7 +79,7 @@ end
 ---@param run moonpool.Run
 ---@param flags table<string, any>
 function view.attach(run, flags)
-  run:_listen(flags.json and view.json or view.plain(run))
+  run:listen(flags.json and view.json or view.plain(run))
 end
 
 return view

@@ -1,5 +1,5 @@
 -- A whole conversation as text, with timings and tokens.
-local activity = require "moonpool.app.cli.activity"
+local activity = require "moonpool.app.terminal.activity"
 local usage = require "moonpool.run.usage"
 
 ---@param events moonpool.Event[]

@@ -11,6 +11,12 @@ local STYLES = { bold = 1, dim = 2, italic = 3, red = 31, green = 32, amber = 33
 ---@type fun(number: integer): integer?
 terminal.width = fd.terminal_width
 
+--- Whether there is a person to ask.
+---@return boolean
+function terminal.is_interactive()
+  return terminal.width(terminal.STDIN) ~= nil and terminal.width(terminal.STDERR) ~= nil
+end
+
 local colours = {} ---@type table<integer, boolean>
 
 ---@param number integer A standard stream.
@@ -69,16 +75,33 @@ function terminal.fit(line, width)
   return line
 end
 
---- A view with a spinner or a progress bar, which has to make room for each line.
----@type { write_line: fun(self: any, line: string) }?
-terminal.display = nil
+--- Lays out names and what they mean, as two aligned columns.
+---@param rows string[][]
+---@return string
+function terminal.listing(rows)
+  local width, lines = 0, {}
+  for _, row in ipairs(rows) do
+    width = math.max(width, #row[1])
+  end
+  for index, row in ipairs(rows) do
+    lines[index] = ("  %s%s  %s\n"):format(row[1], (" "):rep(width - #row[1]), row[2])
+  end
+  return table.concat(lines)
+end
 
 ---@param line string
-function terminal.write_line(line)
-  if terminal.display then
-    return terminal.display:write_line(line)
-  end
+local function write_plainly(line)
   io.stderr:write(line .. "\n")
+end
+
+--- Shows a line of trusted text on standard error, or wherever `divert` has sent it.
+terminal.write_line = write_plainly
+
+--- Gives every line to `write_line`, or with nil ends that. A spinner or a progress bar has to make
+--- room for each.
+---@param write_line fun(line: string)?
+function terminal.divert(write_line)
+  terminal.write_line = write_line or write_plainly
 end
 
 --- Shows a line of untrusted text on standard error.
