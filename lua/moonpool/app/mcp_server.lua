@@ -1,5 +1,6 @@
 -- Serves a run's tools to one MCP client, in whichever revision it speaks. Handoffs are left out:
 -- there is no conversation to hand over.
+local agents = require "moonpool.define.agent"
 local build = require "moonpool.sys.build"
 local control = require "moonpool.run.control"
 local json = require "moonpool.base.json"
@@ -10,7 +11,7 @@ local protocol = require "moonpool.ext.mcp.protocol"
 local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
-local watch = require "moonpool.load.reload.watch"
+local watch = require "moonpool.load.watch"
 
 --- A request's parameters, or a result.
 ---@class moonpool.mcp.Payload
@@ -52,9 +53,8 @@ end
 --- The agent's prompt is for a model of its own, but its skills are of use to any.
 ---@return string?
 function Server:instructions()
-  local agent = self.run.agent
-  local sections = { agent.description }
-  sections[#sections + 1] = agent._skills and agent._skills.prompt
+  local sections, skills = { self.run.agent.description }, agents.details(self.run.agent).skills
+  sections[#sections + 1] = skills and skills.prompt
   return sections[1] and table.concat(sections, "\n\n")
 end
 
@@ -188,7 +188,7 @@ function Server:answer(request)
     ---@cast result table
     return protocol.error(request.id, result.code, result.message, result.data)
   end
-  return protocol.error(request.id, protocol.INTERNAL_ERROR, keys.redact(tostring(result)))
+  return protocol.error(request.id, protocol.INTERNAL_ERROR, keys.default:redact(tostring(result)))
 end
 
 ---@param id any

@@ -32,7 +32,7 @@ local STOPPED = "%s: --retry-failed was stopped while it rewrote this; its rows 
 ---@field answered integer Rows that were there, with an answer.
 ---@field failed integer Those with an error.
 ---@field _file moonpool.LineFile
----@field _replaced moonpool.LineFile? Kept for its lock, as another process may have just opened it.
+---@field _replaced moonpool.LineFile? Kept for its lock: another process may have it open.
 local Output = {}
 Output.__index = Output
 

@@ -28,7 +28,7 @@ end)
 define("/tools", "List the agent's tools.", function(chat)
   local rows = {}
   for index, tool in ipairs(control.toolbox(chat.run).offered) do
-    local parameters = json._keys(tool.schema.properties or {})
+    local parameters = json.keys(tool.schema.properties or {})
     local signature = ("%s(%s)"):format(tool.name, table.concat(parameters, ", "))
     rows[index] = { signature, tool.description:match "^(.-%.)%s" or tool.description }
   end

@@ -1,4 +1,5 @@
 -- A chat: reads messages and commands, one after another, for one run at a time.
+local agents = require "moonpool.define.agent"
 local commands = require "moonpool.app.chat.commands"
 local control = require "moonpool.run.control"
 local exit = require "moonpool.app.exit"
@@ -8,7 +9,7 @@ local scheduler = require "moonpool.io.scheduler"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 local view = require "moonpool.app.terminal.view"
-local watch = require "moonpool.load.reload.watch"
+local watch = require "moonpool.load.watch"
 local approve = lazy "moonpool.app.terminal.approve"
 local editor = lazy "moonpool.app.chat.input"
 local journal = lazy "moonpool.run.journal"
@@ -41,7 +42,7 @@ end
 
 --- Begins a conversation, or resumes one, in place of the current one.
 function Chat:start()
-  local agent = self.options.reload and self.agent:_latest() or self.agent
+  local agent = self.options.reload and agents.latest(self.agent) or self.agent
   local run = exit.need(agent:start(self.options))
   if self.run then
     control.succeed(run, self.run)

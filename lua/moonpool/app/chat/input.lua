@@ -10,6 +10,7 @@ local process = require "moonpool.sys.process"
 local scheduler = require "moonpool.io.scheduler"
 local stream = require "moonpool.io.stream"
 local terminal = require "moonpool.app.terminal"
+local text = require "moonpool.base.text"
 
 local input = {}
 
@@ -63,7 +64,7 @@ function Input:_paste()
     local problem = "the paste is dropped, as it is past the limit of %s; pipe it to 'moonpool run'"
     return terminal.say("red", problem:format(limits.shown(LONGEST_PASTE)))
   end
-  local pasted = json._valid_utf8(table.concat(pieces):sub(1, -#PASTE_END - 1)):gsub("\r\n?", "\n")
+  local pasted = text.valid_utf8(table.concat(pieces):sub(1, -#PASTE_END - 1)):gsub("\r\n?", "\n")
 
   if pasted:find "%c" or #pasted > LONGEST_REMEMBERED then
     local _, newlines = pasted:gsub("\n$", ""):gsub("\n", "")
@@ -126,7 +127,7 @@ function Input:_remember(line)
   if line:find "%S" and #line <= LONGEST_REMEMBERED and not line:find "\0" then
     self._editor:remember(line)
     if self._history_file and files.make_folder(paths.state, files.PRIVATE_FOLDER) then
-      local entry = json.encode(keys.redact(line))
+      local entry = json.encode(keys.default:redact(line))
       files.write(self._history_file, entry .. "\n", "append", files.PRIVATE_FILE)
     end
   end

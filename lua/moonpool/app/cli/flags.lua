@@ -4,8 +4,8 @@ local exit = require "moonpool.app.exit"
 local lazy = require "moonpool.base.lazy"
 local terminal = require "moonpool.app.terminal"
 local approve = lazy "moonpool.app.terminal.approve"
-local catalog = lazy "moonpool.load.catalog"
-local loader = lazy "moonpool.load.reload.loader"
+local loader = lazy "moonpool.load"
+local scripts = lazy "moonpool.load.scripts"
 
 local flags = {}
 
@@ -51,7 +51,7 @@ flags.CONVERSATION = flags.pick "model base_url json journal no_journal continue
 ---@param name string
 ---@return moonpool.Agent
 function flags.agent(name)
-  return loader.load(exit.need(catalog.find(name)))
+  return loader.load(exit.need(scripts.find(name)))
 end
 
 local function approve_all()

@@ -10,8 +10,8 @@ local program = require "moonpool.io.program"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 local args = lazy "moonpool.app.cli.args"
-local catalog = lazy "moonpool.load.catalog"
 local keys = lazy "moonpool.io.keys"
+local scripts = lazy "moonpool.load.scripts"
 
 local cli = {}
 
@@ -30,7 +30,7 @@ end
 function cli.command(name)
   local names = cli.commands()
   if not text.set(table.concat(names, " "))[name] then
-    local hint = catalog.find(name) and ("write 'moonpool run %s'"):format(name)
+    local hint = scripts.find(name) and ("write 'moonpool run %s'"):format(name)
     exit.wrong_usage("unknown command '%s'; %s", name, hint or text.suggest(name, names))
   end
   return (require("moonpool.app.cli.commands." .. name))
@@ -104,7 +104,7 @@ local function report(failed)
     message = message
       .. (os.getenv "MOONPOOL_DEBUG" and "\n" .. traceback or users_frames(traceback))
   end
-  terminal.say("red", "moonpool: " .. keys.redact(message))
+  terminal.say("red", "moonpool: " .. keys.default:redact(message))
   return exit.status(problem) or 1
 end
 

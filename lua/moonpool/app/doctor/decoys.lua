@@ -2,6 +2,7 @@
 local files = require "moonpool.io.files"
 local net = require "moonpool.sys.net"
 local process = require "moonpool.io.process"
+local scheduler = require "moonpool.io.scheduler"
 local stream = require "moonpool.io.stream"
 
 local decoys = { PYTHON = "/usr/bin/python3" }
@@ -61,7 +62,7 @@ function Decoys:__close()
   self.listener:close()
   self.process.stdin:close()
   local _ <close> = self.process
-  require("moonpool.io.scheduler").shield(self.process.wait, self.process, CLEANUP_PATIENCE)
+  scheduler.shield(self.process.wait, self.process, CLEANUP_PATIENCE)
 end
 
 ---@return moonpool.Decoys?, string? message

@@ -1,4 +1,5 @@
 -- Finds out which of the sandbox's guarantees hold on this host, by trying them.
+local admin = require "moonpool.io.admin"
 local decoys = require "moonpool.app.doctor.decoys"
 local fixes = require "moonpool.app.doctor.fixes"
 local launcher = require "moonpool.sandbox.launcher"
@@ -7,7 +8,6 @@ local probes = require "moonpool.app.doctor.probes"
 local process = require "moonpool.io.process"
 local sandbox = require "moonpool.sandbox.api"
 local scheduler = require "moonpool.io.scheduler"
-local settings = require "moonpool.io.settings"
 local shortage = require "moonpool.sandbox.shortage"
 
 local doctor = {}
@@ -36,8 +36,8 @@ end
 ---@return moonpool.Diagnosis
 local function try(probe, isolation, targets)
   local subject, refusal = probe.guarantee, nil
-  if probe.needs_network and settings.get().network == false then
-    return { subject = subject, status = "unavailable", detail = settings.PATH .. " forbids it" }
+  if probe.needs_network and admin.settings().network == false then
+    return { subject = subject, status = "unavailable", detail = admin.PATH .. " forbids it" }
   end
   local finished, outcome = pcall(probe.holds, function(code, extra)
     local result

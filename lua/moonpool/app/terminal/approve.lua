@@ -20,7 +20,7 @@ end
 ---@param call moonpool.Call
 local function show(call)
   terminal.say("amber", ("%s needs your approval:"):format(call.name))
-  for _, name in ipairs(json._keys(call.arguments)) do
+  for _, name in ipairs(json.keys(call.arguments)) do
     local value = call.arguments[name]
     local shown = ("%s: %s"):format(name, type(value) == "string" and value or json.encode(value))
     terminal.write_line("  │ " .. text.printable(shown):gsub("\n", "\n  │   "))

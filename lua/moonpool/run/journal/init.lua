@@ -20,6 +20,7 @@ journal.FORMAT = 1
 ---@class moonpool.Journal
 ---@field _path string
 ---@field _header table
+---@field _keys moonpool.Keys
 ---@field _file moonpool.LineFile?
 ---@field _content moonpool.JournalContent?
 ---@field _early string Lines from before the conversation began.
@@ -175,14 +176,17 @@ end
 --- A value as a line, with keys blanked inside its strings.
 ---@param value table
 ---@return string
-local function encode(value)
+function Journal:_encode(value)
   local line = json.encode(value) .. "\n"
-  if keys.redact(line) == line then
+  if self._keys:redact(line) == line then
     return line
   end
   -- With escaped backslashes and quotes set aside, the strings are easy to find.
   local set_aside = { ["\\\\"] = "\1", ['\\"'] = "\2", ["\1"] = "\\\\", ["\2"] = '\\"' }
-  return (line:gsub("\\.", set_aside):gsub('"[^"]*"', keys.redact):gsub("[\1\2]", set_aside))
+  line = line:gsub("\\.", set_aside):gsub('"[^"]*"', function(quoted)
+    return self._keys:redact(quoted)
+  end)
+  return (line:gsub("[\1\2]", set_aside))
 end
 
 --- Why a line could not be read back, if it could not.
@@ -199,7 +203,7 @@ end
 ---@param event moonpool.Event
 ---@return string? problem
 function Journal:_write(event)
-  local line = encode(setmetatable(event, TYPE_FIRST))
+  local line = self:_encode(setmetatable(event, TYPE_FIRST))
   local problem = excess(line)
   if problem then
     local advice = "make it smaller, or use --no-journal"
@@ -214,7 +218,7 @@ function Journal:_write(event)
   if not self._file or self._file.size == 0 then
     local header = self._header
     header.type, header.format, header.time = "journal", journal.FORMAT, event.time
-    line = encode(json.object(header, { "type", "format" })) .. line
+    line = self:_encode(json.object(header, { "type", "format" })) .. line
   end
   if not self._file then
     files.make_folder(paths.parent(self._path), files.PRIVATE_FOLDER)
@@ -247,9 +251,11 @@ end
 ---@param path string
 ---@param header table Written if the journal has none yet.
 ---@param is_new boolean? The name is fresh, so the file is made only once there is an event.
+---@param secrets moonpool.Keys? Whose keys to blank; this process's own by default.
 ---@return moonpool.Journal?, string? message
-function journal.open(path, header, is_new)
-  local self = setmetatable({ _path = path, _header = header, _early = "" }, Journal)
+function journal.open(path, header, is_new, secrets)
+  local self = { _path = path, _header = header, _keys = secrets or keys.default, _early = "" }
+  setmetatable(self, Journal)
   if is_new then
     return self
   elseif (files.type(path) or "file") ~= "file" then

@@ -1,6 +1,6 @@
 -- Where a conversation is held: the current folder, and the workspace if the user gave one.
 local fs = require "moonpool.sys.fs"
-local json = require "moonpool.base.json"
+local text = require "moonpool.base.text"
 
 local place = {}
 
@@ -14,7 +14,7 @@ local place = {}
 ---@return string?
 local function canonical(path)
   local real = path and fs.realpath(path)
-  return real and json._valid_utf8(real)
+  return real and text.valid_utf8(real)
 end
 
 ---@param workspace string?

@@ -1,4 +1,5 @@
 -- Where journals go when the user names no file: a folder for each agent under the state folder.
+local agents = require "moonpool.define.agent"
 local fs = require "moonpool.sys.fs"
 local journal = require "moonpool.run.journal"
 local paths = require "moonpool.base.paths"
@@ -60,7 +61,7 @@ function store.latest(agent, here)
     end
     local script, distance = content.header.script, place.distance(content.header, here)
     local has_moved = type(script) == "string" and not fs.stat(script)
-    if distance < least and (script == agent._path or has_moved) then
+    if distance < least and (script == agents.details(agent).script or has_moved) then
       nearest, least = path, distance
     end
     if least == place.NEAREST then

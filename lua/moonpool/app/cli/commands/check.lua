@@ -6,6 +6,7 @@ local paths = require "moonpool.base.paths"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 local view = require "moonpool.app.terminal.view"
+local agents = lazy "moonpool.define.agent"
 local control = lazy "moonpool.run.control"
 local json = lazy "moonpool.base.json"
 local models = lazy "moonpool.model"
@@ -35,8 +36,7 @@ local function model_problem(model)
   elseif model and model[1] ~= nil then
     return "'model' must be one \"PROVIDER/NAME\", not a list"
   elseif model then
-    local problem =
-      options.problems(model, { provider = "table!", name = "string!" })[1]
+    local problem = options.problems(model, { provider = "table!", name = "string!" })[1]
     return problem
       and ("'model' must be \"PROVIDER/NAME\", or a provider of your own: %s"):format(problem)
   end
@@ -98,7 +98,7 @@ local function first_request(agent, start, found, is_root)
   local prompt = try(control.prompt, run)
   local tools = (try(control.toolbox, run) or {}).offered
 
-  local script = paths.shown(agent._path or agent.name) .. ": "
+  local script = paths.shown(agents.details(agent).script or agent.name) .. ": "
   local function mistake(problem)
     note(found.mistakes, problem and script .. problem)
   end
@@ -135,10 +135,10 @@ return {
         note(found.warnings, event.type == "notice" and event.message or nil)
       end
       prompt, tools = first_request(agent, start, found, true)
-      local reached, agents = pcall(control.reachable, agent)
-      note(found.mistakes, not reached and tostring(agents) or nil)
-      for index = 2, reached and #agents or 0 do
-        first_request(agents[index], start, found)
+      local reached, others = pcall(control.reachable, agent)
+      note(found.mistakes, not reached and tostring(others) or nil)
+      for index = 2, reached and #others or 0 do
+        first_request(others[index], start, found)
       end
     else
       note(found.mistakes, tostring(agent))

@@ -5,12 +5,12 @@ local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
+local admin = lazy "moonpool.io.admin"
 local execute = lazy "moonpool.sandbox.execute"
 local files = lazy "moonpool.io.files"
 local json = lazy "moonpool.base.json"
 local policies = lazy "moonpool.sandbox.policy"
 local pool = lazy "moonpool.sandbox.pool"
-local settings = lazy "moonpool.io.settings"
 local stream = lazy "moonpool.io.stream"
 
 local TIMED_OUT, NOT_STARTED, SIGNALLED = 124, 125, 128
@@ -95,7 +95,7 @@ local function run(spec, as_json)
   end
 
   local streams = { pass_on(1, command), pass_on(2, command) }
-  local capped = spec.max_output or settings.get().max_output
+  local capped = spec.max_output or admin.settings().max_output
   call.sinks = not as_json and not capped and streams or nil
   local result, problem = execute(command, call)
   if result and as_json then

@@ -36,14 +36,14 @@ local function summary_line(number, path)
   if not content then
     return ("%3d  %s"):format(number, message)
   end
-  local first, usage = "", usage.total(content.events)
+  local first, used = "", usage.total(content.events)
   for _, event in ipairs(content.events) do
     if event.type == "user" then
       first = text.head(event.text:match "[^\n]*", 40)
       break
     end
   end
-  local tokens = usage.input_tokens + usage.output_tokens
+  local tokens = used.input_tokens + used.output_tokens
   return ("%3d  %s  %-12s %7d tokens  %s%s"):format(
     number,
     started(content.header),

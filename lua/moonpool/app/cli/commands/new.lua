@@ -1,10 +1,10 @@
-local args = require "moonpool.app.cli.args"
 local exit = require "moonpool.app.exit"
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local lazy = require "moonpool.base.lazy"
 local paths = require "moonpool.base.paths"
 local text = require "moonpool.base.text"
+local agents = lazy "moonpool.define.agent"
 local flags = lazy "moonpool.app.cli.flags"
 local json = lazy "moonpool.base.json"
 
@@ -51,9 +51,10 @@ end
 ---@return table<string, string>
 local function copy_of(original, name)
   local agent = flags.agent(original)
-  local script, contents = assert(agent._path), {}
+  local details = agents.details(agent)
+  local script, contents = assert(details.script), {}
   local folder, old_prompt = paths.parent(script) .. "/", paths.name(script):gsub("%.lua$", ".md")
-  for path, content in pairs(agent._origin.current.files) do
+  for path, content in pairs(details.live.current.files) do
     if content and path:sub(1, #folder) == folder and path:sub(-1) ~= "/" then
       contents[path:sub(#folder + 1)] = content
     end
@@ -104,13 +105,13 @@ return {
   description = "Makes the folder NAME, with the agent, its prompt and settings for your editor.",
   flags = { { "--from", "PRESET", "Start from a copy of this agent." } },
   min = 1,
-  run = function(words, flags)
+  run = function(words, given)
     local folder = words[1]:gsub("%.lua$", ""):gsub("(.)/+$", "%1")
     local name = paths.name(folder)
     if not name:find "^%w[%w_-]*$" or #name > 48 then
       exit.wrong_usage "a name is 1 to 48 letters, digits, '_' or '-'"
     end
-    local contents = flags.from and copy_of(flags.from, name)
+    local contents = given.from and copy_of(given.from, name)
       or {
         [name .. ".lua"] = SCRIPT:gsub("NAME", name),
         [name .. ".md"] = PROMPT:gsub("NAME", name),

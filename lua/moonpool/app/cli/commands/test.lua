@@ -8,10 +8,10 @@ local scheduler = require "moonpool.io.scheduler"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 local view = require "moonpool.app.terminal.view"
-local catalog = lazy "moonpool.load.catalog"
 local control = lazy "moonpool.run.control"
 local journal = lazy "moonpool.run.journal"
 local process = lazy "moonpool.io.process"
+local scripts = lazy "moonpool.load.scripts"
 local stream = lazy "moonpool.io.stream"
 
 --- A test's files, and a batch's journals.
@@ -54,7 +54,7 @@ local function agent_of(path, header)
       end
     end
   end
-  return catalog.find(name)
+  return scripts.find(name)
     or error(("the agent '%s' is not beside this journal; give --agent"):format(name), 0)
 end
 
@@ -62,8 +62,7 @@ end
 ---@return string output
 local function system(command)
   local options = { stdout = "pipe", stderr = "inherit", env = { TMPDIR = os.getenv "TMPDIR" } }
-  local child <close> =
-    assert(process.spawn(table.move(command, 1, #command, 1, options)))
+  local child <close> = assert(process.spawn(table.move(command, 1, #command, 1, options)))
   local output = assert(stream.read_all(child.stdout))
   assert(select(2, child:wait()) == 0, command[1] .. " failed")
   return text.trim(output)
