@@ -22,7 +22,7 @@ local tool = {}
 
 --- What a tool returns when it has more to give than text.
 ---@class moonpool.ToolResult
----@field text string For the model.
+---@field text string? For the model.
 ---@field data table? For the loop, or the tool, that made the call.
 
 ---@class moonpool.Tool: moonpool.ToolOptions
@@ -84,8 +84,8 @@ end
 ---@param given moonpool.ToolResult
 ---@return moonpool.ToolResult
 function tool.result(given)
-  options.check("mp.result", given, { text = "string!", data = "table" })
-  return setmetatable(options.merge(given), Result)
+  options.check("mp.result", given, { text = "string", data = "table" })
+  return setmetatable(options.merge({ text = "" }, given), Result)
 end
 
 ---@param value any

@@ -192,7 +192,8 @@ local function execute(run, tool, work)
   elseif value == false and type(problem) == "string" then
     run:_notice(TOOL_RETURNED_FALSE:format(tool.name))
   end
-  return { output = as_output(value), is_error = false }
+  local data = tools.is_result(problem) and problem.data or nil
+  return { output = as_output(value), is_error = false, data = data }
 end
 
 ---@param run moonpool.Run

@@ -82,6 +82,11 @@ end
 Run.listen, Run.notice = Run._listen, Run._notice
 
 ---@param message string
+function Run:redact(message)
+  return require("moonpool.io.keys").default:redact(message)
+end
+
+---@param message string
 function Run:fail(message)
   failure.raise("%s", message)
 end

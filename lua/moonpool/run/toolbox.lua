@@ -71,7 +71,8 @@ end
 function toolbox.offer(run, box)
   for index, tool in ipairs(box.list) do
     if tool.native then
-      local native = { tool = tool.native.offer(run) }
+      local entry, problem = tool.native.offer(run)
+      local native = { tool = entry or require("moonpool.run.failure").raise("%s", problem) }
       box.offered[index] = options.merge(box.offered[index], { native = native })
     elseif tool._native then -- It is this run's own, and the entry is shared.
       box.offered[index] = options.merge(box.offered[index])
