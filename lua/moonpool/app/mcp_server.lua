@@ -71,11 +71,6 @@ function Server:initialize(params)
   }
 end
 
----@return table
-local function ping()
-  return {}
-end
-
 ---@param params table
 ---@return table
 function Server:list(params)
@@ -129,7 +124,9 @@ end
 
 local HANDSHAKE = {
   ["initialize"] = Server.initialize,
-  ["ping"] = ping,
+  ["ping"] = function()
+    return {}
+  end,
   ["tools/list"] = Server.list,
   ["tools/call"] = Server.call,
 }
@@ -257,23 +254,24 @@ end
 
 ---@param line string
 function Server:receive(line)
+  local function send(response)
+    self.channel:send(response)
+  end
   local value, problem, kind = limits.decode(line)
   if problem then
     problem = (kind == "too_large" and "too large: " or "not JSON: ") .. problem
-    self.channel:send(protocol.error(json.null, protocol.PARSE_ERROR, problem))
+    send(protocol.error(json.null, protocol.PARSE_ERROR, problem))
   elseif #protocol.array(value) > MAX_OPEN then
     problem = ("a batch may hold %d requests"):format(MAX_OPEN)
-    self.channel:send(protocol.error(json.null, protocol.INVALID_REQUEST, problem))
+    send(protocol.error(json.null, protocol.INVALID_REQUEST, problem))
   elseif protocol.array(value)[1] ~= nil then
     self:accept_batch(value)
   else
-    self:accept(value, function(response)
-      self.channel:send(response)
-    end)
+    self:accept(value, send)
   end
 end
 
-function Server:announce_change()
+function Server:tell_of_change()
   local method = "notifications/tools/list_changed"
   if self.initialized then
     self.channel:send(protocol.message(method))
@@ -315,7 +313,7 @@ return function(run, channel)
   )
   run:listen(function(event)
     if event.type == "reload" and not event.error then
-      server:announce_change()
+      server:tell_of_change()
     end
   end)
   local _ <close> = watch(run)

@@ -3,13 +3,17 @@ local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local input = require "moonpool.app.batch.input"
 local options = require "moonpool.base.options"
+local progress = require "moonpool.app.batch.progress"
 local protected = require "moonpool.sandbox.workspace.protected"
 local scheduler = require "moonpool.io.scheduler"
 local shard = require "moonpool.app.batch.shard"
 local task = require "moonpool.io.task"
+local terminal = require "moonpool.app.terminal"
 local usage = require "moonpool.run.usage"
 
 local batch = {}
+
+local FAILURES_SHOWN = 20
 
 ---@class moonpool.BatchPlan
 ---@field agent moonpool.Agent
@@ -17,12 +21,9 @@ local batch = {}
 ---@field jobs integer
 ---@field shard moonpool.Shard?
 ---@field input_name string
----@field output moonpool.BatchOutput
----@field on_bad_line fun(entry: moonpool.BatchEntry, problem: string)
----@field on_failure fun(entry: moonpool.BatchEntry, message: string)
----@field on_notice fun(message: string)
 
 ---@class moonpool.Batch: moonpool.BatchPlan
+---@field output moonpool.BatchOutput
 ---@field tally moonpool.BatchTally
 ---@field _journals string? Their folder.
 ---@field _first_line table<string, integer> Where each id was first seen.
@@ -32,25 +33,20 @@ local Batch = {}
 Batch.__index = Batch
 
 ---@param plan moonpool.BatchPlan
+---@param output moonpool.BatchOutput
 ---@return moonpool.Batch
-function batch.new(plan)
-  local out = plan.output
-  return setmetatable(
-    options.merge(plan, {
-      tally = {
-        started = task.now(),
-        earlier = out.answered + out.failed,
-        finished = 0,
-        failed = out.failed,
-        bad = 0,
-        usage = usage.add(),
-      },
-      _journals = plan.options.journal and out.path:gsub("%.jsonl$", "") .. ".journals" or nil,
-      _first_line = {},
-      _running = 0,
-    }),
-    Batch
-  )
+function batch.new(plan, output)
+  local self = options.merge(plan, { output = output, _first_line = {}, _running = 0 })
+  self._journals = plan.options.journal and output.path:gsub("%.jsonl$", "") .. ".journals" or nil
+  self.tally = {
+    started = task.now(),
+    earlier = output.answered + output.failed,
+    finished = 0,
+    failed = output.failed,
+    bad = 0,
+    usage = usage.add(),
+  }
+  return setmetatable(self, Batch)
 end
 
 ---@param entry moonpool.BatchEntry
@@ -90,7 +86,7 @@ function Batch:_observe(event)
   elseif event.type == "retry" and event.rate_limited then
     self.tally.limited_until = task.now() + event.wait + 1
   elseif event.type == "notice" then
-    self.on_notice(event.message)
+    progress.notice(event)
   end
 end
 
@@ -126,7 +122,12 @@ function Batch:_converse(entry)
   self.tally.finished = self.tally.finished + 1
   if row.error then
     self.tally.failed = self.tally.failed + 1
-    self.on_failure(entry, row.error)
+    local new_failures = self.tally.failed - self.output.failed
+    if new_failures <= FAILURES_SHOWN then
+      terminal.say("red", ("id %s failed: %s"):format(entry.key, row.error))
+    elseif new_failures == FAILURES_SHOWN + 1 then
+      terminal.say("red", "More rows fail; their errors are in the output.")
+    end
   end
 end
 
@@ -135,8 +136,9 @@ function Batch:_work(entry)
   local returned, problem = pcall(self._converse, self, entry)
   if problem == scheduler.CANCELLED then
     error(problem)
+  elseif problem or not returned then
+    self._problem = self._problem or tostring(problem)
   end
-  self._problem = self._problem or (problem or not returned) and tostring(problem) or nil
   self._running = self._running - 1
   scheduler.notify(self)
 end
@@ -181,7 +183,8 @@ function Batch:_dispatch(file)
         scheduler.spawn(self._work, self, entry)
       elseif problem then
         self.tally.bad = self.tally.bad + 1
-        self.on_bad_line(entry, problem)
+        local bad = "%s: line %d is not run: %s"
+        terminal.say("red", bad:format(self.input_name, entry.line, problem))
       end
     end
     entry, message = next_entry()

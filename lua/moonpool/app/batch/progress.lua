@@ -19,6 +19,17 @@ local CLEAR_LINE = "\r\27[K"
 ---@field usage moonpool.model.Usage
 ---@field limited_until number? When the latest rate limit ends.
 
+local noticed = {} ---@type table<string, true>
+
+--- Shows a notice once, however many conversations have it.
+---@param event moonpool.Event
+function progress.notice(event)
+  if not noticed[event.message] then
+    noticed[event.message] = true
+    terminal.say("amber", event.message)
+  end
+end
+
 ---@param seconds number
 ---@return string
 function progress.duration(seconds)

@@ -49,7 +49,7 @@ end
 
 --- The shard that Slurm or Kubernetes has given this process.
 ---@return moonpool.Shard?, string? message
-function shard.from_scheduler()
+function shard.from_cluster()
   local slurm_id, count = whole_number(os.getenv "SLURM_ARRAY_TASK_ID"), os.getenv "MOONPOOL_SHARDS"
   local index = slurm_id or whole_number(os.getenv "JOB_COMPLETION_INDEX")
   if not index then

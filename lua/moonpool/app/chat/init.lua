@@ -1,18 +1,18 @@
 -- A chat: reads messages and commands, one after another, for one run at a time.
 local agents = require "moonpool.define.agent"
-local commands = require "moonpool.app.chat.commands"
 local control = require "moonpool.run.control"
 local exit = require "moonpool.app.exit"
 local lazy = require "moonpool.base.lazy"
 local program = require "moonpool.io.program"
 local scheduler = require "moonpool.io.scheduler"
+local slash = require "moonpool.app.chat.slash"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 local view = require "moonpool.app.terminal.view"
 local watch = require "moonpool.load.watch"
 local approve = lazy "moonpool.app.terminal.approve"
-local editor = lazy "moonpool.app.chat.input"
 local journal = lazy "moonpool.run.journal"
+local line_editor = lazy "moonpool.app.chat.line_editor"
 local screen = lazy "moonpool.app.chat.screen"
 local standard_input = lazy "moonpool.app.terminal.standard_input"
 
@@ -24,6 +24,7 @@ local chat = {}
 ---@field flags table<string, any>
 ---@field run moonpool.Run
 ---@field events moonpool.Event[] The whole conversation, compacted parts too.
+---@field editor moonpool.LineEditor? If a person is typing.
 ---@field screen moonpool.Screen?
 ---@field _watch table?
 ---@field _unsent string? The last message, if it never reached the history.
@@ -54,12 +55,11 @@ function Chat:start()
 
   run:listen(function(event)
     self.events[#self.events + 1] = event.type ~= "delta" and event or nil
-  end)
-  if self.screen then
-    run:listen(function(event)
+    if self.screen then
       self.screen:show(event, run)
-    end)
-  else
+    end
+  end)
+  if not self.screen then
     view.attach(run, self.flags)
   end
   self._watch = watch(run)
@@ -92,7 +92,7 @@ function Chat:retry()
   local history = self.run.history
   for index = #history, 1, -1 do
     if history[index].role == "user" and history[index].text == message then
-      table.move({}, 1, #history - index + 1, index, history)
+      table.move({}, 1, #history - index + 1, index, history) -- Drops it and all that follows.
       break
     end
   end
@@ -103,13 +103,12 @@ function Chat:retry()
 end
 
 --- Runs `fn` as a task of its own, so that on a terminal Ctrl-C stops just that.
----@param interactive boolean
 ---@param fn function
 ---@param ... any
 ---@return boolean ok, any, any As from pcall.
-local function interruptibly(interactive, fn, ...)
+function Chat:_interruptibly(fn, ...)
   local child = scheduler.spawn(fn, ...)
-  local _ <close> = interactive
+  local _ <close> = self.editor
     and program.on_interrupt(function()
       scheduler.cancel(child)
     end)
@@ -117,10 +116,9 @@ local function interruptibly(interactive, fn, ...)
 end
 
 ---@param line string
----@param interactive boolean
 ---@return boolean succeeded
-function Chat:handle(line, interactive)
-  local ok, shown, problem = interruptibly(interactive, commands.obey, self, line)
+function Chat:handle(line)
+  local ok, shown, problem = self:_interruptibly(slash.obey, self, line)
   if shown == scheduler.CANCELLED then
     terminal.say("amber", "Stopped.")
   elseif exit.status(shown) then
@@ -136,18 +134,16 @@ function Chat:handle(line, interactive)
 end
 
 --- Gives a function that reads the next message from the person at the terminal.
----@param input moonpool.Input
+---@param editor moonpool.LineEditor
 ---@return fun(): string?
-function Chat:_welcome(input)
-  local function read_answer(question)
-    return input:answer(question)
-  end
+function Chat:_welcome(editor)
+  self.editor = editor
   self.options.approver = self.options.approver
     or function(call)
-      return approve(call, read_answer)
+      return approve(call, editor)
     end
   if terminal.width(terminal.STDOUT) and not self.flags.json then
-    self.screen = screen.new(input)
+    self.screen = screen.new(editor)
   end
   self:start()
 
@@ -164,7 +160,7 @@ function Chat:_welcome(input)
 
   return function()
     io.stderr:write "\n"
-    local ok, message = interruptibly(true, input.message, input, "> ")
+    local ok, message = self:_interruptibly(editor.message, editor, "> ")
     if not ok and message ~= scheduler.CANCELLED then
       error(message, 0)
     elseif not ok then
@@ -181,12 +177,11 @@ end
 ---@param flags table<string, any>
 ---@return integer status Without a terminal, 1 if any message failed.
 function chat.run(agent, options, flags)
-  local interactive = terminal.is_interactive()
-  local input <close> = interactive and editor.new(commands.complete, not flags.no_journal)
+  local editor <close> = terminal.is_interactive() and line_editor.new(slash.complete, not flags.no_journal)
   local self <close> = setmetatable({ agent = agent, options = options, flags = flags }, Chat)
   local lines
-  if input then
-    lines = self:_welcome(input)
+  if editor then
+    lines = self:_welcome(editor)
   else
     self:start()
     lines = standard_input.lines()
@@ -196,8 +191,8 @@ function chat.run(agent, options, flags)
   for line in lines do
     if FAREWELLS[text.trim(line)] then
       break
-    elseif line:find "%S" and not self:handle(line, interactive) then
-      status = interactive and 0 or 1
+    elseif line:find "%S" and not self:handle(line) then
+      status = editor and 0 or 1
     end
   end
   return status

@@ -11,7 +11,7 @@ local view = require "moonpool.app.terminal.view"
 local screen = {}
 
 ---@class moonpool.Screen
----@field _input moonpool.Input
+---@field _editor moonpool.LineEditor
 ---@field _markdown moonpool.Markdown?
 ---@field _line_open boolean? Streamed text has left the cursor inside a line.
 ---@field _spinning boolean? The spinner is on the cursor's line.
@@ -51,13 +51,9 @@ end
 --- Shows a finished line, whatever is on the screen at the moment.
 ---@param line string
 function Screen:write_line(line)
-  if self._input.editing then
-    self._input:erase()
-  end
-  self:_write((self._line_open and "\n" or "") .. line .. "\n")
-  if self._input.editing then
-    self._input:redraw()
-  end
+  self._editor:make_room(function()
+    self:_write((self._line_open and "\n" or "") .. line .. "\n")
+  end)
 end
 
 ---@param piece string Untrusted.
@@ -83,14 +79,12 @@ end
 function Screen:busy()
   self._started, self._label = task.now(), "thinking"
   local spinner = scheduler.background(function()
-    for frame = 0, os.getenv "TERM" == "dumb" and -1 or math.maxinteger do
+    local frame = 0
+    while os.getenv "TERM" ~= "dumb" do
       task.sleep(FRAME_SECONDS)
-      if not self._line_open and not self._input.editing then
-        local line = ("%s %s %.1f s"):format(
-          FRAMES[frame % #FRAMES + 1],
-          self._label,
-          task.now() - self._started
-        )
+      frame = frame % #FRAMES + 1
+      if not self._line_open and not self._editor.editing then
+        local line = ("%s %s %.1f s"):format(FRAMES[frame], self._label, task.now() - self._started)
         view.write("\r\27[K" .. paint("dim", line))
         self._spinning = true
       end
@@ -135,9 +129,9 @@ function Screen:show(event, run)
     local seconds = task.now() - self._started
     self:write_line(paint("dim", ("%.1f s, %s"):format(seconds, activity.tokens(event.usage))))
   end
-  self._label = event.type == "tool_call" and "running"
-    or event.type ~= "reload" and "thinking"
-    or self._label
+  if event.type ~= "reload" then
+    self._label = event.type == "tool_call" and "running" or "thinking"
+  end
 
   local line, style = activity.describe(event, true)
   if line and style and event.type:find "^tool_" then
@@ -148,11 +142,11 @@ function Screen:show(event, run)
 end
 
 --- Takes over the terminal's lines, for good.
----@param input moonpool.Input
+---@param editor moonpool.LineEditor
 ---@return moonpool.Screen
-function screen.new(input)
+function screen.new(editor)
   local styler = terminal.has_colour(terminal.STDOUT) and markdown.new(paint) or nil
-  local self = setmetatable({ _input = input, _markdown = styler }, Screen)
+  local self = setmetatable({ _editor = editor, _markdown = styler }, Screen)
   terminal.divert(function(line)
     self:write_line(line)
   end)

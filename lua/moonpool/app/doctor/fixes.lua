@@ -3,6 +3,7 @@
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local paths = require "moonpool.base.paths"
+local process = require "moonpool.sys.process"
 local restriction = require "moonpool.sandbox.isolation.restriction"
 
 local fixes = {}
@@ -124,7 +125,7 @@ end
 ---@return string
 function fixes.cgroup()
   local has_systemd = files.type "/run/systemd/system"
-  local _, uid = require("moonpool.sys.process").identity()
+  local _, uid = process.identity()
   if not (files.read "/proc/self/cgroup" or ""):find "^0::[^\n]*\n$" then
     return CGROUP_V1
   elseif has_systemd then

@@ -5,9 +5,11 @@ local stream = require "moonpool.io.stream"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 
+local plain_reader = {}
+
 ---@param question string
 ---@return string? answer Nil at the end of input.
-local function read_line(question)
+function plain_reader.answer(_, question)
   local input <close> = assert(fd.duplicate(terminal.STDIN))
   -- What was typed before the call was shown is no answer to it.
   while input:try_read() do
@@ -28,12 +30,13 @@ local function show(call)
 end
 
 ---@param call moonpool.Call
----@param read_answer (fun(question: string): string?)? For one who has a line editor.
+---@param editor { answer: fun(self: any, question: string): string? }? If one has the terminal.
 ---@return boolean|"always", string? reason
-return function(call, read_answer)
+return function(call, editor)
+  local reader = editor or plain_reader
   show(call)
   while true do
-    local answer = (read_answer or read_line) "Run it? [y]es, [n]o [reason], [a]lways: "
+    local answer = reader:answer "Run it? [y]es, [n]o [reason], [a]lways: "
     local word, reason = (answer or "n"):match "^%s*(%a*)[%s,:]*(.-)%s*$"
     word = word:lower()
     if word == "n" or word == "no" then

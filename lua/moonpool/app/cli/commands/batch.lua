@@ -19,7 +19,6 @@ local task = lazy "moonpool.io.task"
 local throttle = lazy "moonpool.model.providers.throttle"
 
 local JOBS, SANDBOXES = 16, 8
-local FAILURES_SHOWN = 20
 
 --- Descriptors: for a conversation's journal, connections and container, for a running command,
 --- and for all else, such as prepared sandboxes.
@@ -48,9 +47,7 @@ end
 local function check_start(plan)
   local trial = options.merge(plan.options, { journal = false })
   local run <close> = exit.need(plan.agent:start(trial))
-  run:listen(function(event)
-    plan.on_notice(event.message)
-  end)
+  run:listen(progress.notice)
   exit.need(control.use_model(run))
 end
 
@@ -64,7 +61,7 @@ local function choose_output(input_path, given)
     exit.wrong_usage "name the output with -o OUT.jsonl"
   elseif part == "auto" then
     local message
-    part, message = shard.from_scheduler()
+    part, message = shard.from_cluster()
     part = part or exit.wrong_usage("%s", message)
   end
   path = part and exit.need(shard.output_path(part, path)) or path
@@ -106,32 +103,6 @@ local function summarize(batch, is_complete)
   end
 end
 
---- What a batch tells the user as it goes.
----@param name string The input's.
----@return table<string, function>
-local function reporters(name)
-  local noticed, failures = {}, 0
-  return {
-    on_notice = function(message)
-      if not noticed[message] then
-        noticed[message] = true
-        terminal.say("amber", message)
-      end
-    end,
-    on_bad_line = function(entry, problem)
-      terminal.say("red", ("%s: line %d is not run: %s"):format(name, entry.line, problem))
-    end,
-    on_failure = function(entry, message)
-      failures = failures + 1
-      if failures <= FAILURES_SHOWN then
-        terminal.say("red", ("id %s failed: %s"):format(entry.key, message))
-      elseif failures == FAILURES_SHOWN + 1 then
-        terminal.say("red", "More rows fail; their errors are in the output.")
-      end
-    end,
-  }
-end
-
 ---@param words string[]
 ---@param given table<string, any>
 ---@return integer status
@@ -140,21 +111,24 @@ local function run(words, given)
   local output_path, part = choose_output(input_path, given)
   local file <close> = exit.need(input.open(input_path))
 
-  local name = input_path == "-" and "standard input" or input_path
-  local plan = reporters(name) --[[@as moonpool.BatchPlan]]
-  plan.input_name, plan.shard, plan.jobs = name, part, set_limits(given)
-  plan.agent, plan.options = flags.agent(words[1]), flags.run_options(given)
+  ---@type moonpool.BatchPlan
+  local plan = {
+    input_name = input_path == "-" and "standard input" or input_path,
+    shard = part,
+    jobs = set_limits(given),
+    agent = flags.agent(words[1]),
+    options = flags.run_options(given),
+  }
   -- Nobody can follow many conversations' questions, and results should be those of one agent.
   plan.options.reload = false
   collectgarbage "incremental" -- With many turns in flight, little dies young.
   check_start(plan)
 
-  plan.output = exit.need(output.open(output_path))
-  local _ <close> = plan.output
+  local rows <close> = exit.need(output.open(output_path))
   if given.retry_failed then
-    exit.need(plan.output:drop_failures())
+    exit.need(rows:drop_failures())
   end
-  local batch = batches.new(plan)
+  local batch = batches.new(plan, rows)
 
   local display = task.spawn(progress.show, batch.tally, function()
     local status = input_path ~= "-" and fs.stat(input_path)

@@ -69,7 +69,9 @@ local function pass_on(number, command)
     add = function(_, data)
       data = pending .. data
       pending = is_terminal and data:sub(-3):match "[\r\xC2-\xF4][\x80-\xBF]*$" or ""
-      pending = pending ~= "\r" and utf8.len(pending) and "" or pending
+      if pending ~= "\r" and utf8.len(pending) then
+        pending = "" -- It is whole after all.
+      end
       write(data:sub(1, #data - #pending))
     end,
     finish = function()

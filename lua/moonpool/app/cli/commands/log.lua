@@ -44,14 +44,8 @@ local function summary_line(number, path)
     end
   end
   local tokens = used.input_tokens + used.output_tokens
-  return ("%3d  %s  %-12s %7d tokens  %s%s"):format(
-    number,
-    started(content.header),
-    content.header.agent,
-    tokens,
-    first,
-    origin(content.header)
-  )
+  local layout, header = "%3d  %s  %-12s %7d tokens  %s%s", content.header
+  return layout:format(number, started(header), header.agent, tokens, first, origin(header))
 end
 
 ---@param path string
@@ -99,11 +93,8 @@ return {
       view.write_line(summary_line(index, journals[index]))
     end
     if not journals[1] then
-      terminal.say(
-        "dim",
-        given.agent and ("No conversations with '%s' yet."):format(given.agent)
-          or "No conversations yet."
-      )
+      local with = given.agent and (" with '%s'"):format(given.agent) or ""
+      terminal.say("dim", ("No conversations%s yet."):format(with))
     end
   end,
 }

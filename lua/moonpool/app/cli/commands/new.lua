@@ -38,12 +38,8 @@ Use `count_words` to count words and `run_python` to calculate. Do not guess.
 
 local EXECUTABLE = tonumber("777", 8) -- Less the user's umask.
 
---- Settings that let lua-language-server complete from our annotations.
----@return string
-local function editor_settings()
-  local settings = { ["runtime.version"] = "Lua 5.4", ["workspace.library"] = { paths.lua } }
-  return json.encode(settings, { indent = true }) .. "\n"
-end
+--- These let lua-language-server complete from our annotations.
+local EDITOR_SETTINGS = { ["runtime.version"] = "Lua 5.4", ["workspace.library"] = { paths.lua } }
 
 --- Another agent's script under a new name, with the files beside it that it reads.
 ---@param original string
@@ -116,7 +112,7 @@ return {
         [name .. ".lua"] = SCRIPT:gsub("NAME", name),
         [name .. ".md"] = PROMPT:gsub("NAME", name),
       }
-    contents[".luarc.json"] = editor_settings()
+    contents[".luarc.json"] = json.encode(EDITOR_SETTINGS, { indent = true }) .. "\n"
 
     for _, file in ipairs(text.keys(contents)) do
       if fs.lstat(folder .. "/" .. file) then

@@ -12,19 +12,19 @@ local stream = require "moonpool.io.stream"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 
-local input = {}
+local line_editor = {}
 
----@class moonpool.Input
+---@class moonpool.LineEditor
 ---@field editing boolean
 ---@field _editor moonpool.Editor
----@field _keys moonpool.Fd
+---@field _keyboard moonpool.Fd
 ---@field _prompt string
 ---@field _pastes table<string, string> The text that each placeholder stands for.
 ---@field _paste_count integer
 ---@field _complete fun(line: string): string[]
 ---@field _history_file string?
-local Input = {}
-Input.__index = Input
+local LineEditor = {}
+LineEditor.__index = LineEditor
 
 local PASTE_ON, PASTE_OFF, PASTE_END = "\27[?2004h", "\27[?2004l", "\27[201~"
 local HISTORY_BYTES = 100 << 10
@@ -32,7 +32,7 @@ local LONGEST_PASTE = 4 << 20
 local LONGEST_REMEMBERED = 4096
 
 --- Erases the line being edited, which may have wrapped.
-function Input:erase()
+function LineEditor:_erase()
   local line, cursor = self._editor:text()
   local _, newlines = line:sub(1, cursor):gsub("\n", "")
   local before = terminal.columns(self._prompt .. line:sub(1, cursor))
@@ -40,23 +40,30 @@ function Input:erase()
   io.stderr:write(("\27[A"):rep(up) .. "\r\27[J")
 end
 
-function Input:redraw()
+--- Calls `write`, which ends its own line, with the line being edited out of its way.
+---@param write fun()
+function LineEditor:make_room(write)
+  if not self.editing then
+    return write()
+  end
+  self:_erase()
+  write()
   self._editor:redraw()
 end
 
 ---@param more string
-function Input:_insert(more)
-  self:erase()
+function LineEditor:_insert(more)
+  self:_erase()
   self._editor:insert(more)
-  self:redraw()
+  self._editor:redraw()
 end
 
 --- Takes a bracketed paste. One with several lines is shown as a placeholder.
-function Input:_paste()
+function LineEditor:_paste()
   local pieces, size, last = {}, -#PASTE_END, ""
   repeat
     -- No more than could finish the paste, so that the keys after it stay for the editor.
-    local bytes = stream.read(self._keys, last:find("\27", 1, true) and 1 or #PASTE_END) or ""
+    local bytes = stream.read(self._keyboard, last:find("\27", 1, true) and 1 or #PASTE_END) or ""
     size, last = size + #bytes, (last .. bytes):sub(-#PASTE_END)
     stream.gather(pieces, size <= LONGEST_PASTE and bytes or "")
   until bytes == "" or last == PASTE_END
@@ -75,9 +82,9 @@ function Input:_paste()
   self:_insert(pasted)
 end
 
-function Input:_tab()
+function LineEditor:_tab()
   local line, cursor = self._editor:text()
-  if self._keys:ready "read" or not line:find "^/" then
+  if self._keyboard:ready "read" or not line:find "^/" then
     return self:_insert "\t"
   end
   local choices = cursor == #line and self._complete(line) or {}
@@ -96,7 +103,7 @@ end
 
 ---@param prompt string
 ---@return string? line Nil at the end of input.
-function Input:_edit(prompt)
+function LineEditor:_edit(prompt)
   self._prompt, self.editing = prompt, true
   io.stderr:write(PASTE_ON)
   self._editor:begin(prompt)
@@ -106,7 +113,7 @@ function Input:_edit(prompt)
   end)
 
   -- Once the terminal has gone, its input is always ready and always empty.
-  while stream.wait(self._keys, "read") and terminal.width(terminal.STDIN) do
+  while stream.wait(self._keyboard, "read") and terminal.width(terminal.STDIN) do
     local event = self._editor:key()
     local line = self._editor:text()
     if event == "paste" then
@@ -123,7 +130,7 @@ function Input:_edit(prompt)
 end
 
 ---@param line string
-function Input:_remember(line)
+function LineEditor:_remember(line)
   if line:find "%S" and #line <= LONGEST_REMEMBERED and not line:find "\0" then
     self._editor:remember(line)
     if self._history_file and files.make_folder(paths.state, files.PRIVATE_FOLDER) then
@@ -136,11 +143,11 @@ end
 --- Reads a message.
 ---@param prompt string
 ---@return string? message Nil at the end of input.
-function Input:message(prompt)
-  local typed_ahead = self._keys:ready "read"
+function LineEditor:message(prompt)
+  local typed_ahead = self._keyboard:ready "read"
   local lines = { self:_edit(prompt) }
   -- Where pastes are not bracketed, a line that comes with more behind it was pasted.
-  while lines[1] and not typed_ahead and self._keys:ready "read" do
+  while lines[1] and not typed_ahead and self._keyboard:ready "read" do
     local line = self:_edit "… "
     if not line then
       break
@@ -158,33 +165,33 @@ end
 --- Reads the answer to a question. What was typed before it was asked is dropped.
 ---@param question string
 ---@return string?
-function Input:answer(question)
+function LineEditor:answer(question)
   self._editor:begin ""
-  while self._keys:try_read() do
+  while self._keyboard:try_read() do
   end
   self._editor:finish()
   return self:_edit(question)
 end
 
-function Input:__close()
+function LineEditor:__close()
   io.stderr:write(PASTE_OFF)
   self._editor:close()
-  self._keys:close()
+  self._keyboard:close()
 end
 
 ---@param complete fun(line: string): string[] The lines that this one could become.
 ---@param keep_history boolean Whether what is typed is recalled in later chats.
----@return moonpool.Input
-function input.new(complete, keep_history)
+---@return moonpool.LineEditor
+function line_editor.new(complete, keep_history)
   local self = setmetatable({
     editing = false,
     _editor = editor.new(),
-    _keys = assert(fd.duplicate(terminal.STDIN)),
+    _keyboard = assert(fd.duplicate(terminal.STDIN)),
     _pastes = {},
     _paste_count = 0,
     _complete = complete,
     _history_file = keep_history and paths.state and paths.state .. "/chat-history" or nil,
-  }, Input)
+  }, LineEditor)
 
   local saved = self._history_file and files.read(self._history_file) or ""
   if self._history_file and #saved > 2 * HISTORY_BYTES then
@@ -205,4 +212,4 @@ function input.new(complete, keep_history)
   return self
 end
 
-return input
+return line_editor

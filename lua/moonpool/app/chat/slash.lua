@@ -6,7 +6,7 @@ local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 local transcript = lazy "moonpool.app.terminal.transcript"
 
-local commands = {}
+local slash = {}
 
 --- Gives what to show, or nil and what went wrong.
 ---@alias moonpool.SlashCommand fun(chat: moonpool.Chat, rest: string): string?, string?
@@ -72,7 +72,7 @@ end)
 --- The commands that start with `line`.
 ---@param line string
 ---@return string[]
-function commands.complete(line)
+function slash.complete(line)
   local choices = {}
   for _, name in ipairs(names) do
     choices[#choices + 1] = name:sub(1, #line) == line and name or nil
@@ -84,7 +84,7 @@ end
 ---@param chat moonpool.Chat
 ---@param line string
 ---@return string? shown, string? problem
-function commands.obey(chat, line)
+function slash.obey(chat, line)
   local name, rest = (line .. " "):match "^(/%a+) ([^\n]*)$"
   if not name then
     return chat:send(line)
@@ -94,4 +94,4 @@ function commands.obey(chat, line)
   return by_name[name](chat, text.trim(rest))
 end
 
-return commands
+return slash
