@@ -76,7 +76,7 @@ function line_file.open(path, how, mode)
     fd:close()
     return nil
   end
-  return setmetatable({ path = path, fd = fd, size = 0 }, LineFile)
+  return setmetatable({ path = path, fd = fd, size = 0 }, LineFile), nil
 end
 
 return line_file

@@ -105,7 +105,7 @@ end
 --- Runs `fn` as a task of its own, so that on a terminal Ctrl-C stops just that.
 ---@param fn function
 ---@param ... any
----@return boolean ok, any, any As from pcall.
+---@return any ... As from pcall.
 function Chat:_interruptibly(fn, ...)
   local child = scheduler.spawn(fn, ...)
   local _ <close> = self.editor
@@ -177,7 +177,8 @@ end
 ---@param flags table<string, any>
 ---@return integer status Without a terminal, 1 if any message failed.
 function chat.run(agent, options, flags)
-  local editor <close> = terminal.is_interactive() and line_editor.new(slash.complete, not flags.no_journal)
+  local editor <close> = terminal.is_interactive()
+    and line_editor.new(slash.complete, not flags.no_journal)
   local self <close> = setmetatable({ agent = agent, options = options, flags = flags }, Chat)
   local lines
   if editor then
