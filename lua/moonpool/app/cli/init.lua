@@ -2,16 +2,16 @@
 local announce = require "moonpool.base.announce"
 local build = require "moonpool.sys.build"
 local coroutines = require "moonpool.io.coroutines"
-local exit = require "moonpool.app.exit"
 local fs = require "moonpool.sys.fs"
 local lazy = require "moonpool.base.lazy"
 local paths = require "moonpool.base.paths"
 local program = require "moonpool.io.program"
-local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 local args = lazy "moonpool.app.cli.args"
+local exit = lazy "moonpool.app.exit"
 local keys = lazy "moonpool.io.keys"
 local scripts = lazy "moonpool.load.scripts"
+local terminal = lazy "moonpool.app.terminal"
 
 local cli = {}
 
