@@ -42,9 +42,7 @@ local mp = {
 
 ---@type fun(options: moonpool.AgentOptions): moonpool.Agent
 mp.agent = options.constructor(function(given)
-  return agent.new(given, function(folders, base)
-    return skills.load(folders, base)
-  end)
+  return agent.new(given, skills)
 end, agent.STAND_IN)
 
 --- Loads an agent by path or by name, as the command line does, with hot reload. A relative path

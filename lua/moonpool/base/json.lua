@@ -1,5 +1,5 @@
 -- Exact JSON: what is decoded and encoded again comes out with the same meaning.
-
+-- The module moonpool.json is the public part of this.
 local sys = require "moonpool.sys.json"
 
 local json = {
@@ -7,6 +7,7 @@ local json = {
   array = sys.array,
   object = sys.object,
   type = sys.type,
+  same = sys.same,
   keys = sys.keys,
   raw = sys.raw,
   encode_pieces = sys.encode_pieces,

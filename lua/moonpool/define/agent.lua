@@ -94,6 +94,9 @@ local SPEC = {
   mask = "list",
 }
 
+local NO_REQUEST = "mp.agent: %s = %d allows no request; it does not lift the limit"
+local NOT_AN_AGENT = "mp.agent: item %d of 'handoffs' must be an agent, such as mp.load \"code\""
+
 local HINTS = { instructions = "it is called 'prompt' here", system = "it is called 'prompt' here" }
 for _, name in ipairs { "max_tokens", "reasoning_effort", "temperature", "tool_choice" } do
   HINTS[name] = ("write settings = { %s = ... }"):format(name)
@@ -129,11 +132,7 @@ local function check(given)
   end
   for _, name in ipairs { "max_turns", "max_tokens_total" } do
     if given[name] and given[name] < 1 then
-      options.warn(
-        "mp.agent: %s = %d allows no request; it does not lift the limit",
-        name,
-        given[name]
-      )
+      options.warn(NO_REQUEST, name, given[name])
     end
   end
   if given.vars and given.vars[1] ~= nil then
@@ -144,10 +143,7 @@ local function check(given)
   end
   for index, target in ipairs(given.handoffs or {}) do
     if not agent.is(target) and type(target) ~= "function" then
-      options.raise(
-        "mp.agent: item %d of 'handoffs' must be an agent, such as mp.load \"code\"",
-        index
-      )
+      options.raise(NOT_AN_AGENT, index)
     end
   end
   for index, pattern in ipairs(given.mask or {}) do
@@ -158,14 +154,14 @@ local function check(given)
 end
 
 ---@param given moonpool.AgentOptions
----@param load_skills fun(folders: string[], base: string): moonpool.Skills
+---@param skill_loader { load: fun(folders: string[], base: string): moonpool.Skills }
 ---@return moonpool.Agent
-function agent.new(given, load_skills)
+function agent.new(given, skill_loader)
   check(given)
   local made, caller = options.merge(given), options.caller()
   local script = caller and paths.absolute(caller)
   made.name = given.name or paths.name(caller or ""):match "^(%w[%w_-]*)%.lua$" or "agent"
-  local skills = given.skills and load_skills(given.skills, paths.parent(script or "."))
+  local skills = given.skills and skill_loader.load(given.skills, paths.parent(script or "."))
   local tools, sources = tool.flatten(given.tools or {})
   ---@type moonpool.AgentDetails
   local details = {

@@ -1,9 +1,13 @@
 -- Turns an author's `params` or `schema` into JSON Schema that encodes as intended.
 local json = require "moonpool.base.json"
 local keywords = require "moonpool.define.schema.keywords"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local schema = require "moonpool.define.schema"
 local text = require "moonpool.base.text"
+
+local pattern = lazy "moonpool.define.schema.pattern"
+local review = lazy "moonpool.define.schema.review"
 
 local params = {}
 
@@ -52,22 +56,9 @@ local PARAM = {
   uniqueItems = "boolean",
 }
 
-local TYPES = keywords.TYPES
 local LISTS = text.set "allOf anyOf oneOf prefixItems required enum examples"
 local PLAIN = { true, true, true, optional = true }
 local MAX_DEPTH = 250 -- Of schemas, each of which may take two of JSON's 512 levels.
-
----@param name any
----@param subject string
-local function check_type(name, subject)
-  for _, known in ipairs(TYPES) do
-    if name == known then
-      return
-    end
-  end
-  name = tostring(name)
-  options.raise("%s: unknown type '%s'; %s", subject, name, text.suggest(name, TYPES))
-end
 
 --- Whether a table under `key` in the schema `given` is meant as a list. An empty one can't tell.
 ---@param key any
@@ -102,7 +93,7 @@ local function tidy(given, subject, depth)
       for name, member in pairs(value) do
         members[name] = tidy(member, subject, depth + 1)
       end
-      local order = holds == "map" and getmetatable(value) and json._keys(value)
+      local order = holds == "map" and getmetatable(value) and json.keys(value)
         or key == "properties" and keywords.allows("required", given.required) and given.required
       copy[key] = holds == "map" and json.object(members, order or nil) or json.array(members)
     else
@@ -110,10 +101,13 @@ local function tidy(given, subject, depth)
     end
   end
   for _, name in ipairs(type(given.type) == "table" and given.type or { given.type }) do
-    check_type(name, subject)
+    if not keywords.IS_TYPE[name] then
+      name = tostring(name)
+      options.raise("%s: unknown type '%s'; %s", subject, name, text.suggest(name, keywords.TYPES))
+    end
   end
   if type(given.pattern) == "string" then
-    local _, problem = require("moonpool.define.schema.pattern").translate(given.pattern)
+    local _, problem = pattern.translate(given.pattern)
     if problem then
       options.raise("%s: bad pattern: %s", subject, problem)
     end
@@ -203,7 +197,7 @@ function params.schema(given, subject)
     options.raise("%s: the schema is not JSON: %s", subject, problem)
   end
   if not (is_params and are_plain(given)) then
-    for _, doubt in ipairs(require "moonpool.define.schema.review"(made)) do
+    for _, doubt in ipairs(review(made)) do
       options.warn("%s: %s", subject, doubt)
     end
   end

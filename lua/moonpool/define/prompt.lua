@@ -1,4 +1,5 @@
 -- mp.prompt: a prompt file, with {{name}} for a value and {{> file}} for another file.
+local agent_files = require "moonpool.define.agent_files"
 local lazy = require "moonpool.base.lazy"
 local limits = require "moonpool.base.limits"
 local options = require "moonpool.base.options"
@@ -80,10 +81,8 @@ end
 local function read(path, reading, from)
   local source, problem = reload.read(path)
   reading.bytes = reading.bytes + #(source or "")
-  if reading.bytes > reload.MAX_FILE then
-    problem = ("with its includes, the prompt is larger than %s"):format(
-      limits.shown(reload.MAX_FILE)
-    )
+  if reading.bytes > agent_files.MAX_SIZE then
+    problem = "with its includes, the prompt is larger than " .. limits.shown(agent_files.MAX_SIZE)
   elseif #reading.open > MAX_INCLUDE_DEPTH then
     problem = ("includes are nested more than %d deep"):format(MAX_INCLUDE_DEPTH)
   end
@@ -95,9 +94,7 @@ local function read(path, reading, from)
   elseif problem then
     options.raise("mp.prompt: %s", problem)
   end
-  return (
-    text.normalize(source --[[@as string]]):gsub("\n$", "")
-  )
+  return (text.normalize(assert(source)):gsub("\n$", ""))
 end
 
 ---@param path string
@@ -172,9 +169,7 @@ function prompt.new(name)
   local path = paths.absolute(name, paths.absolute(paths.parent(options.caller() or ".")))
   local made = {}
   if reload.loading then
-    reload.check_with(path, function()
-      parts_of(path)
-    end)
+    reload.check_with(path, parts_of)
     made._parts = parts_of(path)
   else
     standalone[path] = standalone[path]

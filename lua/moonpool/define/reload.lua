@@ -2,8 +2,7 @@
 --
 -- A build notes the content of each file that it reads. Comparing content, by path, notices a save
 -- however it was made, and costs microseconds. A failed build changes nothing.
-local files = require "moonpool.io.files"
-local fs = require "moonpool.sys.fs"
+local agent_files = require "moonpool.define.agent_files"
 local interrupt = require "moonpool.sys.interrupt"
 local paths = require "moonpool.base.paths"
 local protected = require "moonpool.sandbox.workspace.protected"
@@ -14,11 +13,11 @@ local warnings = require "moonpool.base.warnings"
 
 local reload = {}
 
---- One build.
+--- One build: a run of an agent's script, or a reading of a prompt file.
 ---@class moonpool.Version
 ---@field live moonpool.Live? Absent for a program that is not itself reloaded.
 ---@field files table<string, string|false> What each path held; false if it was missing.
----@field checks table<string, fun()>? By path: each raises if that file, by itself, has a mistake.
+---@field checks table<string, fun(path: string)> Each raises if that file, by itself, has a mistake.
 ---@field agents table<string, moonpool.Agent> The agents that it made.
 ---@field code table<string, true>? The text of its scripts, and of the modules that they name.
 ---@field warnings string[]?
@@ -28,6 +27,7 @@ local reload = {}
 ---@field outer moonpool.Version? While it runs, the build that set it off.
 ---@field value any
 
+--- A value that follows its files.
 ---@class moonpool.Live
 ---@field current moonpool.Version The last good build.
 ---@field failed moonpool.Version? A later one that failed.
@@ -36,18 +36,17 @@ local reload = {}
 ---@field _build fun(version: moonpool.Version): any
 ---@field _limit number
 ---@field _busy boolean?
----@field _unsettled boolean? Waiting for a save to finish has already been tried.
+---@field _has_waited boolean? For a save that has still not finished.
 local Live = {}
 Live.__index = Live
 
 local FIRST_LIMIT, RELOAD_LIMIT = 10, 2 -- Seconds that a build may take.
-local SETTLE, SETTLE_TRIES = 0.02, 10 -- An editor may take several steps to save.
+local SAVE_PAUSE, SAVE_TRIES = 0.02, 10 -- An editor may take several steps to save.
 
+local NOT_UTF8 = "%s:%d: this is not UTF-8 text; save it as UTF-8"
 local UNTRUSTED = "\0" -- Noted in place of a content, so that the same one is tried again.
 local EXPOSED = ": it was replaced while a sandbox could write to it; check it and save it again "
   .. "when no command is running, or put the agent in a folder of its own"
-
-reload.MAX_FILE = 16 << 20
 
 --- The build whose code is running now.
 ---@type moonpool.Version?
@@ -55,15 +54,10 @@ reload.loading = nil
 
 local deadline ---@type number?
 
---- A file's content; or, for a path that ends in "/", the folder's entries.
----@param path string
----@return string?, string? message
-local function content_of(path)
-  if path:sub(-1) ~= "/" then
-    return files.read(path, reload.MAX_FILE)
-  end
-  local entries, message = fs.list(path)
-  return entries and table.concat(text.keys(entries), "/"), message
+---@param live moonpool.Live?
+---@return moonpool.Version
+function reload.new_version(live)
+  return { live = live, files = {}, checks = {}, agents = {}, outer = reload.loading }
 end
 
 --- Text with bytes that are not UTF-8 still loads, but the model gets U+FFFD for them.
@@ -73,9 +67,7 @@ local function warn_unless_utf8(path, content)
   local position = select(2, utf8.len(content)) or content:find("\0", 1, true)
   if position then
     local _, newlines = content:sub(1, position):gsub("\n", "")
-    warnings.add(
-      ("%s:%d: this is not UTF-8 text; save it as UTF-8"):format(paths.shown(path), newlines + 1)
-    )
+    warnings.add(NOT_UTF8:format(paths.shown(path), newlines + 1))
   end
 end
 
@@ -85,7 +77,7 @@ end
 ---@return string?, string? message
 function reload.read(path, version)
   version = version or reload.loading
-  local content, message = content_of(path)
+  local content, message = agent_files.content(path)
   local exposed = content and protected.exposed(path)
   if version then
     version.files[path] = exposed and UNTRUSTED or content or false
@@ -121,12 +113,11 @@ end
 
 --- Notes how a file can be checked when a mistake elsewhere keeps a build from getting to it.
 ---@param path string
----@param check fun() It raises, and runs none of the author's code.
+---@param check fun(path: string) It raises, and runs none of the author's code.
 ---@param version moonpool.Version? The running build by default.
 function reload.check_with(path, check, version)
   version = version or reload.loading
   if version then
-    version.checks = version.checks or {}
     version.checks[path] = check
   end
 end
@@ -137,7 +128,7 @@ function reload.depend_on(version)
   for path, content in pairs(reload.loading and version.files or {}) do
     reload.loading.files[path] = content
   end
-  for path, check in pairs(version.checks or {}) do
+  for path, check in pairs(version.checks) do
     reload.check_with(path, check)
   end
 end
@@ -179,59 +170,46 @@ local function run_build(version, limit, build)
   return step(build, version)
 end
 
----@param version moonpool.Version
----@return string[] paths
-local function changes(version)
-  local changed = {}
-  for path, content in pairs(version.files) do
-    if not (content and fs.holds(path, content)) and (content_of(path) or false) ~= content then
-      changed[#changed + 1] = path
-    end
-  end
-  return changed
-end
-
---- Why a file looks half saved, if it does.
----@param path string
----@param before string|false|nil
----@return string?
-local function half_saved(path, before)
-  local file <close> = path:sub(-1) ~= "/" and fs.open(path) or nil
-  if file and file:has_writer() then
-    return paths.shown(path) .. ": it is still being written"
-  elseif file and before and before ~= "" and not file:try_read(1) then
-    return paths.shown(path) .. ": it is empty"
-  end
-end
-
----@param changed string[]
+--- Why one of these files looks half saved, if one does.
+---@param among table<string, any> By path.
 ---@return string? problem
-function Live:_settle(changed)
-  local problem
-  for tries = self._unsettled and SETTLE_TRIES or 1, SETTLE_TRIES do
-    local missing = false
-    problem = nil
-    for _, path in ipairs(changed) do
-      problem = problem or half_saved(path, self.current.files[path])
-      missing = missing or self.current.files[path] and not fs.stat(path) or false
+function Live:_half_saved(among)
+  for path in pairs(among) do
+    local reason = agent_files.half_saved(path, self.current.files[path])
+    if reason then
+      return ("%s: %s"):format(paths.shown(path), reason)
     end
-    if not problem and not missing or tries == SETTLE_TRIES then
+  end
+end
+
+--- Gives an editor a moment to finish saving.
+---@param changed table<string, true>
+---@return string? problem
+function Live:_await_save(changed)
+  local problem
+  for tries = self._has_waited and SAVE_TRIES or 1, SAVE_TRIES do
+    local is_missing = false
+    for path in pairs(changed) do
+      is_missing = is_missing or self.current.files[path] and not agent_files.type(path) or false
+    end
+    problem = self:_half_saved(changed)
+    if not problem and not is_missing or tries == SAVE_TRIES then
       break
     end
-    task.sleep(SETTLE)
+    task.sleep(SAVE_PAUSE)
   end
-  self._unsettled = problem ~= nil
+  self._has_waited = problem ~= nil
   return problem
 end
 
 --- Adds to a failed build's problem the mistakes in the files that it did not get to.
 ---@param version moonpool.Version
 local function check_the_rest(version)
-  local checks = version.live.current.checks or {}
+  local checks = version.live.current.checks
   for _, path in ipairs(text.keys(checks)) do
     -- One that is gone may no longer be wanted.
-    if version.files[path] == nil and fs.stat(path) then
-      local ok, problem = pcall(checks[path])
+    if version.files[path] == nil and agent_files.type(path) then
+      local ok, problem = pcall(checks[path], path)
       if not ok then
         version.problem = version.problem .. "\n" .. tostring(problem)
       end
@@ -242,15 +220,15 @@ end
 --- A build stops at its first mistake. The files that it did not get to are checked and watched
 --- all the same, so that no save goes unanswered.
 ---@param version moonpool.Version
----@param changed string[]
+---@param changed table<string, true>
 function Live:_fail(version, changed)
   run_build(version, self._limit, check_the_rest)
   for path in pairs(self.current.files) do
     if version.files[path] == nil then
-      version.files[path] = content_of(path) or false
+      version.files[path] = agent_files.content(path) or false
     end
   end
-  for _, path in ipairs(changed) do
+  for path in pairs(changed) do
     if version.files[path] ~= (self.failed or self.current).files[path] then
       self.bad_saves = self.bad_saves + 1
       break
@@ -259,30 +237,26 @@ function Live:_fail(version, changed)
   self.failed, self.problem = version, version.problem
 end
 
----@param changed string[]
+---@param changed table<string, true>
 function Live:_rebuild(changed)
-  local half_written = self:_settle(changed)
-  if half_written then
-    self.problem = half_written
+  local half_saved = self:_await_save(changed)
+  if half_saved then
+    self.problem = half_saved
     return
   end
-  local version = { live = self, files = {}, agents = {}, outer = reload.loading }
+  local version = reload.new_version(self)
   -- The deadline stops a build that is busy, and the timeout one that waits.
   local ok, value = task.timeout(self._limit + 0.5, run_build, version, self._limit, self._build)
   version.outer = nil
   scheduler.check_can_wait()
-  for path in pairs(ok and version.files or {}) do
-    local problem = half_saved(path, self.current.files[path])
-    if problem then
-      self.problem = problem
-      return
-    end
-  end
-  if ok then
+  half_saved = ok and self:_half_saved(version.files) or nil
+  if half_saved then
+    self.problem = half_saved
+  elseif ok then
     version.value = value
     self.current, self.failed, self.problem = version, nil, nil
   else
-    version.problem = ok == nil and paths.shown(changed[1]) .. ": loading takes too long"
+    version.problem = ok == nil and paths.shown(next(changed) or "") .. ": loading takes too long"
       or tostring(value)
     self:_fail(version, changed)
   end
@@ -296,11 +270,16 @@ end
 ---@return string? problem
 function Live:refresh()
   local _ <close> = scheduler.lock(self, "_busy")
-  local changed = changes(self.failed or self.current)
-  if changed[1] then
+  local changed = {}
+  for path, content in pairs((self.failed or self.current).files) do
+    if not agent_files.still_holds(path, content) then
+      changed[path] = true
+    end
+  end
+  if next(changed) then
     self:_rebuild(changed)
   else
-    self.problem, self._unsettled = self.failed and self.failed.problem, false
+    self.problem, self._has_waited = self.failed and self.failed.problem, false
   end
   return self.current, self.problem
 end
@@ -310,18 +289,15 @@ end
 ---@param first moonpool.Version? A build that has already run.
 ---@return moonpool.Live
 function reload.live(build, first)
-  local live = setmetatable({ _build = build, bad_saves = 0 }, Live)
-  local started = task.now()
-  live.current = first or { files = {}, agents = {} }
-  live.current.live = live
+  local version, started = first or reload.new_version(), task.now()
+  local live = setmetatable({ current = version, bad_saves = 0, _build = build }, Live)
+  version.live = live
   if not first then
-    live.current.outer = reload.loading
-    local ok, value = run_build(live.current, FIRST_LIMIT, build)
-    live.current.outer = nil
-    reload.depend_on(live.current)
-    live.current.value = ok and value or error(value, 0)
+    local ok, value = run_build(version, FIRST_LIMIT, build)
+    reload.depend_on(version)
+    version.value = ok and value or error(value, 0)
   end
-  live._limit = RELOAD_LIMIT + 2 * (task.now() - started)
+  version.outer, live._limit = nil, RELOAD_LIMIT + 2 * (task.now() - started)
   return live
 end
 

@@ -20,37 +20,8 @@ for _, word in ipairs { "0", "no", "off", "false" } do
   SWITCHES[word] = false
 end
 
----@param number number?
----@return number?
-local function positive(number)
-  return number and number > 0 and number or nil
-end
-
----@alias moonpool.SettingType { expected: string, read: fun(word: string): any }
-
----@type moonpool.SettingType
-local SWITCH = {
-  expected = "true or false",
-  read = function(word)
-    return SWITCHES[word:lower()]
-  end,
-}
-
----@type moonpool.SettingType
-local SIZE = {
-  expected = "a size such as 512m",
-  read = function(word)
-    return positive(options.size(word))
-  end,
-}
-
----@type moonpool.SettingType
-local NUMBER = {
-  expected = "a whole number above 0",
-  read = function(word)
-    return positive(word:find "^%d+$" and math.tointeger(tonumber(word)) or nil)
-  end,
-}
+-- The types of setting, as a message describes them.
+local SWITCH, SIZE, NUMBER = "true or false", "a size such as 512m", "a whole number above 0"
 
 local TYPES = {
   disable_unsafe_tools = SWITCH,
@@ -62,6 +33,17 @@ local TYPES = {
   timeout = NUMBER,
   idle = NUMBER,
 }
+
+---@param word string
+---@param kind string One of the types.
+---@return boolean|integer|nil
+local function read_value(word, kind)
+  if kind == SWITCH then
+    return SWITCHES[word:lower()]
+  end
+  local number = (kind == SIZE or word:find "^%d+$") and options.size(word)
+  return number ~= 0 and number or nil
+end
 
 ---@param line string Without its comment.
 ---@param found table<string, any>
@@ -75,9 +57,9 @@ local function read_line(line, found)
   elseif found[name] ~= nil then
     return ("'%s' is set twice"):format(name)
   end
-  found[name] = TYPES[name].read(select(2, word:match "^([\"'])(.*)%1$") or word)
+  found[name] = read_value(select(2, word:match "^([\"'])(.*)%1$") or word, TYPES[name])
   if found[name] == nil then
-    return ("'%s' must be %s, not '%s'"):format(name, TYPES[name].expected, word)
+    return ("'%s' must be %s, not '%s'"):format(name, TYPES[name], word)
   end
 end
 

@@ -1,14 +1,18 @@
 -- Loads agents' scripts so that they reload.
 local agent = require "moonpool.define.agent"
-local scripts = require "moonpool.load.scripts"
 local modules = require "moonpool.load.modules"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
 local protected = require "moonpool.sandbox.workspace.protected"
 local reload = require "moonpool.define.reload"
+local scripts = require "moonpool.load.scripts"
 local watch_globals = require "moonpool.load.globals"
 
 local loader = {}
+
+local NO_AGENT = "%s: it returns %s; end it with return mp.agent { ... }"
+local LOADS_ITSELF = "%s loads itself; for agents that hand over to each other, write "
+  .. 'handoffs = { function() return mp.load "NAME" end }'
 
 --- One per script, so that a reload of the agent that loads it does not run it again.
 ---@type table<string, moonpool.Live>
@@ -21,18 +25,14 @@ local function builder(path)
     version.script = path
     -- Reading through the link too notices when it is pointed elsewhere.
     reload.read(path)
-    local script = modules.real_script(path)
-    local space = modules.new(script, version)
+    local space = modules.new(path, version)
     protected.agent_folders[space.folder] = true
     local stop_watching = watch_globals(space)
-    local value = space:compile(script)()
+    local value = space:compile(space.script)()
     stop_watching()
     if not agent.is(value) then
       local what = value == nil and "nothing" or "a " .. type(value)
-      error(
-        ("%s: it returns %s; end it with return mp.agent { ... }"):format(paths.shown(path), what),
-        0
-      )
+      error(NO_AGENT:format(paths.shown(path), what), 0)
     end
 
     -- A mistake in a module that only a tool requires must fail this build, not a later call.
@@ -45,7 +45,7 @@ local function builder(path)
     if agent.details(value).live ~= version.live then
       value = setmetatable(options.merge(value), getmetatable(value)) -- Another script's agent.
     end
-    agent.set_root(value, script, version.live)
+    agent.set_root(value, space.script, version.live)
     return value
   end
 end
@@ -59,11 +59,7 @@ function loader.load(path)
     build = build.outer
   end
   if build then
-    options.raise(
-      "%s loads itself; for agents that hand over to each other, write "
-        .. 'handoffs = { function() return mp.load "NAME" end }',
-      paths.shown(path)
-    )
+    options.raise(LOADS_ITSELF, paths.shown(path))
   end
 
   local live = loaded[path] or reload.live(builder(path))
@@ -98,7 +94,8 @@ end
 ---@param files table<string, string|false> The modules read so far.
 function loader.adopt(path, value, files)
   if agent.is(value) and not agent.details(value).live then
-    local first = { files = files, agents = {}, value = value }
+    local first = reload.new_version()
+    first.files, first.value = files, value
     agent.set_root(value, path, reload.live(builder(path), first))
   end
 end

@@ -1,7 +1,6 @@
 -- Runs a script with globals and a `require` of its own, which finds the modules beside it. So two
 -- scripts' modules never collide, and a reload starts from nothing.
-local files = require "moonpool.io.files"
-local fs = require "moonpool.sys.fs"
+local agent_files = require "moonpool.define.agent_files"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
 local protected = require "moonpool.sandbox.workspace.protected"
@@ -9,12 +8,14 @@ local reload = require "moonpool.define.reload"
 
 local modules = {}
 
+--- One script's globals and modules.
 ---@class moonpool.Modules
+---@field script string
 ---@field folder string
 ---@field version moonpool.Version
 ---@field globals table
 ---@field loaded table<string, any>
----@field scanned table<string, true>
+---@field scanned table<string, true> The modules that some source is seen to require.
 ---@field sources table<string, string> By the name of the chunk.
 ---@field on_module (fun(path: string, value: any))?
 local Modules = {}
@@ -46,7 +47,7 @@ function Modules:protect_required(source)
       self.scanned[name] = true
       for _, path in ipairs(self:candidates(name)) do
         protected.add(path)
-        self:protect_required(files.read(path, reload.MAX_FILE) or "")
+        self:protect_required(agent_files.content(path) or "")
       end
     end
   end
@@ -81,18 +82,15 @@ local function compile(path, source, globals)
 end
 
 ---@param path string
----@return fun()
-local function syntax_check(path)
-  return function()
-    compile(path, read_source(path), {})
-  end
+local function check_syntax(path)
+  compile(path, read_source(path), {})
 end
 
 --- Compiles a Lua file, as loadfile would.
 ---@param path string
 ---@return function
 function Modules:compile(path)
-  reload.check_with(path, syntax_check(path), self.version)
+  reload.check_with(path, check_syntax, self.version)
   local source = read_source(path, self.version)
   self:protect_required(source)
   self.sources["@" .. paths.shown(path)] = source
@@ -111,8 +109,8 @@ function Modules:require(name)
   end
 
   local candidates = self:candidates(name)
-  local path = files.type(candidates[1]) == "file" and candidates[1] or candidates[2]
-  if files.type(path) ~= "file" then
+  local path = agent_files.type(candidates[1]) == "file" and candidates[1] or candidates[2]
+  if agent_files.type(path) ~= "file" then
     local installed = package.searchpath(name, package.path .. ";" .. package.cpath)
     if installed or package.loaded[name] or package.preload[name] then
       return (require(name))
@@ -139,11 +137,14 @@ function Modules:require(name)
   return self.loaded[name]
 end
 
----@param script string Absolute.
+---@param path string A link, as from ~/bin, stands for the script where it really is.
 ---@param version moonpool.Version
 ---@return moonpool.Modules
-function modules.new(script, version)
+function modules.new(path, version)
+  protected.add(path)
+  local script = agent_files.real(path) or paths.absolute(path)
   local self = setmetatable({
+    script = script,
     folder = paths.parent(script),
     version = version,
     globals = setmetatable({}, { __index = _G }),
@@ -156,14 +157,6 @@ function modules.new(script, version)
     return (self:require(name))
   end
   return self
-end
-
---- The script that a path leads to. A link, as from ~/bin, stands for the file where it really is.
----@param path string
----@return string
-function modules.real_script(path)
-  protected.add(paths.absolute(path))
-  return fs.realpath(path) or paths.absolute(path)
 end
 
 return modules

@@ -2,17 +2,17 @@
 local lazy = require "moonpool.base.lazy"
 local modules = require "moonpool.load.modules"
 local options = require "moonpool.base.options"
+local reload = require "moonpool.define.reload"
 
 local loader = lazy "moonpool.load"
 
 ---@param path string
 ---@return function chunk
 return function(path)
-  local script = modules.real_script(path)
-  local version = { files = {}, agents = {} }
-  local space = modules.new(script, version)
-  local chunk = space:compile(script)
-  version.files[script] = nil
+  local version = reload.new_version()
+  local space = modules.new(path, version)
+  local chunk = space:compile(space.script)
+  version.files[space.script] = nil
 
   function space.on_module(module_path, value)
     if package.loaded["moonpool.define.agent"] then -- Or else the value cannot be an agent.

@@ -1,6 +1,5 @@
 -- Finds agents by name: in the user's agents folder, then among the presets.
-local files = require "moonpool.io.files"
-local fs = require "moonpool.sys.fs"
+local agent_files = require "moonpool.define.agent_files"
 local paths = require "moonpool.base.paths"
 local text = require "moonpool.base.text"
 
@@ -12,7 +11,7 @@ local scripts = {}
 local function script_at(base)
   for _, ending in ipairs { "", "/" .. paths.name(base), "/agent", "/init" } do
     local path = base .. ending .. ".lua"
-    if files.type(path) == "file" then
+    if agent_files.type(path) == "file" then
       return path
     end
   end
@@ -23,7 +22,7 @@ end
 function scripts.all()
   local found = {}
   for _, folder in ipairs { paths.presets, paths.agents } do
-    for entry in pairs(fs.list(folder) or {}) do
+    for entry in pairs(agent_files.list(folder) or {}) do
       local name = entry:gsub("%.lua$", "")
       found[name] = name:sub(1, 1) ~= "." and script_at(folder .. "/" .. name) or found[name]
     end
@@ -38,7 +37,7 @@ end
 function scripts.find(name, base)
   if name:find "/" or name:find "%.lua$" or name == "." then
     local path = paths.absolute(name, base and paths.absolute(base)):gsub("(.)/$", "%1")
-    local kind = files.type(path)
+    local kind = agent_files.type(path)
     local script = kind == "file" and path or kind == "directory" and script_at(path)
     if script then
       return script

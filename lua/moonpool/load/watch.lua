@@ -1,5 +1,6 @@
 -- Tells the moment of a save. Reloading does not depend on it: each request checks for itself.
 local agent = require "moonpool.define.agent"
+local control = require "moonpool.run.control"
 local fs = require "moonpool.sys.fs"
 local paths = require "moonpool.base.paths"
 local scheduler = require "moonpool.io.scheduler"
@@ -26,13 +27,14 @@ end
 ---@param run moonpool.Run
 ---@return table stop A value for a `<close>` variable.
 return function(run)
-  local watcher = run._options.reload ~= false and fs.watcher() or nil
+  local is_wanted = control.options(run).reload ~= false
+  local watcher = is_wanted and fs.watcher() or nil
   local function extend()
     if watcher and watcher:is_open() then
       watch_folders(watcher, run)
     end
   end
-  run:_listen(function(event)
+  run:listen(function(event)
     if event.type == "handoff" or event.type == "reload" then
       extend()
     end
@@ -40,13 +42,13 @@ return function(run)
   extend()
 
   local watching = scheduler.background(function()
-    while run._options.reload ~= false do
+    while is_wanted do
       if watcher then
         stream.read(watcher)
       end
       task.sleep(watcher and DEBOUNCE or POLL)
       -- Ctrl-C in a busy build, or a full disk, is no reason to stop watching.
-      pcall(require("moonpool.run.refresh").agent, run)
+      pcall(control.refresh, run)
       scheduler.check_can_wait()
       extend()
     end

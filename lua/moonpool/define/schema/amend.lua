@@ -2,10 +2,13 @@
 -- thing are repaired, and defaults are filled in. A table that needs no change is given back
 -- itself, so that what is known of it stays known.
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local limits = require "moonpool.base.limits"
 local options = require "moonpool.base.options"
 local validate = require "moonpool.define.schema.validate"
 local values = require "moonpool.define.schema.values"
+
+local json_file = lazy "moonpool.define.schema.json_file"
 
 local amend = {}
 
@@ -94,7 +97,7 @@ local function repair_fields(original, node, work)
       ipairs((may_go or may_be_file) and validate.rules_of_field(node, name, work) or NONE)
     do
       if rules and validate.faults(field, rules, work) then
-        local file = may_be_file and require "moonpool.define.schema.json_file"(field, original, work)
+        local file = may_be_file and json_file(field, original, work)
         if may_go or file and not validate.faults(file, rules, work) then
           value = with(value, original, name, file or nil)
         end

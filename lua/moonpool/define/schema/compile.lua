@@ -2,7 +2,10 @@
 -- that nothing after this needs to doubt a keyword's value.
 local json = require "moonpool.base.json"
 local keywords = require "moonpool.define.schema.keywords"
+local lazy = require "moonpool.base.lazy"
 local values = require "moonpool.define.schema.values"
+
+local pattern = lazy "moonpool.define.schema.pattern"
 
 --- A schema's keywords under their own names, but for those noted. `false` allows nothing.
 ---@class moonpool.schema.Node
@@ -47,12 +50,6 @@ local values = require "moonpool.define.schema.values"
 
 local ANYTHING = {}
 
----@param written string
----@return string? regex Nil if we cannot compile it. A server's is left for that server to check.
-local function translate(written)
-  return (require("moonpool.define.schema.pattern").translate(written))
-end
-
 ---@param list any[]
 ---@return table<any, true>
 local function identities(list)
@@ -67,8 +64,8 @@ end
 ---@param node moonpool.schema.Node
 local function list_patterns(by_pattern, node)
   node.patternProperties = {}
-  for _, written in ipairs(json._keys(by_pattern)) do
-    local regex = translate(written)
+  for _, written in ipairs(json.keys(by_pattern)) do
+    local regex = pattern.translate(written) -- One that fails is left for its server to check.
     if regex then
       table.insert(node.patternProperties, { regex = regex, rules = by_pattern[written] })
     else
@@ -86,7 +83,7 @@ local function derive(node, rules)
     node.only_type = node.only_type and (keyword == "type" or keywords.ANNOTATIONS[keyword])
   end
   node.type = type(node.type) == "string" and { node.type } or node.type
-  node.regex = node.pattern and translate(node.pattern)
+  node.regex = node.pattern and pattern.translate(node.pattern)
   node.is_required = node.required and identities(node.required)
   node.allowed = node.enum and identities(node.enum)
   if node.const ~= nil then

@@ -2,9 +2,12 @@
 -- thing, and otherwise says what is wrong in words that a model can act on.
 local Work = require "moonpool.define.schema.work"
 local compile = require "moonpool.define.schema.compile"
+local lazy = require "moonpool.base.lazy"
 local survey = require "moonpool.define.schema.survey"
 local validate = require "moonpool.define.schema.validate"
 local values = require "moonpool.define.schema.values"
+
+local amend = lazy "moonpool.define.schema.amend"
 
 local schema = {}
 
@@ -18,13 +21,13 @@ local compiled = setmetatable({}, { __mode = "k" })
 local function conform(value, node, work)
   local faults = validate.faults(value, node, work)
   if faults then
-    value = require("moonpool.define.schema.amend").repair(value, node, work)
+    value = amend.repair(value, node, work)
     faults = validate.faults(value, node, work)
   end
   if faults then
     return nil, validate.explain(faults)
   elseif node and not node.completes_nothing then
-    value = require("moonpool.define.schema.amend").complete(value, node, work)
+    value = amend.complete(value, node, work)
   end
   return values.copy(value)
 end

@@ -1,35 +1,21 @@
 -- Asked for the text of a JSON file, models often send the value itself. This gives the text.
 local json = require "moonpool.base.json"
 local limits = require "moonpool.base.limits"
+local text = require "moonpool.base.text"
 
----@param source string
----@param position integer Just after the quote that opens a string.
----@return integer after
-local function skip_string(source, position)
-  while true do
-    local found = source:find('["\\]', position) or #source
-    if source:sub(found, found) ~= "\\" or found == #source then
-      return found + 1
-    end
-    position = found + 2
-  end
-end
+local NESTING = { ["["] = 1, ["{"] = 1, ["]"] = -1, ["}"] = -1 }
 
----@param source string
+---@param source string JSON in which no string has an escaped quote.
 ---@param position integer Where an object or an array opens.
 ---@return integer after
 local function skip_value(source, position)
   local depth = 0
   repeat
-    local found = source:find('[][{}"]', position)
-    if not found then
-      return #source + 1
-    end
-    local mark = source:sub(found, found)
-    position = mark == '"' and skip_string(source, found + 1) or found + 1
-    depth = depth + (mark:find "[[{]" and 1 or mark:find "[]}]" and -1 or 0)
-  until depth == 0
-  return position
+    local mark, after = source:match('([][{}"])()', position)
+    position = mark == '"' and source:match('"()', after) or after
+    depth = depth + (NESTING[mark] or 0)
+  until depth == 0 or not position
+  return position or #source + 1
 end
 
 --- Each `content` in a call's text, as the model wrote it, by how its value encodes. Decoding loses
@@ -37,17 +23,17 @@ end
 ---@param source string
 ---@return table<string, string>
 local function spellings(source)
-  local found, position = {}, 1
+  local found, position, unescaped = {}, 1, source:gsub("\\.", "__")
   while true do
     local first = source:match('"contents?"%s*:%s*()[[{]', position)
     if not first then
       return found
     end
-    position = skip_value(source, first)
+    position = skip_value(unescaped, first)
     local written = source:sub(first, position - 1)
     local value = limits.decode(written)
     if value then
-      found[json.encode(value)] = json._valid_utf8(written)
+      found[json.encode(value)] = text.valid_utf8(written)
     end
   end
 end

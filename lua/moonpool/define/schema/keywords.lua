@@ -21,7 +21,7 @@ keywords.ANNOTATIONS = set "$schema $id id $anchor $dynamicAnchor $recursiveAnch
   $comment title description default example examples format deprecated readOnly writeOnly \z
   contentEncoding contentMediaType contentSchema discriminator"
 
-local IS_TYPE = set(table.concat(keywords.TYPES, " "))
+keywords.IS_TYPE = set(table.concat(keywords.TYPES, " "))
 
 ---@param kinds string
 ---@return fun(value: any, kind: string?): any
@@ -89,7 +89,7 @@ for names, shape in pairs {
   ["type"] = {
     words = "a type's name, or a list of them",
     test = function(value, kind)
-      return IS_TYPE[value] or is_names(value, kind, IS_TYPE) and value[1]
+      return keywords.IS_TYPE[value] or is_names(value, kind, keywords.IS_TYPE) and value[1]
     end,
   },
 } do

@@ -2,15 +2,18 @@
 local compile = require "moonpool.define.schema.compile"
 local json = require "moonpool.base.json"
 local keywords = require "moonpool.define.schema.keywords"
-local same = require("moonpool.sys.json").same
+local lazy = require "moonpool.base.lazy"
 local schema = require "moonpool.define.schema"
 local survey = require "moonpool.define.schema.survey"
 local text = require "moonpool.base.text"
 local values = require "moonpool.define.schema.values"
 
+local pattern = lazy "moonpool.define.schema.pattern"
+
 ---@alias moonpool.schema.Doubt fun(format: string, ...: any)
 
 local NONE = {}
+local NOT_A_SCHEMA = "%s in '%s' is ignored: write a schema, such as { type = ... }"
 local ANY_NAME = { type = "string" } -- zod says this of every record.
 
 --- The one type of value that each keyword says anything about.
@@ -59,7 +62,7 @@ end
 ---@param doubt moonpool.schema.Doubt
 local function review_keyword(keyword, value, node, doubt)
   local shape, holds = keywords.SHAPES[keyword], keywords.holds(keyword, value)
-  if keyword == "propertyNames" and same(value, ANY_NAME) then
+  if keyword == "propertyNames" and json.same(value, ANY_NAME) then
     return
   elseif keywords.UNCHECKED[keyword] then
     doubt("'%s' is passed on to the model, but not checked", keyword)
@@ -74,11 +77,7 @@ local function review_keyword(keyword, value, node, doubt)
   elseif holds and holds ~= "one" then
     for _, member in pairs(value) do
       if not keywords.allows("not", member) then
-        doubt(
-          "%s in '%s' is ignored: write a schema, such as { type = ... }",
-          values.show(member),
-          keyword
-        )
+        doubt(NOT_A_SCHEMA, values.show(member), keyword)
       end
     end
   end
@@ -156,7 +155,7 @@ return function(root)
     review_together(rules, node, rules == root, doubt)
     local by_pattern = node.patternProperties and rules.patternProperties or NONE
     for _, written in ipairs(text.keys(by_pattern)) do
-      local _, problem = require("moonpool.define.schema.pattern").translate(written)
+      local _, problem = pattern.translate(written)
       if problem then
         doubt("the pattern %s is ignored: %s", written, problem)
       end

@@ -231,7 +231,7 @@ function BY_TYPE.object(found, value, node, work)
       found = include(found, add(nil, "is missing"), name)
     end
   end
-  local names = json._keys(value)
+  local names = json.keys(value)
   work:spend(#names)
   found = check_range(found, #names, node.minProperties, node.maxProperties, " fields long")
   for _, name in ipairs(names) do

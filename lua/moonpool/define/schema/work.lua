@@ -1,5 +1,8 @@
 -- Bounds what one value may cost. Choices and references can lead to the same pair of value and
 -- schema exponentially often, so results are remembered; what still costs too much is given up.
+local lazy = require "moonpool.base.lazy"
+
+local regexes = lazy "moonpool.sys.regex"
 
 ---@class moonpool.schema.Work
 ---@field source string? The JSON text that the value was read from.
@@ -78,7 +81,7 @@ end
 ---@param subject string
 ---@return boolean
 function Work:matches(regex, subject)
-  local found, _, looked_at = require("moonpool.sys.regex").matches(regex, subject)
+  local found, _, looked_at = regexes.matches(regex, subject)
   if found == nil then
     give_up(
       ("a text of %d bytes takes too much work to check against its pattern"):format(#subject)

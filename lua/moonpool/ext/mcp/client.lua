@@ -1,11 +1,16 @@
 -- A server's tools. It connects on first use, and again when the connection has been lost.
 local Session = require "moonpool.ext.mcp.session"
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local limits = require "moonpool.base.limits"
 local protocol = require "moonpool.ext.mcp.protocol"
 local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
+
+local Http = lazy "moonpool.ext.mcp.http"
+local Stdio = lazy "moonpool.ext.mcp.stdio"
+local headers = lazy "moonpool.ext.mcp.headers"
 
 --- All that tells one server from another.
 ---@class moonpool.mcp.Config
@@ -124,8 +129,7 @@ end
 ---@param timeout number
 ---@return moonpool.mcp.Session?, string? problem, boolean? died
 function Client:_open(opening, timeout)
-  local kind = self.config.url and "http" or "stdio"
-  local transport, problem = require("moonpool.ext.mcp." .. kind).open(self)
+  local transport, problem = (self.config.url and Http or Stdio).open(self)
   if not transport then
     return nil, problem
   end
@@ -184,7 +188,7 @@ function Client:_adopt(session, listed)
     if type(name) ~= "string" or name == "" or marked[name] then
       problem = "it has no name of its own"
     elseif self.config.url and session:is_stateless() then
-      paths, problem = require("moonpool.ext.mcp.headers").marked(definition.inputSchema)
+      paths, problem = headers.marked(definition.inputSchema)
     end
     if problem then
       local shown = text.head(json.encode(name or ""), 100)
@@ -276,9 +280,8 @@ function Client:_attempt(params, timeout)
     return nil, { problem = problem }
   end
   local marked = self._marked[params.name] or {}
-  local headers = next(marked)
-    and require("moonpool.ext.mcp.headers").of_arguments(marked, params.arguments)
-  local result, fault = within(timeout, session.request, session, "tools/call", params, headers)
+  local extra = next(marked) and headers.of_arguments(marked, params.arguments)
+  local result, fault = within(timeout, session.request, session, "tools/call", params, extra)
   return result, type(fault) == "string" and { problem = fault } or fault --[[@as table?]]
 end
 

@@ -1,6 +1,11 @@
 -- Checks the options of mp.mcp, and works out the server that they describe.
+local keys = require "moonpool.io.keys"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
+local text = require "moonpool.base.text"
+
+local policies = lazy "moonpool.sandbox.policy"
 
 ---@class moonpool.McpOptions
 ---@field command string[]? A program that speaks MCP on stdio, and its arguments.
@@ -40,7 +45,7 @@ local SPEC = {
 
 local DEFAULTS = { prefix = "", timeout = 60, max_output = "128k" }
 local NEEDS = { env = "command", cwd = "command", sandbox = "command", headers = "url" }
-local LAUNCHERS = " node npx bun bunx deno uv uvx pipx python docker podman run exec sh bash env "
+local LAUNCHERS = text.set "node npx bun bunx deno uv uvx pipx python docker podman run exec sh bash env"
 local SECRET_WORDS = { "key", "token", "secret", "password", "authorization" }
 
 ---@param given table
@@ -77,7 +82,7 @@ local function named_values(given, option, name_pattern, forbidden)
     end
     for _, word in ipairs(SECRET_WORDS) do
       if name:lower():sub(-#word) == word then
-        require("moonpool.io.keys").guard(copy[name]:match "%S*$")
+        keys.default:guard(copy[name]:match "%S*$")
       end
     end
   end
@@ -109,7 +114,6 @@ local function check(given)
     options.warn "mp.mcp: max_output = 0 keeps nothing of a result; it does not lift the limit"
   end
   if given.sandbox then
-    local policies = require "moonpool.sandbox.policy"
     policies.check("mp.mcp sandbox", given.sandbox, policies.CONTAINER)
   end
 end
@@ -123,7 +127,7 @@ local function default_name(given)
   end
   for _, word in ipairs(given.command) do
     local name = paths.name((word:gsub("/dist/index%.js$", ""))):match "^%a[%w_-]*"
-    if name and not LAUNCHERS:find((" %s "):format(name:gsub("%d+$", "")), 1, true) then
+    if name and not LAUNCHERS[name:gsub("%d+$", "")] then
       return name
     end
   end

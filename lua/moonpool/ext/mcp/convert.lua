@@ -79,7 +79,7 @@ local function rename_parameters(root)
   local function is_taken(name)
     return name == "" or root.properties[name] ~= nil or originals[name]
   end
-  for index, name in ipairs(json._keys(root.properties)) do
+  for index, name in ipairs(json.keys(root.properties)) do
     if not name:find "^[%w_.-]+$" or #name > MAX_NAME then
       renamed[name] = convert.name(name, "arg", is_taken, counts)
       originals[renamed[name]] = name
@@ -100,7 +100,7 @@ end
 ---@param object table?
 ---@return table
 local function shallow_copy(object)
-  return json.object(options.merge(object), object and json._keys(object))
+  return json.object(options.merge(object), object and json.keys(object))
 end
 
 --- Providers want a plain object at the top, so the alternatives' properties are moved there.

@@ -1,6 +1,7 @@
 -- The HTTP headers in which the stateless revision repeats parts of a request.
 local json = require "moonpool.base.json"
 local protocol = require "moonpool.ext.mcp.protocol"
+local text = require "moonpool.base.text"
 
 local headers = {}
 
@@ -30,12 +31,7 @@ end
 ---@return string
 function headers.encode(value)
   value = tostring(value)
-  if
-    value:find "[^ -~]"
-    or value:find "^ "
-    or value:find " $"
-    or value:find "^=%?base64%?.*%?=$"
-  then
+  if value:find "[^ -~]" or value ~= text.trim(value) or value:find "^=%?base64%?.*%?=$" then
     return ("=?base64?%s?="):format(base64(value))
   end
   return value

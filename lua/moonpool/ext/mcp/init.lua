@@ -1,6 +1,11 @@
 -- mp.mcp: the tools of an MCP server.
+local admin = require "moonpool.io.admin"
+local agent = require "moonpool.define.agent"
+local configure = require "moonpool.ext.mcp.config"
 local convert = require "moonpool.ext.mcp.convert"
 local failure = require "moonpool.run.failure"
+local keys = require "moonpool.io.keys"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local pool = require "moonpool.ext.mcp.pool"
 local protocol = require "moonpool.ext.mcp.protocol"
@@ -9,13 +14,16 @@ local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
 local tool = require "moonpool.define.tool"
 
+local Capture = lazy "moonpool.sandbox.capture"
+local protect = lazy "moonpool.ext.mcp.protect"
+
 local mcp = {}
 
 ---@class moonpool.mcp.Source
 ---@field given moonpool.McpOptions With the defaults.
 ---@field claim moonpool.mcp.Claim
 ---@field made table<moonpool.mcp.Definition, table<string, moonpool.Tool>> By the name offered.
----@field guarded table<moonpool.Run, true>
+---@field protected_for table<moonpool.Run, true>
 ---@field started boolean?
 ---@field names_checked boolean?
 ---@field retry_at number When an optional server that is down is next tried.
@@ -30,15 +38,14 @@ local sources = setmetatable({}, WEAK_KEYS)
 
 ---@return boolean?
 function Source:is_disabled()
-  return self.given.runs_code and require("moonpool.io.admin").unsafe_tools_disabled()
+  return self.given.runs_code and admin.unsafe_tools_disabled()
 end
 
+--- A sentence about the server, with no key in it.
 ---@param problem string
 ---@return string
-function Source:blame(problem)
-  return require("moonpool.io.keys").redact(
-    ("the MCP server '%s' %s"):format(self.given.name, problem)
-  )
+function Source:about(problem)
+  return keys.default:redact(("the MCP server '%s' %s"):format(self.given.name, problem))
 end
 
 ---@param name string The server's name for the tool.
@@ -48,10 +55,10 @@ end
 function Source:call(name, arguments, run)
   local result, problem = pool.client(self.claim, run):call(name, arguments, self.given.timeout)
   if not result then
-    return nil, self:blame(problem --[[@as string]])
+    return nil, self:about(problem --[[@as string]])
   end
   local limit = assert(options.size(self.given.max_output))
-  local capture = require("moonpool.sandbox.capture").new(limit)
+  local capture = Capture.new(limit)
   capture:add(convert.output(result))
   local output = capture:finish()
   if result.isError == true then
@@ -100,7 +107,7 @@ function Source:check_names(definitions)
     for _, name in ipairs(protocol.array(self.given[option])) do
       if not protocol.includes(names, name) then
         local problem = "has no tool '%s', which '%s' names; %s"
-        failure.raise("%s", self:blame(problem:format(name, option, text.suggest(name, names))))
+        failure.raise("%s", self:about(problem:format(name, option, text.suggest(name, names))))
       end
     end
   end
@@ -111,12 +118,12 @@ end
 ---@return moonpool.mcp.Definition[]
 function Source:definitions(run)
   local config = self.claim.config
-  if config.command and not config.sandbox and not self.guarded[run] then
-    local problem = require "moonpool.ext.mcp.guard"(config, run)
+  if config.command and not config.sandbox and not self.protected_for[run] then
+    local problem = protect(config, run)
     if problem then
-      failure.raise("%s", self:blame(problem))
+      failure.raise("%s", self:about(problem))
     end
-    self.guarded[run] = true
+    self.protected_for[run] = true
   end
   if task.now() < self.retry_at then
     return {}
@@ -125,12 +132,12 @@ function Source:definitions(run)
   local client = pool.client(self.claim, run)
   local definitions, problem = client:tools(self.given.timeout)
   for _, kind in ipairs(text.keys(client.warnings)) do
-    run:_notice(self:blame(client.warnings[kind]))
+    run:notice(self:about(client.warnings[kind]))
   end
   if not definitions and not self.given.optional then
-    failure.raise("%s", self:blame(problem --[[@as string]]))
+    failure.raise("%s", self:about(problem --[[@as string]]))
   elseif problem then
-    run:_notice(self:blame(problem))
+    run:notice(self:about(problem))
   end
   if not definitions then
     self.retry_at = task.now() + RETRY_AFTER
@@ -143,7 +150,7 @@ end
 --- An agent's sources are asked one by one, but their servers can start side by side.
 ---@param run moonpool.Run
 local function start_the_others(run)
-  for _, handle in ipairs(run.agent._sources) do
+  for _, handle in ipairs(agent.details(run.agent).sources) do
     local other = sources[handle]
     if other and not other.started and not other:is_disabled() then
       other.started = true
@@ -158,7 +165,7 @@ end
 function Source:list(run, taken)
   local given = self.given
   if self:is_disabled() then
-    run:_notice(self:blame "is not used: the administrator has disabled tools that run code")
+    run:notice(self:about "is not used: the administrator has disabled tools that run code")
     return {}
   end
 
@@ -188,12 +195,12 @@ end
 ---@param given moonpool.McpOptions
 ---@return moonpool.ToolSource
 function mcp.new(given)
-  local complete, config = require "moonpool.ext.mcp.config"(given)
+  local complete, config = configure(given)
   local source = setmetatable({
     given = complete,
     claim = pool.claim(config),
     made = setmetatable({}, WEAK_KEYS),
-    guarded = setmetatable({}, WEAK_KEYS),
+    protected_for = setmetatable({}, WEAK_KEYS),
     retry_at = 0,
   }, Source)
   local handle = tool.source(function(run, taken)

@@ -1,9 +1,13 @@
 -- Keeps clients by their configuration, so that a server outlives the script that named it: that
 -- runs again at each reload.
-local reload = require "moonpool.define.reload"
+local lazy = require "moonpool.base.lazy"
+local options = require "moonpool.base.options"
 local program = require "moonpool.io.program"
+local reload = require "moonpool.define.reload"
 local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.io.task"
+
+local Client = lazy "moonpool.ext.mcp.client"
 
 local pool = {}
 
@@ -86,19 +90,19 @@ end
 function pool.client(claim, run)
   if not watched[run] then
     watched[run] = true
-    run:_listen(sweep)
+    run:listen(sweep)
   end
   local entry = entries[claim.key] or { clients = {}, owners = {} }
   entries[claim.key], entry.owners[claim.live or true] = entry, true
 
   local config, variant = claim.config, ""
   if config.sandbox then
-    local merge, shared = require("moonpool.base.options").merge, run:sandbox(config.sandbox)
+    local shared = run:sandbox(config.sandbox)
     local workspace = { workspace = shared.workspace, read_only = shared.read_only }
-    config = merge(config, { sandbox = merge(config.sandbox, workspace) })
+    config = options.merge(config, { sandbox = options.merge(config.sandbox, workspace) })
     variant = fingerprint(workspace)
   end
-  local client = entry.clients[variant] or require("moonpool.ext.mcp.client").new(config)
+  local client = entry.clients[variant] or Client.new(config)
   entry.clients[variant], unclosed[client] = client, true
   return client
 end

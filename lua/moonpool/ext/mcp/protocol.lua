@@ -29,11 +29,14 @@ protocol.META = {
   subscription = "io.modelcontextprotocol/subscriptionId",
 }
 
+---@class moonpool.mcp.Params: table
+---@field _meta table? The protocol's own name.
+
 ---@class moonpool.mcp.Message
 ---@field jsonrpc string
 ---@field id any
 ---@field method string?
----@field params table?
+---@field params moonpool.mcp.Params?
 ---@field result table?
 ---@field error table?
 

@@ -1,13 +1,17 @@
 -- The transport to a server that is our child, on the host or in a sandbox.
 local Channel = require "moonpool.ext.mcp.channel"
+local announce = require "moonpool.base.announce"
+local keys = require "moonpool.io.keys"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local process = require "moonpool.io.process"
 local protocol = require "moonpool.ext.mcp.protocol"
 local scheduler = require "moonpool.io.scheduler"
 local stream = require "moonpool.io.stream"
 local task = require "moonpool.io.task"
-local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
+
+local sandbox = lazy "moonpool.sandbox.api"
 
 ---@class moonpool.mcp.Stdio: moonpool.mcp.Transport
 ---@field _client moonpool.mcp.Client
@@ -48,15 +52,14 @@ end
 
 function Stdio:_keep_log()
   local is_shown = os.getenv "MOONPOOL_DEBUG"
-  local function read()
-    return (stream.read(self._child.stderr))
-  end
-  for data in read do
+  local data = stream.read(self._child.stderr)
+  while data do
     self._log = text.tail(self._log .. data, LOG_BYTES)
     if is_shown then
-      terminal.say("dim", require("moonpool.io.keys").redact(text.trim(data)))
+      announce.send("log", keys.default:redact(text.trim(data)))
     end
     task.sleep(LOG_PAUSE)
+    data = stream.read(self._child.stderr)
   end
 end
 
@@ -76,7 +79,7 @@ end
 ---@param ending string?
 ---@param code any
 ---@return string
-function Stdio:_obituary(ending, code)
+function Stdio:_explain_exit(ending, code)
   local config = self._client.config
   local limit = self._box and self._child:broken_limit()
   local reason = limit and ("passed its sandbox's %s limit"):format(limit)
@@ -108,7 +111,7 @@ function Stdio:_supervise()
   -- Its last words may still be in the pipes, which a grandchild can hold open.
   scheduler.join(reader, PATIENCE)
   scheduler.join(logger, PATIENCE)
-  self:_end(self.ended or self:_obituary(ending, code))
+  self:_end(self.ended or self:_explain_exit(ending, code))
 end
 
 ---@param message moonpool.mcp.Message
@@ -154,7 +157,7 @@ end
 ---@return moonpool.SandboxCommand?, string? message, moonpool.Container?
 local function spawn_in_sandbox(config)
   local spec = options.merge(config.sandbox, { idle = math.huge })
-  local box, message = require("moonpool.sandbox.api").container(spec)
+  local box, message = sandbox.container(spec)
   if not box then
     return nil, message
   end

@@ -40,7 +40,7 @@ end
 ---@param content string
 ---@return moonpool.SkillFile?, string? problem, integer? line
 function skills_file.parse(content)
-  content = json._valid_utf8(text.normalize(content)):gsub("\r", "\n") .. "\n"
+  content = text.valid_utf8(text.normalize(content)):gsub("\r", "\n") .. "\n"
   local opening, front, body = content:match "^(%s*%-%-%-[ \t]*)(\n.-)%f[^\n]%-%-%-[ \t]*\n(.*)$"
   if not front then
     return nil, "it must begin with 'name:' and 'description:' between two lines of ---", 1

@@ -1,6 +1,5 @@
 -- Agent Skills: the prompt names them, a tool reads them, and sandboxes can run their scripts.
-local files = require "moonpool.io.files"
-local fs = require "moonpool.sys.fs"
+local agent_files = require "moonpool.define.agent_files"
 local options = require "moonpool.base.options"
 local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
@@ -61,15 +60,13 @@ local function read_skill(folder)
   if not file then
     return nil
   end
-  need(files.type(file) == "file", paths.shown(file) .. " is not a file")
-  reload.check_with(file, function()
-    parse(file)
-  end)
+  need(agent_files.type(file) == "file", paths.shown(file) .. " is not a file")
+  reload.check_with(file, parse)
   local skill = parse(file)
   if skill.doubt then
     warnings.add(("%s: %s"):format(paths.shown(file), skill.doubt))
   end
-  local real = need(fs.realpath(folder))
+  local real = need(agent_files.real(folder))
   return options.merge({ name = paths.name(real), folder = real }, skill)
 end
 
@@ -77,12 +74,12 @@ end
 ---@param folder string
 ---@return moonpool.Skill[]
 local function find_skills(folder)
-  need(files.type(folder) == "directory", paths.shown(folder) .. " is not a folder")
+  need(agent_files.type(folder) == "directory", paths.shown(folder) .. " is not a folder")
   local found, is_empty = { read_skill(folder) }, true
   for _, name in ipairs(found[1] and {} or need(reload.list(folder))) do
     if not name:find "^%." then
       is_empty = false
-      if files.type(folder .. "/" .. name) == "directory" then
+      if agent_files.type(folder .. "/" .. name) == "directory" then
         found[#found + 1] = read_skill(folder .. "/" .. name)
       end
     end
@@ -99,7 +96,7 @@ end
 local function list_files(root)
   local listed, folders = {}, { "" }
   for searched, folder in ipairs(folders) do
-    local entries = fs.list(root .. "/" .. folder) or {}
+    local entries = agent_files.list(root .. "/" .. folder) or {}
     for _, name in ipairs(text.keys(entries)) do
       local list = entries[name] == "directory" and folders or listed
       if #listed == MAX_LISTED or searched > MAX_SEARCHED then
@@ -128,19 +125,18 @@ end
 ---@param file string
 ---@return string?, string? message
 local function read_file(skill, file)
-  local real = not file:find "\0" and fs.realpath(paths.absolute(file, skill.folder))
-  local status = real
+  local real = not file:find "\0" and agent_files.real(paths.absolute(file, skill.folder))
+  local is_offered = real
     and path.within(real, skill.folder)
     and not real:find("/.", #skill.folder + 1, true)
-    and fs.stat(real)
-  if not status or status.type ~= "file" then
+  if not (real and is_offered) or agent_files.type(real) ~= "file" then
     local hint = text.suggest(file, list_files(skill.folder))
     return nil, ("the skill has no file '%s'; %s"):format(text.head(file, 200), hint)
-  elseif status.size > MAX_FILE then
-    return nil, ("%s is larger than %d KB; use a command to read it"):format(file, MAX_FILE >> 10)
   end
-  local content, message = files.read(real --[[@as string]])
-  if content and content:find "\0" then
+  local content, message, code = agent_files.content(real, MAX_FILE)
+  if code == "EFBIG" then
+    return nil, ("%s is larger than %d KB; use a command to read it"):format(file, MAX_FILE >> 10)
+  elseif content and content:find "\0" then
     return nil, file .. " is not text; use a command to read it"
   elseif content and not utf8.len(content) then
     return nil, file .. " is not UTF-8 text; use a command, such as iconv, to read it"

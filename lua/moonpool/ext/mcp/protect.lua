@@ -1,20 +1,22 @@
 -- A server outside the sandbox runs with the user's rights, so what it loads must be out of the
 -- model's reach: the program, its script, and the folders from which those import.
+local control = require "moonpool.run.control"
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
 local process = require "moonpool.io.process"
 local protected = require "moonpool.sandbox.workspace.protected"
+local text = require "moonpool.base.text"
 
-local SCRIPT_ENDINGS = " py js mjs cjs ts mts lua rb pl php sh jar "
+local SCRIPT_ENDINGS = text.set "py js mjs cjs ts mts lua rb pl php sh jar"
 local REFUSAL = "would load code from %s, where the model can write. Give it a 'sandbox'; or \z
   give it another folder as 'cwd', and keep any script of its own there"
 
 ---@param file string
 ---@return boolean
 local function is_script(file)
-  if SCRIPT_ENDINGS:find((" %s "):format(file:match "%.(%w+)$" or "?"), 1, true) then
+  if SCRIPT_ENDINGS[file:match "%.(%w+)$"] then
     return true
   end
   local opened <close> = fs.open(file)
@@ -50,12 +52,12 @@ end
 ---@param run moonpool.Run
 ---@return string? problem Why the server must not start.
 return function(config, run)
-  local given = run._options.workspace
-  local shared = fs.realpath(given or ".")
+  local given = control.options(run)
+  local shared = fs.realpath(given.workspace or ".")
   for _, folder in ipairs(protect_files(config)) do
     if shared and folder ~= shared and path.within(folder, shared) then
       protected.add(folder)
-    elseif folder == shared and given and not run._options.read_only then
+    elseif folder == shared and given.workspace and not given.read_only then
       return REFUSAL:format(folder)
     end
   end
