@@ -1,5 +1,4 @@
 -- mp.mcp: the tools of an MCP server.
-local admin = require "moonpool.io.admin"
 local agent = require "moonpool.define.agent"
 local configure = require "moonpool.ext.mcp.config"
 local convert = require "moonpool.ext.mcp.convert"
@@ -15,6 +14,7 @@ local text = require "moonpool.base.text"
 local tool = require "moonpool.define.tool"
 
 local Capture = lazy "moonpool.sandbox.capture"
+local admin = lazy "moonpool.io.admin"
 local protect = lazy "moonpool.ext.mcp.protect"
 
 local mcp = {}

@@ -2,6 +2,7 @@
 -- the host replaces the file under it, and until it is back a command can write to the new file.
 local loop = require "moonpool.sys.loop"
 local path = require "moonpool.sandbox.path"
+local protected = require "moonpool.sandbox.workspace.protected"
 local sys = require "moonpool.sys.sandbox"
 
 local exposure = {}
@@ -24,6 +25,7 @@ local past = {} ---@type moonpool.Period[]
 ---@param instance moonpool.Instance
 ---@param guards moonpool.Guards
 function exposure.begin(instance, guards)
+  protected.set_exposure_test(exposure.includes)
   local shares = {}
   for _, share in ipairs(guards.shares) do
     shares[share.from] = true

@@ -15,6 +15,7 @@ local SOURCES = { "moonpool", "CMakeLists.txt", "cmake", "packages", "sandbox", 
 
 local added = {} ---@type table<string, true>
 local listed ---@type string[]?
+local exposure_test ---@type (fun(path: string): boolean)?
 
 --- Protects a file, or a folder with all that is in it, from the next call on. It need not exist.
 --- A writable workspace inside a protected folder is an error, so for an agent add its files and
@@ -33,8 +34,13 @@ end
 ---@param path string Absolute.
 ---@return boolean
 function protected.exposed(path)
-  local exposure = package.loaded["moonpool.sandbox.workspace.exposure"] -- Not before the first sandbox.
-  return exposure ~= nil and exposure.includes(path)
+  return exposure_test ~= nil and exposure_test(path)
+end
+
+--- Until a sandbox that could write has called this, no file is exposed.
+---@param test fun(path: string): boolean
+function protected.set_exposure_test(test)
+  exposure_test = test
 end
 
 local function add_own_files()
