@@ -50,6 +50,29 @@ function paths.absolute(path, base)
   return (path:gsub("/%.%f[/]", ""):gsub("//+", "/"))
 end
 
+--- Removes ".", ".." and spare slashes from an absolute path, without looking at any file.
+---@param path string
+---@return string
+function paths.normal(path)
+  local names = {}
+  for name in path:gmatch "[^/]+" do
+    if name == ".." then
+      names[#names] = nil
+    elseif name ~= "." then
+      names[#names + 1] = name
+    end
+  end
+  return "/" .. table.concat(names, "/")
+end
+
+--- Whether `path` is `folder` or lies under it. Both are absolute.
+---@param path string
+---@param folder string
+---@return boolean
+function paths.within(path, folder)
+  return folder == "/" or path == folder or path:sub(1, #folder + 1) == folder .. "/"
+end
+
 --- A path as the user would write it: relative, if it is below the current folder.
 ---@param path string
 ---@return string

@@ -3,7 +3,6 @@
 local control = require "moonpool.run.control"
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
-local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
 local process = require "moonpool.io.process"
 local protected = require "moonpool.sandbox.workspace.protected"
@@ -55,7 +54,7 @@ return function(config, run)
   local given = control.options(run)
   local shared = fs.realpath(given.workspace or ".")
   for _, folder in ipairs(protect_files(config)) do
-    if shared and folder ~= shared and path.within(folder, shared) then
+    if shared and folder ~= shared and paths.within(folder, shared) then
       protected.add(folder)
     elseif folder == shared and given.workspace and not given.read_only then
       return REFUSAL:format(folder)

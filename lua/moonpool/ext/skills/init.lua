@@ -1,7 +1,6 @@
 -- Agent Skills: the prompt names them, a tool reads them, and sandboxes can run their scripts.
 local agent_files = require "moonpool.define.agent_files"
 local options = require "moonpool.base.options"
-local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
 local reload = require "moonpool.define.reload"
 local skills_file = require "moonpool.ext.skills.file"
@@ -127,7 +126,7 @@ end
 local function read_file(skill, file)
   local real = not file:find "\0" and agent_files.real(paths.absolute(file, skill.folder))
   local is_offered = real
-    and path.within(real, skill.folder)
+    and paths.within(real, skill.folder)
     and not real:find("/.", #skill.folder + 1, true)
   if not (real and is_offered) or agent_files.type(real) ~= "file" then
     local hint = text.suggest(file, list_files(skill.folder))
