@@ -202,17 +202,16 @@ def test_what_another_program_saves_between_the_read_and_the_write_is_kept(jail,
     if is_linked:
         os.link(file, jail.host.home / "second")
     source = """local box <close> = container()
-        local update = require("moonpool.sandbox.transfer").update
         local function meddled(path, commands)
-          return update(box, path, function(found)
+          return box:update(path, function(old)
             assert(os.execute(table.remove(commands, 1) or ":"))
-            return (found.content or "") .. "!"
+            return (old or "") .. "!"
           end)
         end
         local same_size = "touch -r a ../time; printf 45 > a; touch -r ../time a"
         say(meddled("a", { "printf 2 >> a", same_size, "printf 6 > b; mv b a" }))
         say(meddled("new", { "printf theirs > new" }))
-        say(select(2, update(box, "new", function()
+        say(select(2, box:update("new", function()
           assert(os.execute "printf . >> new")
           return "lost"
         end)))"""

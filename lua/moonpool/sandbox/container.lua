@@ -159,7 +159,7 @@ function Container:_spawn(spec)
   return command, message
 end
 
-Container.read, Container.write = transfer.read, transfer.write
+Container.read, Container.write, Container.update = transfer.read, transfer.write, transfer.update
 
 --- Ends every process in the container, and drops its private files.
 function Container:close()

@@ -1,5 +1,5 @@
--- A container's `read` and `write`: the host's side of sandbox/transfer.h. The copying is done
--- inside, so that it has no more rights than a command. The host adds what cannot be known there.
+-- A container's `read`, `write` and `update`: the host's side of sandbox/transfer.h. The copying is
+-- done inside, with no more rights than a command. The host adds what cannot be known there.
 local file_lock = require "moonpool.sandbox.file_lock"
 local fs = require "moonpool.sys.fs"
 local locate = require "moonpool.sandbox.locate"
@@ -22,12 +22,6 @@ local MAX_TRIES = 10
 ---@field name string For messages.
 ---@field relative string To the workspace.
 ---@field real string? On the host, if the workspace is shared.
-
---- What was there, when a file was read.
----@class moonpool.FoundFile
----@field content string?
----@field ends string? The start and end of one that is over the container's `disk`.
----@field problem string? Why there is no content.
 
 ---@param box moonpool.Container
 ---@param verb "read"|"write"
@@ -92,17 +86,16 @@ local function copy(target, verb, input, records)
 end
 
 ---@param target moonpool.TransferTarget
----@return moonpool.FoundFile
-local function find(target)
+---@return string? content, string? message, string? ends
+local function fetch(target)
   local result, message = copy(target, "read", "", "")
   message = refusal(target, "read", target.box._instance._guards) or message
   if message or not result then
-    return { problem = message }
+    return nil, message
   elseif result.truncated then
-    local problem = ("cannot read %s: it passes the disk limit"):format(target.name)
-    return { ends = result.stdout, problem = problem }
+    return nil, ("cannot read %s: it passes the disk limit"):format(target.name), result.stdout
   end
-  return { content = result.stdout }
+  return result.stdout
 end
 
 ---@return string
@@ -170,37 +163,30 @@ local function exclusively(box, file, attempt)
   return nil, ("cannot write %s: another program keeps changing it; try again"):format(file)
 end
 
----@param verb "read"|"write"
 ---@param file any
----@param data any
-local function check_arguments(verb, file, data)
-  if type(file) ~= "string" or file == "" or file:find "%z" or type(data) ~= "string" then
-    options.raise("box:%s needs a path%s", verb, verb == "write" and " and a string" or "")
-  end
-end
-
---- Like `read`, with more to say about a failure.
----@param box moonpool.Container
----@param file string
----@return moonpool.FoundFile
-function transfer.find(box, file)
-  local target, message = aim(box, "read", file)
-  if not target and file:find "^%.%./" then
-    -- Where there is nothing above the workspace, replays expect the sandbox's own "No such file".
-    local _, problem = copy({ box = box, name = file, relative = file }, "read", "", "")
-    message = problem or message
-  end
-  return target and find(target) or { problem = message }
+---@return boolean
+local function is_path(file)
+  return type(file) == "string" and file ~= "" and not file:find "%z"
 end
 
 --- Reads a file in the container's workspace.
 ---@param box moonpool.Container
 ---@param file string
----@return string?, string? message
+---@return string? content, string? message
+---@return string? ends The start and the end of a file that is over the container's `disk`.
 function transfer.read(box, file)
-  check_arguments("read", file, "")
-  local found = transfer.find(box, file)
-  return found.content, found.problem
+  if not is_path(file) then
+    options.raise "box:read needs a path"
+  end
+  local target, message = aim(box, "read", file)
+  if target then
+    return fetch(target)
+  elseif file:find "^%.%./" then
+    -- Where there is nothing above the workspace, replays expect the sandbox's own "No such file".
+    local _, problem = copy({ box = box, name = file, relative = file }, "read", "", "")
+    message = problem or message
+  end
+  return nil, message
 end
 
 --- Writes a file in the container's workspace, whole or not at all, and makes its folders.
@@ -209,46 +195,53 @@ end
 ---@param data string
 ---@return true?, string? message
 function transfer.write(box, file, data)
-  check_arguments("write", file, data)
+  if not is_path(file) or type(data) ~= "string" then
+    options.raise "box:write needs a path and a string"
+  end
   return exclusively(box, file, function(target, lock)
     return replace(target, lock, data)
   end)
 end
 
---- Like `write`, but never replaces a file.
----@param box moonpool.Container
----@param file string
----@param data string
----@return true?, string? message, boolean? is_taken
-function transfer.create(box, file, data)
-  local is_taken = false
-  local done, message = exclusively(box, file, function(target, lock)
-    local made, problem = replace(target, lock, data, false)
-    is_taken = made == false
-    return made or nil, is_taken and ("cannot write %s: it exists"):format(target.name) or problem
-  end)
-  return done, message, is_taken
-end
+--- The files of private workspaces that are being updated. The host has no file to lock for them.
+---@type table<string, true>
+local updating = {}
 
---- Replaces a file of a shared workspace by what `change` makes of it. If another program changes
---- the file in between, it is read again and `change` is asked again.
+--- Replaces a file by what `change` makes of it, or leaves it if that is nil. If another program
+--- changes the file in between, it is read again and `change` is asked again.
 ---@param box moonpool.Container
 ---@param file string
----@param change fun(found: moonpool.FoundFile): string
+---@param change fun(content: string?, message: string?): string?, string? No content: no file.
 ---@return true?, string? message
+---@return string? ends As from `read`.
 function transfer.update(box, file, change)
-  return exclusively(box, file, function(target, lock)
-    local status = fs.lstat(assert(target.real))
-    if not status then
-      local problem = ("cannot read %s: No such file or directory"):format(target.name)
-      return replace(target, lock, change { problem = problem }, false)
+  if not is_path(file) or type(change) ~= "function" then
+    options.raise "box:update needs a path and a function"
+  end
+  local ends
+  local done, message = exclusively(box, file, function(target, lock)
+    local key = ("%p %s"):format(box, target.relative)
+    local _ <close> = not lock and scheduler.lock(updating, key) or nil
+    local missing = ("cannot read %s: No such file or directory"):format(target.name)
+    local old, problem = nil, missing ---@type string?, string?
+    if not target.real or fs.lstat(target.real) then
+      old, problem, ends = fetch(target)
     end
-    local found = find(target)
-    if not found.content and not found.ends then
-      return nil, found.problem
+    if not old and problem ~= missing then
+      return nil, problem
     end
-    return replace(target, lock, change(found), found.content)
+    local new, reason = change(old, problem)
+    if new == nil then
+      return nil, reason or target.name .. " was not changed"
+    elseif type(new) ~= "string" then
+      options.raise("box:update: the function must return a string or nil, not a %s", type(new))
+    end
+    return replace(target, lock, new, old or false)
   end)
+  if done then
+    return true
+  end
+  return nil, message, ends
 end
 
 return transfer

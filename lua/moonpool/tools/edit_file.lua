@@ -1,9 +1,7 @@
-local find = require("moonpool.sys.text").find
-local keys = require "moonpool.io.keys"
+local find = require "moonpool.tools.find"
 local layout = require "moonpool.tools.layout"
 local placeholders = require "moonpool.tools.placeholders"
 local report = require "moonpool.tools.report"
-local stream = require "moonpool.io.stream"
 local task = require "moonpool.task"
 local workspace = require "moonpool.tools.workspace"
 
@@ -75,8 +73,9 @@ local function apply(args, file, content)
   if not (start and layout.is_ascii(old .. args.new_text)) and not utf8.len(content) then
     error(file:not_utf8(content), 0)
   elseif not start then
-    local hint = old:find(keys.BLANK, 1, true) and keys.is_lost(content, "")
-    error(NOT_THERE:format(args.path) .. (hint and BLANKED:format(keys.BLANK) or ""), 0)
+    local hint = old:find(placeholders.KEY, 1, true)
+      and placeholders.count_keys(file.run, content) > 0
+    error(NOT_THERE:format(args.path) .. (hint and BLANKED:format(placeholders.KEY) or ""), 0)
   elseif not args.replace_all and find(searched, old, start + 1) then
     error(AMBIGUOUS:format(args.path), 0)
   elseif size > file.max_size then
@@ -94,7 +93,7 @@ local function apply(args, file, content)
     replacements[replaced] = replacements[replaced]
       or is_for_endings and args.new_text
       or layout.keep_endings(args.new_text, replaced, usual)
-    stream.gather(pieces, content:sub(position, from - 1) .. replacements[replaced])
+    layout.gather(pieces, content:sub(position, from - 1) .. replacements[replaced])
     position = to + 1
   end
   local edited = table.concat(pieces) .. content:sub(position)
@@ -110,15 +109,18 @@ end
 
 ---@param args moonpool.EditArguments
 ---@param file moonpool.WorkspaceFile
----@return string
+---@return string?, string?
 local function edit(args, file)
   local result
-  file:update(function(found)
+  local done, message, ends = file.box:update(file.path, function(old, problem)
     local edited
-    edited, result = apply(args, file, file:text(found))
-    placeholders.check(file, args.new_text, found, edited)
+    edited, result = apply(args, file, file:text(old, problem))
+    placeholders.check(file, args.new_text, old, edited)
     return edited
   end)
+  if not done then
+    return nil, ends and workspace.TOO_LARGE:format(file.path) or message
+  end
   return result
 end
 

@@ -1,8 +1,20 @@
 -- What a model does not see in a text file, and so would lose: its byte order mark and its line
 -- endings.
-local stream = require "moonpool.io.stream"
-
 local layout = { MARK = "\u{FEFF}" }
+
+local SMALL_PIECE = 256 -- Bytes.
+
+--- Adds to a list for `table.concat`. Small pieces are joined, as a file may have millions.
+---@param pieces string[]
+---@param piece string
+function layout.gather(pieces, piece)
+  local last = pieces[#pieces]
+  if last and #last + #piece < SMALL_PIECE then
+    pieces[#pieces] = last .. piece
+  else
+    pieces[#pieces + 1] = piece
+  end
+end
 
 ---@param content string
 ---@return boolean
@@ -127,7 +139,7 @@ function layout.keep_endings(new, old, usual)
   for line, given in ended_lines(new) do
     local replaced = in_its_place and select(2, in_its_place())
     local kept = recall(line) or replaced or usual
-    stream.gather(pieces, line .. (given == "\r\n" and given or kept))
+    layout.gather(pieces, line .. (given == "\r\n" and given or kept))
     length = length + #line + #given
   end
   return table.concat(pieces) .. new:sub(length + 1)

@@ -1,9 +1,7 @@
 -- A model is shown placeholders for keys and for what is too long. Written back, one would take
 -- the place of the real thing.
-local keys = require "moonpool.io.keys"
-local text = require "moonpool.base.text"
-
 local placeholders = {
+  KEY = "[redacted]", -- As from `run:redact`.
   CUT = "[... %d bytes of line %d cut ...]",
   READ_ON = "[lines %d to %d of %d; read on with offset %d]",
 }
@@ -22,18 +20,33 @@ local function blanked_lines(run)
   end))
 end
 
+--- How many times a key is in `content`.
+---@param run moonpool.Run
+---@param content string
+---@return integer
+function placeholders.count_keys(run, content)
+  local pattern = placeholders.KEY:gsub("%p", "%%%0")
+  return select(2, run:redact(content):gsub(pattern, "")) - select(2, content:gsub(pattern, ""))
+end
+
+---@param line string
+---@return string
+local function trim(line)
+  return line:match(".*%S", line:find "%S") or ""
+end
+
 --- Notes the lines of `content` in which the model sees a placeholder for a key.
 ---@param run moonpool.Run
 ---@param content string
 function placeholders.remember(run, content)
-  if keys.redact(content) == content then
+  if run:redact(content) == content then
     return
   end
   local lines = blanked_lines(run)
   for line in content:gmatch "[^\n]+" do
-    local blanked = keys.redact(line)
+    local blanked = run:redact(line)
     if blanked ~= line then
-      lines[text.trim(blanked)] = true
+      lines[trim(blanked)] = true
     end
   end
 end
@@ -45,7 +58,7 @@ end
 ---@return boolean
 local function copies_blanked_line(run, written, old)
   for line in pairs(blanked_lines(run)) do
-    local is_telling = line ~= keys.BLANK or text.trim(written) == line -- Not the word by itself.
+    local is_telling = line ~= placeholders.KEY or trim(written) == line -- Not the word by itself.
     if is_telling and written:find(line, 1, true) and not old:find(line, 1, true) then
       return true
     end
@@ -56,16 +69,18 @@ end
 --- Raises if a change would put a placeholder where the real thing belongs.
 ---@param file moonpool.WorkspaceFile
 ---@param written string The model's text.
----@param found moonpool.FoundFile
+---@param whole string? What the file holds; nil if that is too much to read.
 ---@param new string The whole of the file, with that text.
-function placeholders.check(file, written, found, new)
-  local old = found.content or ""
-  if new:find(keys.BLANK, 1, true) then
-    placeholders.remember(file.run, old)
-    local is_put_in = written:find(keys.BLANK, 1, true) or not old:find(keys.BLANK, 1, true)
-    local replaces_key = is_put_in and (found.ends or keys.is_lost(old, new))
-    if replaces_key or copies_blanked_line(file.run, written, old) then
-      error(FOR_KEY:format(file.path, keys.BLANK), 0)
+function placeholders.check(file, written, whole, new)
+  local run, old = file.run, whole or ""
+  if new:find(placeholders.KEY, 1, true) then
+    placeholders.remember(run, old)
+    local is_put_in = written:find(placeholders.KEY, 1, true)
+      or not old:find(placeholders.KEY, 1, true)
+    local may_lose_key = not whole
+      or placeholders.count_keys(run, new) < placeholders.count_keys(run, old)
+    if is_put_in and may_lose_key or copies_blanked_line(run, written, old) then
+      error(FOR_KEY:format(file.path, placeholders.KEY), 0)
     end
   end
   for _, format in ipairs(old ~= "" and { placeholders.CUT, placeholders.READ_ON } or {}) do

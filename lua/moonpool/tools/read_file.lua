@@ -1,5 +1,4 @@
 local json = require "moonpool.json"
-local keys = require "moonpool.io.keys"
 local placeholders = require "moonpool.tools.placeholders"
 local text = require "moonpool.base.text"
 local workspace = require "moonpool.tools.workspace"
@@ -7,10 +6,11 @@ local workspace = require "moonpool.tools.workspace"
 local NOTE_ROOM = 200 -- Bytes.
 
 ---@param args { path: string, offset: integer, limit: integer? }
+---@param run moonpool.Run
 ---@param whole string
 ---@param room integer Bytes.
 ---@return string?, string?
-local function excerpt(args, whole, room)
+local function excerpt(args, run, whole, room)
   local shown, total, cut = {}, 0, 0
   for line in whole:gmatch "[^\n]*\n?" do
     total = total + (line == "" and 0 or 1)
@@ -18,7 +18,7 @@ local function excerpt(args, whole, room)
       if #line <= room then
         shown[#shown + 1], room = line, room - #line
       elseif not shown[1] then
-        local blanked = keys.redact(line) -- Now, as half a key would not be recognised.
+        local blanked = run:redact(line) -- Now, as half a key would not be recognised.
         shown[1] = text.head(blanked, room)
         room, cut = 0, #blanked - #shown[1]
       end
@@ -44,10 +44,10 @@ end
 ---@param max_output integer
 ---@return string?, string?
 local function read(args, file, max_output)
-  local content = file:read()
+  local content = file:text(file.box:read(file.path))
   local warning = utf8.len(content) and "" or ("[%s]\n"):format(file:not_utf8(content))
   local room = math.max(max_output - NOTE_ROOM - #warning, 0)
-  local shown, problem = excerpt(args, json._valid_utf8(content), room)
+  local shown, problem = excerpt(args, file.run, json._valid_utf8(content), room)
   if shown then
     placeholders.remember(file.run, shown)
   end

@@ -6,7 +6,6 @@ local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
 local report = require "moonpool.tools.report"
 local sandbox = require "moonpool.sandbox"
-local transfer = require "moonpool.sandbox.transfer"
 
 local MAX_FILES = 20 -- For one cell.
 local MAX_BYTES = 64 << 20
@@ -95,7 +94,11 @@ local function save(target, wanted, content, before)
     repeat
       local tried = name
       name = free_name(target.folder, wanted)
-      saved, problem, is_taken = transfer.create(target.box, target.way .. "/" .. name, content)
+      is_taken = false
+      saved, problem = target.box:update(target.way .. "/" .. name, function(old)
+        is_taken = old ~= nil
+        return not old and content or nil
+      end)
     until not is_taken or name == tried
   end
   return saved and { name = name, version = version(target.folder .. "/" .. name) }, problem

@@ -2,15 +2,16 @@
 local policies = require "moonpool.sandbox.policy"
 local queue = require "moonpool.tools.queue"
 local report = require "moonpool.tools.report"
+local sandbox = require "moonpool.sandbox"
 local standard = require "moonpool.tools.standard"
 
 local workspace = {}
 
 local MAX_FILE = "16m" -- A file passes through the host's memory whole.
-local TOO_LARGE = "cannot read %s: it is too large for the file tools; use a command on it"
 local NOT_UTF8 = "%s is not UTF-8 (byte 0x%02X on line %d). Convert it before you change it, with "
   .. "`iconv -f ENCODING -t UTF-8`, where ENCODING is the one that it was saved in"
 
+workspace.TOO_LARGE = "cannot read %s: it is too large for the file tools; use a command on it"
 workspace.PATH = { "path", "string", "Relative to the workspace", minLength = 1 }
 
 --- The file that a call names. Its methods raise what the model should be told.
@@ -18,18 +19,9 @@ workspace.PATH = { "path", "string", "Relative to the workspace", minLength = 1 
 ---@field path string
 ---@field run moonpool.Run
 ---@field max_size integer
----@field package _box moonpool.Container
+---@field box moonpool.Container
 local File = {}
 File.__index = File
-
---- Passes on a value, or raises why there is none, which the model gets as an error result.
----@generic Value
----@param value Value?
----@param message string?
----@return Value
-local function need(value, message)
-  return value or error(message, 0)
-end
 
 --- Says where `content` stops being UTF-8, and what to do about it.
 ---@param content string
@@ -40,11 +32,15 @@ function File:not_utf8(content)
   return NOT_UTF8:format(self.path, content:byte(position), newlines + 1)
 end
 
----@param found moonpool.FoundFile
+--- Takes what `box:read` gives, and raises unless it is text.
+---@param content string?
+---@param message string?
+---@param ends string?
 ---@return string
-function File:text(found)
-  local content = need(found.content, found.ends and TOO_LARGE:format(self.path) or found.problem)
-  if content:find("\0", 1, true) then
+function File:text(content, message, ends)
+  if not content then
+    error(ends and workspace.TOO_LARGE:format(self.path) or message, 0)
+  elseif content:find("\0", 1, true) then
     local problem = ("%s is not text: it is %s of binary data"):format(
       self.path,
       report.size(#content)
@@ -56,17 +52,6 @@ function File:text(found)
     )
   end
   return content
-end
-
----@return string
-function File:read()
-  return self:text(require("moonpool.sandbox.transfer").find(self._box, self.path))
-end
-
---- Replaces the file by what `change` makes of it, which is asked again if it changes meanwhile.
----@param change fun(found: moonpool.FoundFile): string
-function File:update(change)
-  need(require("moonpool.sandbox.transfer").update(self._box, self.path, change))
 end
 
 ---@class moonpool.FileToolFields
@@ -99,8 +84,11 @@ function workspace.tool(name, given, fields)
       local is_relative = spec.cwd and args.path:sub(1, 1) ~= "/"
       local path = is_relative and spec.cwd .. "/" .. args.path or args.path
       local _ <close> = queue.turn(run, "files")
-      local box <close> = need(require("moonpool.sandbox").container(spec))
-      local file = { path = path, run = run, max_size = policies.limit(spec, "disk"), _box = box }
+      local box <close>, message = sandbox.container(spec)
+      if not box then
+        return nil, message
+      end
+      local file = { path = path, run = run, max_size = policies.limit(spec, "disk"), box = box }
       return fields.run(args, setmetatable(file, File), setup.max_output)
     end,
   }
