@@ -5,13 +5,13 @@ local NO_TESTS = 5 -- pytest's exit code.
 
 --- Runs the tests. The model sees this result only if the loop passes it on.
 ---@param run moonpool.Run
----@return integer? exit_code, string report
+---@return table outcome, string report
 local function test(run)
   local result = run:call({ { name = "run_pytest" } })[1]
   if result.is_error then
     error("the tests cannot be run: " .. result.output:gsub("^Error: ", ""), 0)
   end
-  return tonumber(result.output:match "^exit code (%d+)"), result.output
+  return result.data, result.output
 end
 
 --- Lets the model read and edit until it has something to say.
@@ -35,20 +35,20 @@ local function loop(run)
     error("fixer edits files: start it with --workspace DIR, and without --read-only", 0)
   end
 
-  local exit_code, report = test(run)
-  if exit_code == NO_TESTS then
+  local outcome, report = test(run)
+  if outcome.exit_code == NO_TESTS then
     error("pytest found no tests in " .. sandbox.workspace, 0)
   end
   local account = "There was nothing to fix."
   for _ = 1, MAX_ROUNDS do
-    if exit_code ~= 0 then
+    if outcome.exit_code ~= 0 then
       account = mend(run, report)
-      exit_code, report = test(run)
+      outcome, report = test(run)
     end
   end
 
-  local counts = report:match ": ([^\n]*)"
-  if exit_code ~= 0 then
+  local counts = outcome.summary
+  if outcome.exit_code ~= 0 then
     error(("the tests still fail after %d rounds (%s). %s"):format(MAX_ROUNDS, counts, account), 0)
   end
   return ("%s\n\nThe tests pass: %s."):format(account, counts)

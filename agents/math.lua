@@ -38,11 +38,11 @@ local execute_math_code = mp.tool {
   prepare = python.prepare,
   run = function(args, run)
     -- A string in JSON is one in Python too.
-    local output = python.run({ code = EVALUATE:format(json.encode(args.code)) }, run)
-    local problem = output:match "^(.*)\n%[exit code 1%]$"
-    if problem then
-      return nil, problem
-    elseif output == "[no output]" then
+    local output, result = python.run({ code = EVALUATE:format(json.encode(args.code)) }, run)
+    local done = result.data
+    if done.exit_code == 1 and done.stdout ~= "" then
+      return nil, output:match "^(.*)\n" -- Without the last line, which gives the exit code.
+    elseif done.exit_code == 0 and done.stdout == "" then
       return "No value. End the code with the expression that you want."
     end
     return (output:gsub("\n$", ""))

@@ -1,2 +1,10 @@
 -- Runs untrusted commands in a sandbox.
-return require "moonpool.sandbox.api"
+local api = require "moonpool.sandbox.api"
+
+return {
+  run = api.run,
+  prepare = api.prepare,
+  container = api.container,
+  limits = api.limits,
+  python = api.python,
+}

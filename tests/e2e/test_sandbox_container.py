@@ -134,7 +134,8 @@ def test_spawn(jail):
         local box <close> = container()
         local code = [[import signal as s; s.pthread_sigmask(s.SIG_BLOCK, [2]); print(input());
           print(s.sigwait([2]).name); input()]]
-        local process <close> = box:_spawn { "/usr/bin/python3", "-uSc", (code:gsub("%s+", " ")) }
+        local process <close> = require("moonpool.sandbox.container").start(box,
+          { "/usr/bin/python3", "-uSc", (code:gsub("%s+", " ")) })
         local lines = stream.lines(process.stdout)
         stream.write(process.stdin, "hello\\n")
         say { (lines()), process:wait(0.01) == nil }

@@ -101,7 +101,7 @@ VICTIMS += [(isolation, "its child") for isolation in NATIVE]
 def test_a_prepared_sandbox_is_replaced(jail, victim, early):
     source = f"""
         local spec = with {{ "sh", "-c", "read _; echo hi > f; cat f" }}
-        require("moonpool.sandbox.pool").prepare({"spec" if early else "with {}"})
+        sandbox.prepare({"spec" if early else "with {}"})
         until_built()
         pause()
         say(assert(sandbox.run(spec)))

@@ -7,7 +7,6 @@ from support.sandboxing import NATIVE, descendants, eventually, under
 
 # The command notes when it started, and then runs its standard input.
 EARLY = """
-local prepared = require "moonpool.sandbox.pool"
 local function spec(more)
   local code = "born=$EPOCHREALTIME; . /dev/stdin"
   return with(require("moonpool.base.options").merge({ "bash", "-c", code }, more))
@@ -26,7 +25,7 @@ def test_it_is_used_once_and_only_by_exactly_its_call(jail):
     said = jail.lua(
         EARLY
         + """
-        prepared.prepare(spec())
+        sandbox.prepare(spec())
         task.sleep(1)
         for _, other in ipairs {
           { memory = "900m" }, { env = { A = "1" } }, { merge_stderr = true }, { workspace = "." },
@@ -42,7 +41,7 @@ def test_it_is_used_once_and_only_by_exactly_its_call(jail):
 
 
 def test_its_clock_starts_at_the_call(jail):
-    source = """prepared.prepare(spec())
+    source = """sandbox.prepare(spec())
         task.sleep(1.2)
         say(sandbox.run(spec { stdin = "sleep 0.1", timeout = 1 }))"""
     [result] = jail.lua(EARLY + source)
@@ -56,7 +55,7 @@ def test_it_sees_the_workspace_and_its_protections_as_they_are_at_the_call(jail)
         EARLY
         + """
         local function after(change, code)
-          prepared.prepare(spec())
+          sandbox.prepare(spec())
           task.sleep(0.2)
           assert(os.execute(change))
           say(sandbox.run(spec { stdin = code }).exit_code)
@@ -66,7 +65,7 @@ def test_it_sees_the_workspace_and_its_protections_as_they_are_at_the_call(jail)
         after("echo A=1 > work/.env", "grep A .env")
         after("rm work/.env; echo A=1 > work/.env", "grep A .env")
         after("mv work old; cp -a old work; touch work/newer", "cat newer")
-        prepared.prepare(spec())
+        sandbox.prepare(spec())
         task.sleep(0.2)
         require("moonpool.sandbox.workspace.protected").add "work/new"
         say(sandbox.run(spec { stdin = "echo x > new" }).exit_code)
@@ -77,7 +76,7 @@ def test_it_sees_the_workspace_and_its_protections_as_they_are_at_the_call(jail)
 
 
 def test_a_waiting_sandbox_leaves_the_users_new_files_alone(jail):
-    source = 'prepared.prepare(spec()) task.sleep(0.2) io.open(".env", "w"):close() task.sleep(0.4)'
+    source = 'sandbox.prepare(spec()) task.sleep(0.2) io.open(".env", "w"):close() task.sleep(0.4)'
     jail.lua(EARLY + source, workspace=".")
     assert [path.name for path in jail.host.cwd.iterdir()] == [".env"]
 
@@ -86,7 +85,7 @@ def test_a_waiting_sandbox_leaves_the_users_new_files_alone(jail):
 def test_a_workspace_that_goes_meanwhile_is_no_failure_of_the_program(jail):
     jail.host.write("work/file", "").unlink()
     source = """
-        prepared.prepare(spec { workspace = "work" })
+        sandbox.prepare(spec { workspace = "work" })
         assert(os.remove "work")
         task.sleep(0.3)
         say(sh("echo on").stdout)"""
@@ -102,7 +101,7 @@ def test_their_number_is_bounded_and_they_use_no_cpu(jail):
     source = """
         local box <close> = container()
         inside(box, "true")
-        for index = 1, 30 do prepared.prepare(spec { processes = 10 + index }) end
+        for index = 1, 30 do sandbox.prepare(spec { processes = 10 + index }) end
         task.sleep(0.5)
         say(1)
         task.sleep(60)

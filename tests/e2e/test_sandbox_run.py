@@ -245,7 +245,7 @@ def test_cancelling_releases_sandboxes_and_descriptors(jail):
 def test_concurrent_commands_are_bounded(jail):
     jail.lua(
         """
-        require("moonpool.sandbox.slots"):set_limit(2)
+        require("moonpool.sandbox.slots").default:set_limit(2)
         local jobs = {}
         for i = 1, 6 do
           jobs[i] = function() return sh "echo + >> log; sleep 0.1; echo - >> log" end

@@ -1,5 +1,5 @@
-local Capture = require "moonpool.sandbox.capture"
-local Frames = require "moonpool.sandbox.frames"
+local Capture = require "moonpool.io.capture"
+local Frames = require "moonpool.io.frames"
 
 local function captured(kind, limit, whole, most)
   local sink, position = kind.new(limit), 1

@@ -1,4 +1,4 @@
-local Capture = require "moonpool.sandbox.capture"
+local Capture = require "moonpool.io.capture"
 local sandbox = require "moonpool.sandbox"
 local settings = require "moonpool.io.admin"
 

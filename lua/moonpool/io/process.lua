@@ -58,6 +58,32 @@ function process.environment()
   return variables
 end
 
+---@param value any
+---@return boolean
+function process.is_c_string(value)
+  return type(value) == "string" and not value:find("\0", 1, true)
+end
+
+--- What keeps a command, its options or its variables from being passed to the kernel.
+---@param spec table
+---@return string?
+function process.misuse(spec)
+  for key, value in pairs(spec) do
+    if type(value) == "string" and key ~= "stdin" and not process.is_c_string(value) then
+      return (math.type(key) and "item %d" or "'%s'"):format(key) .. " holds a NUL byte"
+    elseif math.type(key) and key ~= 1 and spec[key - 1] == nil then
+      return ("item %d is missing"):format(key - 1)
+    end
+  end
+  for name, value in pairs(spec.env or {}) do
+    if not process.is_c_string(name) or not name:find "^[^=]+$" then
+      return ("'env' needs NAME = value pairs, and '%s' is not a name"):format(tostring(name))
+    elseif not process.is_c_string(value) and type(value) ~= "number" then
+      return ("'env.%s' must be a number, or a string without NUL bytes"):format(name)
+    end
+  end
+end
+
 --- Signals the child's process group.
 ---@param name "INT"|"TERM"|"KILL"
 function Process:signal(name)

@@ -1,9 +1,14 @@
--- Runs untrusted commands in a sandbox.
-local execute = require "moonpool.sandbox.execute"
+-- What is behind moonpool.sandbox. An agent loads it before it needs a sandbox, so the rest is late.
+local admin = require "moonpool.io.admin"
+local lazy = require "moonpool.base.lazy"
+local options = require "moonpool.base.options"
 local policies = require "moonpool.sandbox.policy"
-local prepared = require "moonpool.sandbox.pool"
-local shortage = require "moonpool.sandbox.shortage"
-local slots = require "moonpool.sandbox.slots"
+local containers = lazy "moonpool.sandbox.container"
+local execute = lazy "moonpool.sandbox.execute"
+local pool = lazy "moonpool.sandbox.pool"
+local python = lazy "moonpool.sandbox.python"
+local shortage = lazy "moonpool.sandbox.shortage"
+local slots = lazy "moonpool.sandbox.slots"
 
 local sandbox = {}
 
@@ -18,37 +23,88 @@ local sandbox = {}
 ---@field cut { stdout: integer, stderr: integer } Bytes left out of the middle of each.
 ---@field duration number Seconds.
 
---- Runs a command in a sandbox of its own, of which nothing is left afterwards.
+---@class moonpool.SandboxLimits
+---@field timeout number
+---@field idle number
+---@field max_output integer
+---@field memory integer
+---@field disk integer
+---@field processes integer
+---@field network boolean Whether the administrator allows it at all.
+
+--- As `run`, for options that are already checked.
 ---@param spec moonpool.SandboxOptions
+---@param streams { stdin: moonpool.Fd?, sinks: moonpool.OutputSink[]? }? In place of strings.
 ---@return moonpool.SandboxResult?, string? message
-function sandbox.run(spec)
-  policies.check("sandbox.run", spec, policies.RUN)
-  local _ <close> = slots:take()
+function sandbox.run_with(spec, streams)
+  local _ <close> = slots.of(spec):take()
   local policy, message = shortage.catch(policies.resolve, spec)
   if not policy then
     return nil, shortage.explain(message)
   end
   local call = policies.call(spec)
-  local command <close>, reason = prepared.take(policy, call)
+  if streams then
+    call.stdin, call.sinks = streams.stdin or call.stdin, streams.sinks
+  end
+  local command <close>, reason = pool.take(policy, call)
   if not command then
     return nil, reason
   end
   return execute(command, call)
 end
 
+--- Runs a command in a sandbox of its own, of which nothing is left afterwards.
+---@param spec moonpool.SandboxOptions
+---@return moonpool.SandboxResult?, string? message
+function sandbox.run(spec)
+  policies.check("sandbox.run", spec, policies.RUN)
+  return sandbox.run_with(spec)
+end
+
+--- Gets a sandbox ready for a coming `sandbox.run(spec)`, and returns at once. If `spec` has a
+--- command, that is started now and should wait on its stdin. Only a call with the same command,
+--- variables and folder takes it; `stdin`, `timeout` and `max_output` may differ. Whatever would
+--- keep it from starting is left for that call to report.
+---@param spec moonpool.SandboxOptions
+function sandbox.prepare(spec)
+  policies.check("sandbox.prepare", spec, policies.PREPARE)
+  local policy = shortage.catch(policies.resolve, spec)
+  if policy then
+    pool.prepare(policy, policies.call(spec))
+  end
+end
+
 --- Starts a sandbox whose files and background processes last from one command to the next.
 ---@param spec moonpool.SandboxOptions?
 ---@return moonpool.Container?, string? message
 function sandbox.container(spec)
-  local box, message = shortage.catch(require("moonpool.sandbox.container").open, spec or {})
+  local box, message = shortage.catch(containers.open, spec or {})
   return box, message and shortage.explain(message)
 end
 
---- Raises if options that are meant for `run` or `container` are wrong, and starts nothing.
----@param name string Who to blame, such as "mp.tools.shell".
+--- The limits that these options would give. Raises if they are wrong, and starts nothing.
 ---@param spec moonpool.SandboxOptions
-function sandbox._check(name, spec)
-  policies.check(name, spec, policies.ANY)
+---@param name string? Who to blame, such as "mp.tools.shell".
+---@return moonpool.SandboxLimits
+function sandbox.limits(spec, name)
+  policies.check(name or "sandbox.limits", spec, policies.ANY)
+  local limits = { network = admin.settings().network ~= false }
+  for limit in pairs(policies.DEFAULTS) do
+    limits[limit] = policies.limit(spec, limit)
+  end
+  return limits
+end
+
+--- Finds a Python for a sandbox with these options, and runs nothing.
+---@param spec moonpool.SandboxOptions
+---@param where string? An environment, an interpreter or "auto". By default, the system's.
+---@return moonpool.Python?
+---@return string? problem With "auto", why the workspace's was passed over.
+function sandbox.python(spec, where)
+  if type(spec) ~= "table" or where ~= nil and type(where) ~= "string" then
+    options.raise 'sandbox.python needs sandbox options, and then a path, "auto" or nothing'
+  end
+  return python.find(spec, where)
 end
 
 return sandbox

@@ -23,6 +23,7 @@ local wire = require "moonpool.sandbox.wire"
 ---@field _answer string
 local Command = {}
 
+local WE_WRITE, WE_READ, SAME_AS_LAST, SOCKET = "w", "r", "=", "s" -- For `wire.hand_over`.
 local SIGNALS = { HUP = 1, INT = 2, KILL = 9, TERM = 15 }
 
 ---@param variables table<string, string|number>
@@ -41,7 +42,8 @@ end
 ---@param alone boolean
 ---@return moonpool.SandboxCommand?, string? message
 function Command.reserve(instance, merge_stderr, alone)
-  local shapes = merge_stderr and "wr=ws" or "wrrws"
+  local stderr = merge_stderr and SAME_AS_LAST or WE_READ
+  local shapes = WE_WRITE .. WE_READ .. stderr .. WE_WRITE .. SOCKET -- As `ends` is unpacked below.
   local ends, message = wire.hand_over(instance.commands, alone and "only" or "container", shapes)
   if not ends then
     return nil, "cannot start a command in the sandbox: " .. shortage.explain(message)

@@ -2,6 +2,7 @@
 local Command = require "moonpool.sandbox.command"
 local execute = require "moonpool.sandbox.execute"
 local exposure = require "moonpool.sandbox.workspace.exposure"
+local lazy = require "moonpool.base.lazy"
 local loop = require "moonpool.sys.loop"
 local options = require "moonpool.base.options"
 local policies = require "moonpool.sandbox.policy"
@@ -10,26 +11,32 @@ local slots = require "moonpool.sandbox.slots"
 local start = require "moonpool.sandbox.start"
 local stream = require "moonpool.io.stream"
 local transfer = require "moonpool.sandbox.transfer"
+local new_child = lazy "moonpool.sandbox.child"
+
+local containers = {}
 
 ---@class moonpool.Container
+---@field expired boolean? It has ended for want of use.
 ---@field _instance moonpool.Instance
 ---@field _defaults moonpool.SandboxOptions
 ---@field _guards moonpool.Guards? As they were at the start.
 ---@field _idle number
 ---@field _last_used number
 ---@field _users integer
----@field _fate ("closed"|"expired")?
+---@field _slots moonpool.Queue
+---@field _commands table<moonpool.SandboxCommand, true> Those of its children.
+---@field _is_closed boolean?
 local Container = {}
 
 local DISCARD_PAUSE = 0.005 -- Seconds. Bounds what a noisy background process costs the host.
 
 ---@param box moonpool.Container
 local function expire_when_idle(box)
-  while not box._fate do
+  while not box._is_closed do
     local left = box._users > 0 and box._idle or box._last_used + box._idle - loop.now()
     if left <= 0 then
       box:close()
-      box._fate = "expired"
+      box.expired = true
     else
       scheduler.wait(box, left)
     end
@@ -83,11 +90,11 @@ end
 ---@return moonpool.SandboxCommand?, string? message
 function Container:_reserve(call)
   local instance = self._instance
-  if self._fate == "closed" then
-    options.raise "attempt to use a closed container"
-  elseif self._fate == "expired" then
+  if self.expired then
     local message = "the container has expired after %g seconds without use; start a new one"
     return nil, message:format(self._idle)
+  elseif self._is_closed then
+    options.raise "attempt to use a closed container"
   elseif not self:alive() then
     return nil, "the container has ended: " .. (instance.failure or "it was killed")
   end
@@ -105,9 +112,10 @@ end
 
 ---@param name string
 ---@param spec moonpool.SandboxOptions
+---@param allowed moonpool.OptionSpec
 ---@return moonpool.SandboxCall
-function Container:_call(name, spec)
-  policies.check(name, spec, policies.IN_CONTAINER)
+function Container:_call(name, spec, allowed)
+  policies.check(name, spec, allowed)
   local merged = options.merge(self._defaults, spec)
   merged.env = options.merge(self._defaults.env, spec.env)
   return policies.call(merged)
@@ -118,7 +126,7 @@ end
 ---@return moonpool.SandboxResult?, string? message
 function Container:_execute(call, records)
   local _ <close> = self:_use()
-  local _ <close> = slots:take()
+  local _ <close> = self._slots:take()
   local command <close>, message = self:_reserve(call)
   if not command then
     return nil, message
@@ -141,29 +149,39 @@ end
 ---@param spec moonpool.SandboxOptions
 ---@return moonpool.SandboxResult?, string? message
 function Container:run(spec)
-  return self:_execute(self:_call("box:run", spec))
+  return self:_execute(self:_call("box:run", spec, policies.IN_CONTAINER))
 end
 
---- Starts a command with no time limit, for the caller to talk to. It does not keep the container
---- from expiring: `_use` does.
----@param spec moonpool.SandboxOptions
+--- Starts a command with no time limit. It does not keep the container from expiring.
+---@param call moonpool.SandboxCall
 ---@return moonpool.SandboxCommand?, string? message
-function Container:_spawn(spec)
-  local call = self:_call("box:_spawn", spec)
-  call.timeout = math.huge
+function Container:_start(call)
   local _ <close> = self:_use()
-  local command, message = self:_reserve(call)
+  local command, message = self:_reserve(options.merge(call, { timeout = math.huge }))
   if command then
-    scheduler.hold(command):start(call)
+    self._commands[command] = true
+    command:start(call)
   end
   return command, message
+end
+
+--- Starts a command for the caller to talk to. It lasts until it or the container is closed.
+---@param spec moonpool.SandboxOptions
+---@return moonpool.Child?, string? message
+function Container:spawn(spec)
+  local call = self:_call("box:spawn", spec, policies.SPAWN)
+  local command, message = self:_start(call)
+  return command and new_child(self, command, call), message
 end
 
 Container.read, Container.write, Container.update = transfer.read, transfer.write, transfer.update
 
 --- Ends every process in the container, and drops its private files.
 function Container:close()
-  self._fate = self._fate or "closed"
+  self._is_closed = true
+  for command in pairs(self._commands) do
+    command:close()
+  end
   self._instance:close()
   scheduler.notify(self)
 end
@@ -172,7 +190,7 @@ local metatable = { __index = Container, __close = Container.close, __name = "co
 
 ---@param spec moonpool.SandboxOptions
 ---@return moonpool.Container?, string? message
-local function open(spec)
+function containers.open(spec)
   policies.check("sandbox.container", spec, policies.CONTAINER)
   scheduler.check_can_wait()
   local policy, message = policies.resolve(spec)
@@ -200,6 +218,8 @@ local function open(spec)
     _idle = policies.limit(spec, "idle"),
     _last_used = loop.now(),
     _users = 0,
+    _slots = slots.of(spec),
+    _commands = {},
   }, metatable)
   scheduler.background(expire_when_idle, box)
   if guards and guards.writable then -- The user must hear at once if a file is moved aside.
@@ -208,4 +228,26 @@ local function open(spec)
   return scheduler.hold(box)
 end
 
-return { open = open }
+--- For the MCP client, which keeps its own time and needs the command's pipes.
+containers.use, containers.guard = Container._use, Container._guard
+
+function Container:_spawn(spec) -- OLD
+  return containers.start(self, spec)
+end
+
+--- Starts a command, as `box:spawn` does.
+---@param box moonpool.Container
+---@param spec moonpool.SandboxOptions
+---@return moonpool.SandboxCommand?, string? message
+function containers.start(box, spec)
+  local command, message = box:_start(box:_call("box:spawn", spec, policies.SPAWN))
+  return command and scheduler.hold(command), message
+end
+
+---@param box moonpool.Container
+---@return moonpool.Isolation
+function containers.isolation(box)
+  return box._instance.isolation
+end
+
+return containers

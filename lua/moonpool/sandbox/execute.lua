@@ -1,57 +1,15 @@
 -- Sees a command through: feeds it, collects its output, keeps its time, and says how it ended.
-local Capture = require "moonpool.sandbox.capture"
-local Frames = require "moonpool.sandbox.frames"
+local Capture = require "moonpool.io.capture"
+local Frames = require "moonpool.io.frames"
+local Pump = require "moonpool.io.pump"
 local launcher = require "moonpool.sandbox.launcher"
 local loop = require "moonpool.sys.loop"
 local scheduler = require "moonpool.io.scheduler"
 local shortage = require "moonpool.sandbox.shortage"
-local stream = require "moonpool.io.stream"
 
 local KILL_PATIENCE = 2 -- Seconds, after which the whole sandbox goes instead.
-local PIPE_READS = 17 -- Enough to empty the largest pipe that a command can make.
-local TAIL = 8192 -- Bytes of each stream in which to look for what a guard has refused.
 local SIGKILL, SIGXFSZ = 9, 25
 local STATUSES = { time = "timeout", memory = "out_of_memory" }
-
----@param from string|moonpool.Fd
----@param to moonpool.Fd
-local function feed(from, to)
-  local _ <close> = to
-  if type(from) == "string" then
-    stream.write(to, from)
-    return
-  end
-  repeat
-    local data = stream.read(from)
-  until not (data and stream.write(to, data))
-end
-
---- Copies until the pipe's end, or until it is empty and the command is over: a background process
---- may hold it open for ever.
----@param pipe moonpool.Fd
----@param sink moonpool.OutputSink
----@param state { over: boolean? }
----@return string tail
-local function collect(pipe, sink, state)
-  local reads_left, tail = PIPE_READS, ""
-  while pipe:is_open() and reads_left > 0 do
-    local data = pipe:try_read()
-    if data then
-      sink:add(data)
-      tail = (#data < TAIL and tail .. data or data):sub(-TAIL)
-      reads_left = reads_left - (state.over and 1 or 0)
-      scheduler.check_can_wait()
-      coroutine.yield() -- Endless output must not keep the clock and other tasks waiting.
-    elseif data == nil then
-      pipe:close()
-    elseif state.over then
-      break
-    else
-      scheduler.wait(pipe)
-    end
-  end
-  return tail
-end
 
 --- Waits for the command, and ends it when its time is up.
 ---@param command moonpool.SandboxCommand
@@ -110,40 +68,23 @@ end
 ---@param call moonpool.SandboxCall
 ---@return moonpool.SandboxResult?, string? message
 return function(command, call)
-  local began, state = loop.now(), {}
+  local began = loop.now()
   local Sink = call.collapse and Frames or Capture
   local sinks = call.sinks or { Sink.new(call.max_output), Sink.new(call.max_output) }
-  local tasks = {
-    scheduler.spawn(collect, command.stdout, sinks[1], state),
-    scheduler.spawn(collect, command.stderr, sinks[2], state),
-  }
+  local is_checked = false
   local _ <close> = scheduler.defer(function()
-    for _, task in ipairs(tasks) do
-      scheduler.cancel(task)
-    end
-    if not state.over and may_write(command.instance.policy) and coroutine.isyieldable() then
+    if not is_checked and may_write(command.instance.policy) and coroutine.isyieldable() then
       scheduler.shield(abandon, command)
     end
   end)
-  if call.stdin == "" then
-    command.stdin:close()
-  else
-    tasks[3] = scheduler.spawn(feed, call.stdin, command.stdin)
-  end
+  local pump <close> = Pump.start({ command.stdout, command.stderr }, sinks)
+  pump:feed(call.stdin, command.stdin)
 
   local ending, code, timed_out = await(command, call.timeout)
   local duration = loop.now() - began
   local answered = consult_warden(command, ending, code)
-  state.over = true
-  local tails = {}
-  for index, pipe in ipairs { command.stdout, command.stderr } do
-    scheduler.notify(pipe)
-    local outcome = assert(scheduler.join(tasks[index]))
-    if not outcome[1] then
-      error(outcome[2], 0)
-    end
-    tails[index] = outcome[2]
-  end
+  is_checked = true
+  local tails = pump:finish()
 
   local limit = command:broken_limit()
     or timed_out and "time"

@@ -1,11 +1,14 @@
 -- Checks sandbox options, and splits them into a policy, which shapes the sandbox, and a call.
+local admin = require "moonpool.io.admin"
 local fs = require "moonpool.sys.fs"
+local lazy = require "moonpool.base.lazy"
 local links = require "moonpool.sandbox.workspace.links"
 local options = require "moonpool.base.options"
 local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
-local settings = require "moonpool.io.settings"
 local text = require "moonpool.base.text"
+local process = lazy "moonpool.io.process"
+local proxy = lazy "moonpool.sandbox.proxy"
 
 local policies = {}
 
@@ -28,6 +31,7 @@ local policies = {}
 ---@field root string?
 ---@field isolation moonpool.Isolation?
 ---@field idle number?
+---@field slots moonpool.Queue? Not for authors: see slots.lua.
 
 ---@alias moonpool.Isolation "namespaces"|"landlock"|"gvisor"
 
@@ -55,7 +59,7 @@ local policies = {}
 ---@field collapse boolean
 ---@field sinks moonpool.OutputSink[]? Take stdout and stderr in place of the result.
 
-local DEFAULTS = {
+policies.DEFAULTS = {
   timeout = 60,
   memory = 1 << 30,
   processes = 256,
@@ -87,18 +91,15 @@ local POLICY = {
   mounts = "list",
   root = "string",
   isolation = "string",
+  slots = "table",
 }
 
 policies.RUN = options.merge(COMMAND, CALL, POLICY)
+policies.PREPARE = options.merge(policies.RUN, { "string" })
 policies.CONTAINER = options.merge(CALL, POLICY, { idle = "seconds" })
 policies.IN_CONTAINER = options.merge(COMMAND, CALL)
-policies.ANY = options.merge(policies.RUN, policies.CONTAINER, { "string" })
-
----@param value any
----@return boolean
-local function is_c_string(value)
-  return type(value) == "string" and not value:find("\0", 1, true)
-end
+policies.SPAWN = options.merge(CALL, { "string!" })
+policies.ANY = options.merge(policies.PREPARE, policies.CONTAINER)
 
 ---@param mount any
 ---@return any from, any to
@@ -111,25 +112,6 @@ end
 
 ---@param spec moonpool.SandboxOptions
 ---@return string?
-local function call_problem(spec)
-  for key, value in pairs(spec) do
-    if type(value) == "string" and key ~= "stdin" and not is_c_string(value) then
-      return (math.type(key) and "item %d" or "'%s'"):format(key) .. " holds a NUL byte"
-    elseif math.type(key) and key ~= 1 and spec[key - 1] == nil then
-      return ("item %d is missing"):format(key - 1)
-    end
-  end
-  for name, value in pairs(spec.env or {}) do
-    if not is_c_string(name) or not name:find "^[^=]+$" then
-      return ("'env' needs NAME = value pairs, and '%s' is not a name"):format(tostring(name))
-    elseif not is_c_string(value) and type(value) ~= "number" then
-      return ("'env.%s' must be a number, or a string without NUL bytes"):format(name)
-    end
-  end
-end
-
----@param spec moonpool.SandboxOptions
----@return string?
 local function policy_problem(spec)
   for name, least in pairs(MINIMUMS) do
     if spec[name] and (options.size(spec[name]) or -1) < least then
@@ -138,7 +120,7 @@ local function policy_problem(spec)
   end
   for index, mount in ipairs(spec.mounts or {}) do
     local from, to = mount_ends(mount)
-    if not is_c_string(from) or to ~= nil and not is_c_string(to) then
+    if not process.is_c_string(from) or to ~= nil and not process.is_c_string(to) then
       return ("mount %d must be a path, or { from, to }"):format(index)
     elseif to and not to:find "^/+[^/]" or to and (to .. "/"):find "/%.%./" then
       return ("mount %d must go to an absolute path below /, without '..'"):format(index)
@@ -147,8 +129,8 @@ local function policy_problem(spec)
   if spec.isolation and not ISOLATIONS[spec.isolation] then
     local hint = text.suggest(spec.isolation, text.keys(ISOLATIONS))
     return ("unknown isolation '%s'; %s"):format(spec.isolation, hint)
-  elseif spec.network and settings.get().network == false then
-    return ("internet access is forbidden by the administrator, in %s"):format(settings.PATH)
+  elseif spec.network and admin.settings().network == false then
+    return ("internet access is forbidden by the administrator, in %s"):format(admin.PATH)
   end
 end
 
@@ -158,11 +140,11 @@ end
 ---@param allowed moonpool.OptionSpec
 function policies.check(name, spec, allowed)
   options.check(name, spec, allowed)
-  local problem = call_problem(spec) or policy_problem(spec)
+  local problem = process.misuse(spec) or policy_problem(spec)
   if problem then
     options.raise("%s: %s", name, problem)
   elseif spec.network then
-    require("moonpool.sandbox.proxy").check(spec.network)
+    proxy.check(spec.network)
   end
 end
 
@@ -171,9 +153,9 @@ end
 ---@param name string
 ---@return number
 function policies.limit(spec, name)
-  local value = spec[name] or DEFAULTS[name]
+  local value = spec[name] or policies.DEFAULTS[name]
   value = options.size(value) or value
-  return math.min(value, settings.get()[name] or value, MAXIMUMS[name] or value)
+  return math.min(value, admin.settings()[name] or value, MAXIMUMS[name] or value)
 end
 
 ---@param spec moonpool.SandboxOptions

@@ -1,16 +1,15 @@
 -- Starts one-shot sandboxes, ahead of time where it can tell what is coming.
 --
--- A prepared sandbox is used once, by a call with exactly its policy and guards. It has run
--- nothing, unless `prepare` started the very command of that call in it.
+-- A spare is a sandbox that waits on the shelf. It is used once, by a call with exactly its policy
+-- and guards. It has run nothing, unless `prepare` started the very command of that call in it.
 local Command = require "moonpool.sandbox.command"
-local policies = require "moonpool.sandbox.policy"
 local scheduler = require "moonpool.io.scheduler"
 local shortage = require "moonpool.sandbox.shortage"
 local start = require "moonpool.sandbox.start"
 local text = require "moonpool.base.text"
 local wire = require "moonpool.sandbox.wire"
 
-local prepared = {}
+local pool = {}
 
 local MAX_WAITING = 8
 local SPARES = 4 -- For each policy that is used again and again. Fewer leave a core idle.
@@ -96,7 +95,7 @@ end
 ---@param guards moonpool.Guards?
 ---@param call moonpool.SandboxCall
 ---@param run_early boolean
-local function tend(spare, policy, guards, call, run_early)
+local function build_and_shelve(spare, policy, guards, call, run_early)
   local _ <close> = scheduler.defer(function()
     spare.done = true
     if spare.unwanted or not spare.taken then
@@ -111,7 +110,7 @@ local function tend(spare, policy, guards, call, run_early)
     release_spares()
   end
   if spare.command and run_early then
-    spare.command.instance:order(wire.record "doze")
+    spare.command.instance:order(wire.record "doze") -- It need watch only until the command settles.
     spare.command:start(call)
   end
   spare.done = true
@@ -123,7 +122,7 @@ end
 --- Makes sure that `count` spares of this key are on the shelf.
 ---@param key string
 ---@param count integer
----@param ... any For `tend`.
+---@param ... any For `build_and_shelve`.
 local function stock(key, count, ...)
   for _, spare in ipairs(shelf) do
     count = count - (spare.key == key and 1 or 0)
@@ -133,7 +132,7 @@ local function stock(key, count, ...)
       discard(shelf[1])
     end
     shelf[#shelf + 1] = { key = key }
-    scheduler.background(tend, shelf[#shelf], ...)
+    scheduler.background(build_and_shelve, shelf[#shelf], ...)
   end
 end
 
@@ -207,7 +206,7 @@ end
 ---@param policy moonpool.SandboxPolicy
 ---@param call moonpool.SandboxCall
 ---@return moonpool.SandboxCommand?, string? message
-function prepared.take(policy, call)
+function pool.take(policy, call)
   local guards, message = start.guards(policy)
   if message then
     return nil, message
@@ -246,24 +245,16 @@ function prepared.take(policy, call)
   return command
 end
 
---- Gets a sandbox ready for a coming `sandbox.run(spec)`, and returns at once. If `spec` has a
---- command, that is started now and should wait on its stdin. Only a call with the same command,
---- variables and folder takes it; `stdin`, `timeout` and `max_output` may differ. Whatever would
---- keep it from starting is left for that call to report.
----@param spec moonpool.SandboxOptions
-function prepared.prepare(spec)
-  policies.check("prepare", spec, policies.ANY)
-  local policy = policies.resolve(spec)
-  if not policy then
-    return
-  end
+--- Puts a spare on the shelf for a coming call, and starts the call's command if it has one.
+---@param policy moonpool.SandboxPolicy
+---@param call moonpool.SandboxCall
+function pool.prepare(policy, call)
   local guards, message = start.guards(policy)
   if not message then
-    local call = policies.call(spec)
     local sandbox_key, command_key = keys(policy, guards, call)
-    local run_early = spec[1] ~= nil
+    local run_early = call.argv[1] ~= nil
     stock(run_early and command_key or sandbox_key, 1, policy, guards, call, run_early)
   end
 end
 
-return prepared
+return pool

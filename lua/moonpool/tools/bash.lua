@@ -1,6 +1,7 @@
 -- Runs a model's command with bash.
-local options = require "moonpool.base.options"
-local queue = require "moonpool.tools.queue"
+local locks = require "moonpool.tools.locks"
+local sandbox = require "moonpool.sandbox"
+local standard = require "moonpool.tools.standard"
 
 local bash = {}
 
@@ -18,12 +19,6 @@ local function invocation(command)
   return { "bash", "-c", 'eval -- "$(cat)"', stdin = command }
 end
 
---- Gets a fresh sandbox ready for `bash.run`.
----@param spec moonpool.SandboxOptions
-function bash.prepare(spec)
-  require("moonpool.sandbox.pool").prepare(spec)
-end
-
 --- Raises if the command cannot be started, which the model gets as an error result.
 ---@param run moonpool.Run
 ---@param command string
@@ -31,14 +26,13 @@ end
 ---@param box moonpool.Container? In place of a fresh sandbox.
 ---@return moonpool.SandboxResult
 function bash.run(run, command, spec, box)
-  queue.after_edits(run)
-  local call = options.merge(invocation(command), { collapse = true })
-  local result, message
+  locks.after_edits(run)
+  local call, result, message = invocation(command), nil, nil
+  call.timeout, call.max_output, call.collapse = spec.timeout, spec.max_output, true
   if box then
-    local limits = { timeout = spec.timeout, max_output = spec.max_output }
-    result, message = box:run(options.merge(limits, call))
+    result, message = box:run(call)
   else
-    result, message = require("moonpool.sandbox").run(options.merge(spec, call))
+    result, message = sandbox.run(standard.merge(spec, call))
   end
   return result or error(message, 0)
 end

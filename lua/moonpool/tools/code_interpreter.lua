@@ -1,10 +1,10 @@
+local kernel = require "moonpool.tools.python.kernel"
 local lasting = require "moonpool.tools.lasting"
-local paths = require "moonpool.base.paths"
+local locks = require "moonpool.tools.locks"
 local python = require "moonpool.tools.python"
-local queue = require "moonpool.tools.queue"
 local report = require "moonpool.tools.report"
+local save = require "moonpool.tools.saving"
 local standard = require "moonpool.tools.standard"
-local text = require "moonpool.base.text"
 
 local SUMMARY = "Run Python as in a notebook: variables, imports and files last for the "
   .. "conversation. You get the output, the value of a last expression, and the variables that "
@@ -21,14 +21,24 @@ local MAX_UNCALLED = 4
 ---@type table<moonpool.Run, true>
 local uncalled = setmetatable({}, { __mode = "k" })
 
+--- Counts this run among the uncalled, unless there are too many.
 ---@param run moonpool.Run
 ---@return boolean
 local function may_start_early(run)
   local count = 0
-  for other in pairs(uncalled) do
-    count = count + (other._closed and 0 or 1)
+  for _ in pairs(uncalled) do
+    count = count + 1
   end
-  return not uncalled[run] and count < MAX_UNCALLED
+  if uncalled[run] or count >= MAX_UNCALLED then
+    return false
+  end
+  local function forget()
+    uncalled[run] = nil
+  end
+  uncalled[run] = run:keep("early kernel", function()
+    return { close = forget }
+  end) and true
+  return true
 end
 
 ---@param label string
@@ -37,14 +47,14 @@ end
 local function listing(label, entries)
   local shown = { table.unpack(entries, 1, math.min(#entries, MAX_LISTED)) }
   for index, entry in ipairs(shown) do
-    shown[index] = text.head(entry, 200)
+    shown[index] = report.head(entry, 200)
   end
   shown[#shown + 1] = #entries > #shown and ("and %d more"):format(#entries - #shown) or nil
   return shown[1] and ("%s: %s"):format(label, table.concat(shown, "; "))
 end
 
 --- What went wrong with a cell, and what that has cost.
----@param cell moonpool.Cell
+---@param cell moonpool.Exchange
 ---@param spec moonpool.SandboxOptions
 ---@return string?
 local function mishap(cell, spec)
@@ -66,13 +76,13 @@ local function deliver(setup, run, box, made, spec)
   if type(folder) == "function" then
     folder = folder(run)
   end
-  local fates = folder and made[1] and require "moonpool.tools.saving"(run, box, made, folder, spec)
+  local fates = folder and made[1] and save(run, box, made, folder, spec)
   local entries = {}
   for index, file in ipairs(made) do
     local fate = fates and fates[index]
       or spec.workspace and not file.is_output and "in the workspace"
       or "not saved: the user has chosen no folder"
-    entries[index] = ("%s (%s), %s"):format(paths.name(file.path), report.size(file.size), fate)
+    entries[index] = ("%s (%s), %s"):format(file.path:match "[^/]*$", report.size(file.size), fate)
   end
   return listing("files", entries)
 end
@@ -85,7 +95,6 @@ return function(given)
     max_output = 16 << 10,
     options = OPTIONS,
   })
-  local program = python.program(setup, "kernel")
 
   --- The conversation's container, with a kernel in it.
   ---@param run moonpool.Run
@@ -98,47 +107,46 @@ return function(given)
       kept.kernel:close()
     end
     if has_ended or not kept.kernel then
-      local Kernel = require "moonpool.tools.python.kernel"
-      kept.kernel = Kernel.start(kept.box, program:command(interpreter))
+      local command = python.command(setup, "kernel", interpreter)
+      kept.kernel = kernel.start(kept.box, command, setup.max_output)
     end
     return kept, spec, interpreter, has_ended
   end
 
   return setup:tool {
     description = function(run)
-      return SUMMARY .. program:surroundings(run)
+      return SUMMARY .. python.surroundings(setup, run)
     end,
     params = { { "code", "string", "One cell of Python" } },
     prepare = function(run)
-      local _ <close> = queue.turn(run, "cells " .. setup.name)
+      local _ <close> = locks.take(run, "cells " .. setup.name)
       if not lasting.exists(setup, run) and may_start_early(run) then
-        uncalled[run] = true
         start(run)
       end
     end,
     run = function(args, run)
-      local _ <close> = queue.turn(run, "cells " .. setup.name)
-      queue.after_edits(run)
+      local _ <close> = locks.take(run, "cells " .. setup.name)
+      locks.after_edits(run)
       uncalled[run] = nil
       local kept, spec, interpreter, restarted = start(run)
-      local cell = kept.kernel:run(args.code, spec)
+      local cell = kernel.run(kept.kernel, args.code, spec.timeout)
       kept.kernel = cell.reply and kept.kernel
       local reply = cell.reply or { variables = {}, files = {} }
       local output = report.with_notes(
-        cell.output,
-        cell.cut,
+        cell.stdout,
+        cell.cut.stdout,
         setup.max_output,
         listing("variables", reply.variables),
         cell.problem and "after the cell had run: " .. cell.problem
           or deliver(setup, run, kept.box, reply.files, spec),
-        report.advice(cell.output, spec, interpreter),
+        report.advice(cell.stdout, spec, interpreter),
         kept:news() or restarted and "before this call, " .. LOST,
         mishap(cell, spec)
       )
       if cell.problem then
         return nil, output
       end
-      return output == "" and "[no output]" or output
+      return report.with_data(output == "" and "[no output]" or output, cell)
     end,
   }
 end

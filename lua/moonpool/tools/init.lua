@@ -1,6 +1,4 @@
 -- mp.tools: the standard tools. Each is the module of its name, and is loaded on first use.
-local options = require "moonpool.base.options"
-local text = require "moonpool.base.text"
 
 --- Every tool that runs in the sandbox takes these. The model can never widen them.
 ---@class moonpool.StandardToolOptions
@@ -44,66 +42,54 @@ local text = require "moonpool.base.text"
 
 ---@param name string
 ---@return function
-local function lazy(name)
-  return options.constructor(function(given)
+local function late(name)
+  return function(given)
     return require("moonpool.tools." .. name)(given == nil and {} or given)
-  end, {})
+  end
 end
 
-local tools = {
+return {
   --- Runs bash, and gives JSON with the status, exit code, stdout and stderr.
   ---@type fun(options: moonpool.ShellOptions?): moonpool.Tool
-  shell = lazy "shell",
+  shell = late "shell",
 
   --- Python whose variables and files last for the conversation, as in a notebook.
   ---@type fun(options: moonpool.CodeInterpreterOptions?): moonpool.Tool
-  code_interpreter = lazy "code_interpreter",
+  code_interpreter = late "code_interpreter",
 
   --- Runs a Python program, and gives its output.
   ---@type fun(options: moonpool.RunPythonOptions?): moonpool.Tool
-  run_python = lazy "run_python",
+  run_python = late "run_python",
 
   --- Runs a shell command, and gives its output.
   ---@type fun(options: moonpool.PythonToolOptions?): moonpool.Tool
-  run_shell = lazy "run_shell",
+  run_shell = late "run_shell",
 
   --- Checks Python's syntax without running it.
   ---@type fun(options: moonpool.PythonToolOptions?): moonpool.Tool
-  lint_python = lazy "lint_python",
+  lint_python = late "lint_python",
 
   --- Runs the workspace's tests.
   ---@type fun(options: moonpool.RunPythonOptions?): moonpool.Tool
-  run_pytest = lazy "run_pytest",
+  run_pytest = late "run_pytest",
 
   --- Reads a text file in the workspace.
   ---@type fun(options: moonpool.StandardToolOptions?): moonpool.Tool
-  read_file = lazy "read_file",
+  read_file = late "read_file",
 
   --- Creates or replaces a file in the workspace.
   ---@type fun(options: moonpool.StandardToolOptions?): moonpool.Tool
-  write_file = lazy "write_file",
+  write_file = late "write_file",
 
   --- Replaces exact text in a file in the workspace.
   ---@type fun(options: moonpool.StandardToolOptions?): moonpool.Tool
-  edit_file = lazy "edit_file",
+  edit_file = late "edit_file",
 
   --- OpenAI's own shell tool, in a container on OpenAI's side.
   ---@type fun(options: moonpool.HostedShellOptions?): moonpool.Tool
-  hosted_shell = lazy "hosted_shell",
+  hosted_shell = late "hosted_shell",
 
   --- OpenAI's own shell tool, in a container on this machine.
   ---@type fun(options: moonpool.LocalShellOptions?): moonpool.Tool
-  local_shell = lazy "local_shell",
+  local_shell = late "local_shell",
 }
-
---- For a name that no tool has. A stand-in lets `moonpool check` go on to the next mistake.
-local unknown = options.constructor(function(_, name)
-  name = tostring(name)
-  options.raise("there is no mp.tools.%s; %s", name, text.suggest(name, text.keys(tools)))
-end, function()
-  return {}
-end)
-
-setmetatable(tools, { __index = unknown })
-
-return tools

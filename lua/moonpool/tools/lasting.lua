@@ -1,8 +1,8 @@
 -- A container that lasts for a conversation, and is replaced if it does not.
 local json = require "moonpool.json"
-local options = require "moonpool.base.options"
-local queue = require "moonpool.tools.queue"
-local scheduler = require "moonpool.io.scheduler"
+local locks = require "moonpool.tools.locks"
+local sandbox = require "moonpool.sandbox"
+local standard = require "moonpool.tools.standard"
 
 local lasting = {}
 
@@ -14,18 +14,9 @@ local REPLACED =
 ---@field key string
 ---@field loss string? What the model has yet to be told.
 ---@field is_used boolean? The model has had a result from this container.
----@field kernel moonpool.Kernel?
+---@field kernel moonpool.Child? code_interpreter's Python.
 local Lasting = {}
 Lasting.__index = Lasting
-
-function Lasting:close()
-  if self.kernel then
-    self.kernel:close()
-  end
-  if self.box then
-    self.box:close()
-  end
-end
 
 --- Goes with each result, and tells of a replacement once.
 ---@return string?
@@ -40,7 +31,7 @@ end
 ---@param name string
 ---@return boolean
 local function was_used(run, name)
-  for _, item in ipairs(run._ledger.items) do
+  for _, item in ipairs(run.history) do
     if item.role == "tool" and item.name == name and not item.is_error then
       return true
     end
@@ -52,7 +43,7 @@ end
 ---@param run moonpool.Run
 ---@return moonpool.Lasting
 local function holder(setup, run)
-  local kept = run:keep("container " .. setup.name, function()
+  local kept = run:keep("lasting " .. setup.name, function()
     return (setmetatable({ loss = was_used(run, setup.name) and "has expired" or nil }, Lasting))
   end)
   return kept --[[@as moonpool.Lasting]]
@@ -72,10 +63,10 @@ end
 ---@param spec moonpool.SandboxOptions
 ---@return moonpool.Lasting
 function lasting.get(setup, run, spec)
-  local shape = options.merge(spec, { idle = setup.given.idle })
-  shape.timeout, shape.max_output = nil, nil
-  local _ <close> = queue.turn(run, "container " .. setup.name)
+  local _ <close> = locks.take(run, "container " .. setup.name)
   local self = holder(setup, run)
+  local shape = standard.merge(spec, { idle = setup.given.idle })
+  shape.timeout, shape.max_output, shape.slots = nil, nil, nil
 
   -- An edit to the options holds from the next call on: it may have taken a right away.
   local key = json.encode(shape)
@@ -83,16 +74,17 @@ function lasting.get(setup, run, spec)
     return self
   elseif self.is_used then
     self.loss = self.box:alive() and "had its settings changed"
-      or self.box._fate == "expired" and "has expired"
+      or self.box.expired and "has expired"
       or "has ended"
   end
-  self:close()
-  local box, message = require("moonpool.sandbox").container(shape)
-  self.box, self.key, self.kernel, self.is_used = box or error(message, 0), key, nil, false
-  scheduler.let_go(box)
-  if run._closed then -- While it was starting, ahead of a call that never came.
-    self:close()
+  if self.box then
+    self.box:close()
   end
+  -- The run closes what it keeps, and makes it anew once it is no longer alive.
+  local box, message = run:keep("container " .. setup.name, function()
+    return sandbox.container(standard.merge(shape, { slots = spec.slots }))
+  end)
+  self.box, self.key, self.kernel, self.is_used = box or error(message, 0), key, nil, false
   return self
 end
 

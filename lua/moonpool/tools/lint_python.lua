@@ -18,7 +18,7 @@ return function(given)
     runs_code = false,
     run = function(args, run)
       local result, spec = program:run(run, args.code)
-      return report.merged(result, spec)
+      return report.with_data(report.merged(result, spec), result)
     end,
   }
 end

@@ -1,7 +1,7 @@
 -- Puts a sandbox's result into words for the model.
 local json = require "moonpool.json"
-local policies = require "moonpool.sandbox.policy"
-local text = require "moonpool.base.text"
+local mp = require "moonpool"
+local sandbox = require "moonpool.sandbox"
 
 local report = {}
 
@@ -11,6 +11,34 @@ local LONGEST_CHARACTER = 4
 report.READ_ONLY = "the workspace is read-only; to allow changes, the user must start moonpool "
   .. "with --workspace DIR and without --read-only, and the agent must not set read_only"
 
+--- Text with U+FFFD in place of whatever is not UTF-8.
+---@param raw string
+---@return string
+function report.valid_utf8(raw)
+  return utf8.len(raw) and raw or json.decode(json.encode(raw))
+end
+
+--- The longest start of `text` that fits `bytes` and splits no character.
+---@param text string
+---@param bytes integer
+---@return string
+function report.head(text, bytes)
+  local last = bytes
+  while last > math.max(0, bytes - 3) and text:find("^[\x80-\xBF]", last + 1) do
+    last = last - 1
+  end
+  return text:sub(1, last)
+end
+
+--- The longest end of `text` that fits `bytes` and splits no character.
+---@param text string
+---@param bytes integer
+---@return string
+function report.tail(text, bytes)
+  return #text <= bytes and text
+    or text:match("^[\x80-\xBF]?[\x80-\xBF]?[\x80-\xBF]?(.*)", #text - bytes + 1)
+end
+
 --- As much of one end of `raw` as fits `bytes` once it is valid UTF-8.
 ---@param take fun(value: string, bytes: integer): string
 ---@param raw string
@@ -18,10 +46,10 @@ report.READ_ONLY = "the workspace is read-only; to allow changes, the user must 
 ---@return string valid, integer raw_bytes
 local function valid_end(take, raw, bytes)
   local piece = take(raw, bytes)
-  local valid = json._valid_utf8(piece)
+  local valid = report.valid_utf8(piece)
   while #valid > bytes do
     piece = take(piece, #piece - math.max(1, (#valid - bytes) // 3))
-    valid = json._valid_utf8(piece)
+    valid = report.valid_utf8(piece)
   end
   return valid, #piece
 end
@@ -32,18 +60,18 @@ end
 ---@param limit integer
 ---@return string
 function report.fit(raw, cut, limit)
-  local valid = json._valid_utf8(raw)
+  local valid = report.valid_utf8(raw)
   if #valid <= limit then
     return valid
   end
   local kept = #raw - (cut > 0 and #MARKER:format(cut) or 0)
   local room = limit - #MARKER:format(kept + cut)
   if room < 0 then
-    return text.head(valid, limit)
+    return report.head(valid, limit)
   end
   local half = math.max(0, kept // 2 - LONGEST_CHARACTER) -- Clear of the sandbox's own marker.
-  local head, head_bytes = valid_end(text.head, text.head(raw, half), room // 2)
-  local tail, tail_bytes = valid_end(text.tail, text.tail(raw, half), room // 2)
+  local head, head_bytes = valid_end(report.head, report.head(raw, half), room // 2)
+  local tail, tail_bytes = valid_end(report.tail, report.tail(raw, half), room // 2)
   return head .. MARKER:format(kept + cut - head_bytes - tail_bytes) .. tail
 end
 
@@ -67,7 +95,7 @@ function report.stop(result, spec)
   if not name then
     return result.signal and ("killed by signal %d"):format(result.signal)
   end
-  local limit = policies.limit(spec, name) --[[@as integer]]
+  local limit = sandbox.limits(spec)[name] --[[@as integer]]
   if name == "timeout" then
     return ("timed out after %g s"):format(limit)
   elseif name == "processes" then
@@ -104,7 +132,7 @@ function report.with_notes(raw, cut, limit, ...)
   if not notes[1] then
     return report.fit(raw, cut, limit)
   end
-  local ending = text.tail(table.concat(notes, "\n"), limit)
+  local ending = report.tail(table.concat(notes, "\n"), limit)
   local output = report.fit(raw, cut, math.max(0, limit - #ending - 1))
   return output .. ((output == "" or output:sub(-1) == "\n") and "" or "\n") .. ending
 end
@@ -123,6 +151,15 @@ function report.merged(result, spec, python)
     report.stop(result, spec) or result.exit_code ~= 0 and "exit code " .. result.exit_code
   )
   return output == "" and "[no output]" or output
+end
+
+--- A tool's two results. The output is first, for a tool that calls another's `run` to take as it is.
+---@generic Output: string|table
+---@param output Output For the model.
+---@param data table For loops and other tools.
+---@return Output, moonpool.ToolResult
+function report.with_data(output, data)
+  return output, mp.result { data = data }
 end
 
 return report

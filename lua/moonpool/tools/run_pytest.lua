@@ -1,5 +1,4 @@
 local json = require "moonpool.json"
-local options = require "moonpool.base.options"
 local python = require "moonpool.tools.python"
 local report = require "moonpool.tools.report"
 local standard = require "moonpool.tools.standard"
@@ -7,6 +6,16 @@ local standard = require "moonpool.tools.standard"
 local MISSING = "pytest is not installed for this Python, and cannot be installed from here. "
   .. "Install it in the project's .venv (.venv/bin/pip install pytest) or, if there is none, for "
   .. "the system (the package python3-pytest). "
+
+---@param summary string Such as "3 passed, 1 failed".
+---@return table
+local function counts(summary)
+  local found = { summary = summary }
+  for _, outcome in ipairs { "passed", "failed", "errors", "skipped", "xfailed", "xpassed" } do
+    found[outcome] = tonumber(summary:match("(%d+) " .. outcome)) or 0
+  end
+  return found
+end
 
 ---@param given moonpool.RunPythonOptions
 ---@return moonpool.Tool
@@ -16,12 +25,12 @@ return function(given)
     max_output = 16 << 10,
     options = { python = "string", preload = "list" },
   })
-  local program = python.program(setup, "tests")
+  local program = python.program(setup, "tests", { merge_stderr = false })
 
   return setup:tool {
     description = function(run)
       return "Run pytest, and get its exit code, the counts and the tracebacks of failures. "
-        .. program:surroundings(run)
+        .. python.surroundings(setup, run)
     end,
     params = {
       { "test_path", "string", "A folder, a file or file::test; all by default", default = "" },
@@ -37,13 +46,14 @@ return function(given)
       if last == "missing" then
         return nil, MISSING .. interpreter.summary
       elseif not last:find "^%d+ passed" then
-        return nil, report.merged(options.merge(result, { stdout = result.stderr }), spec)
+        return nil, report.merged(standard.merge(result, { stdout = result.stderr }), spec)
       end
       local ending = report.stop(result, spec) or ("exit code %d"):format(result.exit_code)
       local heading = ("%s: %s\n"):format(ending, last)
       local advice = report.advice(result.stdout, spec, interpreter)
-      return heading
-        .. report.with_notes(result.stdout, result.cut.stdout, setup.max_output - #heading, advice)
+      local room = setup.max_output - #heading
+      local output = heading .. report.with_notes(result.stdout, result.cut.stdout, room, advice)
+      return report.with_data(output, standard.merge(result, counts(last)))
     end,
   }
 end

@@ -17,7 +17,7 @@ return function(given)
     description = function(run)
       return "Run a Python program in a fresh sandbox, and get what it prints: use print() for "
         .. "every value that you want to see. Variables do not last from one call to the next. "
-        .. program:surroundings(run)
+        .. python.surroundings(setup, run)
     end,
     params = { { "code", "string", "The program" }, setup:timeout_param() },
     prepare = function(run)
@@ -25,7 +25,7 @@ return function(given)
     end,
     run = function(args, run)
       local result, spec, interpreter = program:run(run, args.code, args.timeout)
-      return report.merged(result, spec, interpreter)
+      return report.with_data(report.merged(result, spec, interpreter), result)
     end,
   }
 end

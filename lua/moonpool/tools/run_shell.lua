@@ -1,6 +1,7 @@
 local bash = require "moonpool.tools.bash"
 local python = require "moonpool.tools.python"
 local report = require "moonpool.tools.report"
+local sandbox = require "moonpool.sandbox"
 local standard = require "moonpool.tools.standard"
 
 ---@param given moonpool.PythonToolOptions
@@ -16,7 +17,7 @@ return function(given)
   ---@param run moonpool.Run
   ---@param timeout number?
   ---@return moonpool.SandboxOptions, moonpool.Python
-  local function sandbox(run, timeout)
+  local function options_for(run, timeout)
     local spec, interpreter = python.sandbox(setup, run, timeout)
     spec.merge_stderr = true
     return spec, interpreter
@@ -29,11 +30,12 @@ return function(given)
     end,
     params = { { "command", "string", "One or more lines of bash" }, setup:timeout_param() },
     prepare = function(run)
-      bash.prepare((sandbox(run)))
+      sandbox.prepare((options_for(run)))
     end,
     run = function(args, run)
-      local spec, interpreter = sandbox(run, args.timeout)
-      return report.merged(bash.run(run, args.command, spec), spec, interpreter)
+      local spec, interpreter = options_for(run, args.timeout)
+      local result = bash.run(run, args.command, spec)
+      return report.with_data(report.merged(result, spec, interpreter), result)
     end,
   }
 end

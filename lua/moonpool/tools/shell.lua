@@ -1,7 +1,9 @@
 local bash = require "moonpool.tools.bash"
 local json = require "moonpool.json"
+local lasting = require "moonpool.tools.lasting"
 local python = require "moonpool.tools.python"
 local report = require "moonpool.tools.report"
+local sandbox = require "moonpool.sandbox"
 local standard = require "moonpool.tools.standard"
 
 local FIELDS = { "status", "exit_code", "stdout", "stderr", "note" }
@@ -26,24 +28,25 @@ return function(given)
     end,
     params = { { "command", "string", "One or more lines of bash" }, setup:timeout_param() },
     prepare = not given.persistent and function(run)
-      bash.prepare((python.sandbox(setup, run)))
+      sandbox.prepare((python.sandbox(setup, run)))
     end or nil,
     run = function(args, run)
       local spec, interpreter = python.sandbox(setup, run, args.timeout)
-      local kept = given.persistent and require("moonpool.tools.lasting").get(setup, run, spec)
+      local kept = given.persistent and lasting.get(setup, run, spec)
       local result = bash.run(run, args.command, spec, kept and kept.box or nil)
 
       local notes = {}
       notes[#notes + 1] = kept and kept:news() or nil
       notes[#notes + 1] = report.stop(result, spec)
       notes[#notes + 1] = report.advice(result.stderr, spec, interpreter)
-      return json.object({
+      local output = json.object({
         status = result.status,
         exit_code = result.exit_code or json.null,
         stdout = report.fit(result.stdout, result.cut.stdout, setup.max_output),
         stderr = report.fit(result.stderr, result.cut.stderr, setup.max_output),
         note = notes[1] and table.concat(notes, "; "),
       }, FIELDS)
+      return report.with_data(output, result)
     end,
   }
 end

@@ -1,11 +1,11 @@
 -- What the standard tools share: their author's options, and the sandbox that these give a call.
-local options = require "moonpool.base.options"
-local policies = require "moonpool.sandbox.policy"
-local tool = require "moonpool.define.tool"
+local mp = require "moonpool"
+local sandbox = require "moonpool.sandbox"
 
 local standard = {}
 
 local MAX_TIMEOUT = 600
+local MIN_OUTPUT = 1024 -- Room for the notes that end a result.
 
 local COMMON = {
   name = "string",
@@ -15,16 +15,26 @@ local COMMON = {
 }
 
 --- The options that go to the sandbox as they are.
-local FOR_SANDBOX = options.merge(policies.CONTAINER)
-for _, name in ipairs { "timeout", "max_output", "merge_stderr", "collapse", "idle" } do
-  FOR_SANDBOX[name] = nil
-end
+local FOR_SANDBOX = {
+  cwd = "string",
+  env = "table",
+  memory = "size",
+  processes = "integer",
+  disk = "size",
+  network = "boolean|list",
+  workspace = "string",
+  read_only = "boolean",
+  mounts = "list",
+  root = "string",
+  isolation = "string",
+}
 
 ---@class moonpool.ToolDefaults
 ---@field timeout number
 ---@field max_output integer
 ---@field least_timeout number? That an author may set.
 ---@field extendable boolean? The model may ask for more than `timeout`, unless the author set one.
+---@field fixed_name string? The provider's name for the tool, which an author cannot change.
 ---@field options moonpool.OptionSpec? The tool's own.
 
 --- One tool as its author set it up.
@@ -34,11 +44,44 @@ end
 ---@field timeout number For a call that names none.
 ---@field max_timeout number
 ---@field max_output integer
----@field _sandbox moonpool.SandboxOptions
+---@field _sandbox moonpool.SandboxOptions The author's.
+---@field _by_run table<moonpool.Run, { agent: moonpool.Agent, spec: moonpool.SandboxOptions }>
 local Setup = {}
 Setup.__index = Setup
 
-local MIN_OUTPUT = 1024 -- Room for the notes that end a result.
+--- A new table with the fields of both. Those of `more` win.
+---@param base table
+---@param more table?
+---@return table
+function standard.merge(base, more)
+  local merged = {}
+  for _, fields in ipairs { base, more } do
+    for key, value in pairs(fields) do
+      merged[key] = value
+    end
+  end
+  return merged
+end
+
+--- What is wrong with options whose types are right.
+---@param given table
+---@param defaults moonpool.ToolDefaults
+---@return string?
+local function problem_with(given, defaults)
+  local timeout, least = given.timeout or defaults.timeout, defaults.least_timeout or 0
+  if timeout < least or timeout > MAX_TIMEOUT then
+    return ("'timeout' must be %d to %d seconds"):format(least, MAX_TIMEOUT)
+  elseif given.max_output and given.max_output < MIN_OUTPUT then
+    return ("'max_output' must be at least %d bytes"):format(MIN_OUTPUT)
+  elseif given.name and defaults.fixed_name then
+    return "OpenAI's shell tool cannot be renamed"
+  end
+  for _, module in ipairs(given.preload or {}) do
+    if type(module) ~= "string" or not module:find "^[%a_][%w_.]*$" then
+      return "'preload' must list names of modules, such as \"sympy\""
+    end
+  end
+end
 
 --- Checks an author's options, and raises if they are wrong.
 ---@param name string
@@ -46,35 +89,27 @@ local MIN_OUTPUT = 1024 -- Room for the notes that end a result.
 ---@param defaults moonpool.ToolDefaults
 ---@return moonpool.ToolSetup
 function standard.setup(name, given, defaults)
-  local subject, least = "mp.tools." .. name, defaults.least_timeout or 0
-  options.check(subject, given, options.merge(COMMON, FOR_SANDBOX, defaults.options))
-  local timeout = given.timeout or defaults.timeout
-  local max_output = options.size(given.max_output) or defaults.max_output
-  if timeout < least or timeout > MAX_TIMEOUT then
-    options.raise("%s: 'timeout' must be %d to %d seconds", subject, least, MAX_TIMEOUT)
-  elseif max_output < MIN_OUTPUT then
-    options.raise("%s: 'max_output' must be at least %d bytes", subject, MIN_OUTPUT)
-  end
-  for _, module in ipairs(given.preload or {}) do
-    if type(module) ~= "string" or not module:find "^[%a_][%w_.]*$" then
-      options.raise("%s: 'preload' must list names of modules, such as \"sympy\"", subject)
-    end
-  end
-
-  local sandbox = {}
+  local subject = "mp.tools." .. name
+  local types = standard.merge(standard.merge(COMMON, FOR_SANDBOX), defaults.options)
+  given = mp.check(subject, given, types, function(checked)
+    return problem_with(checked, defaults)
+  end)
+  local spec = {}
   for key in pairs(FOR_SANDBOX) do
-    sandbox[key] = given[key]
+    spec[key] = given[key]
   end
-  if next(sandbox) then
-    require("moonpool.sandbox")._check(subject, sandbox)
+  if next(spec) then
+    sandbox.limits(spec, subject) -- To raise now, at the author's line, and not at a call.
   end
+  local timeout = given.timeout or defaults.timeout
   return setmetatable({
-    name = given.name or name,
-    given = options.merge(given),
+    name = given.name or defaults.fixed_name or name,
+    given = given,
     timeout = timeout,
     max_timeout = defaults.extendable and not given.timeout and MAX_TIMEOUT or timeout,
-    max_output = max_output,
-    _sandbox = sandbox,
+    max_output = given.max_output or defaults.max_output,
+    _sandbox = spec,
+    _by_run = setmetatable({}, { __mode = "k" }),
   }, Setup)
 end
 
@@ -83,7 +118,7 @@ end
 ---@return moonpool.Tool
 function Setup:tool(fields)
   local common = { name = self.name, approve = self.given.approve, runs_code = true }
-  return tool.new(options.merge(common, fields))
+  return mp.tool(standard.merge(common, fields))
 end
 
 --- The model's `timeout` parameter.
@@ -93,14 +128,26 @@ function Setup:timeout_param()
   return { "timeout", "number", description, optional = true, exclusiveMinimum = 0 }
 end
 
---- Sandbox options for a call.
+--- The sandbox options that all of a run's calls start from. Do not change them. They are made
+--- once, and again after a reload or a handoff.
+---@param run moonpool.Run
+---@return moonpool.SandboxOptions
+function Setup:shared_options(run)
+  local known = self._by_run[run]
+  if not known or known.agent ~= run.agent then
+    known = { agent = run.agent, spec = run:sandbox(self._sandbox) }
+    known.spec.max_output, self._by_run[run] = self.max_output, known
+  end
+  return known.spec
+end
+
+--- Sandbox options for one call, which the caller may add to.
 ---@param run moonpool.Run
 ---@param timeout number? What the model asked for.
 ---@return moonpool.SandboxOptions
 function Setup:sandbox(run, timeout)
-  local spec = run:sandbox(self._sandbox)
+  local spec = standard.merge(self:shared_options(run))
   spec.timeout = math.min(timeout or self.timeout, self.max_timeout)
-  spec.max_output = self.max_output
   return spec
 end
 
@@ -108,7 +155,7 @@ end
 ---@param run moonpool.Run
 ---@return string
 function Setup:surroundings(run)
-  local spec = run:sandbox(self._sandbox)
+  local spec = self:shared_options(run)
   local files = not spec.workspace and "is scratch space; the user's files are not shared."
     or spec.read_only and "holds the user's files, read-only; $TMPDIR is writable."
     or "holds the user's files, and changes to them last."

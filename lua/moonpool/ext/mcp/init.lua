@@ -13,7 +13,7 @@ local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
 local tool = require "moonpool.define.tool"
 
-local Capture = lazy "moonpool.sandbox.capture"
+local Capture = lazy "moonpool.io.capture"
 local admin = lazy "moonpool.io.admin"
 local protect = lazy "moonpool.ext.mcp.protect"
 

@@ -1,13 +1,13 @@
 -- Runs the Python programs in this folder in a tool's sandbox, with the interpreter that its author
 -- chose.
-local files = require "moonpool.io.files"
-local interpreter = require "moonpool.tools.python.interpreter"
 local json = require "moonpool.json"
-local options = require "moonpool.base.options"
-local paths = require "moonpool.base.paths"
-local queue = require "moonpool.tools.queue"
+local locks = require "moonpool.tools.locks"
+local sandbox = require "moonpool.sandbox"
+local standard = require "moonpool.tools.standard"
 
 local python = {}
+
+local FOLDER = select(2, ...):match "^.*/" -- Lua gives a module its name and its file.
 
 --- Bytecode would litter the workspace, and goes stale if a file is edited twice in a second.
 local ENV = { PYTHONDONTWRITEBYTECODE = "1", PYTHONUNBUFFERED = "1", MPLBACKEND = "Agg" }
@@ -29,7 +29,8 @@ local programs = {} ---@type table<string, string>
 ---@param name string
 ---@return string
 local function source(name)
-  return assert(files.read(("%s/moonpool/tools/python/%s.py"):format(paths.lua, name)))
+  local file <close> = assert(io.open(FOLDER .. name .. ".py"))
+  return file:read "a"
 end
 
 --- A program with all that it needs, for `python -c`.
@@ -46,31 +47,19 @@ local function whole_program(name)
   return programs[name]
 end
 
---- The interpreter for a tool's sandbox. Raises if the author's choice cannot be used.
+--- The interpreter that a tool's author chose. If it cannot be used, the message fails. It is
+--- looked for each time, as a command may have changed the workspace's.
 ---@param setup moonpool.ToolSetup
 ---@param run moonpool.Run
----@param spec moonpool.SandboxOptions
 ---@return moonpool.Python
-local function choose(setup, run, spec)
-  local wanted = setup.given.python
-  if wanted == "auto" then
-    local venv = spec.workspace and spec.workspace .. "/.venv"
-    if not (venv and files.type(venv) == "directory") then
-      return interpreter.system(spec.root)
-    end
-    local found, problem = interpreter.at(venv, spec)
-    if not found then
-      run:_notice(problem .. "; using the system's Python")
-    end
-    return found or interpreter.system(spec.root)
-  elseif not wanted then
-    return interpreter.system(spec.root)
+local function choose(setup, run)
+  local chosen, problem = sandbox.python(setup:shared_options(run), setup.given.python)
+  if not chosen then
+    run:fail(("%s: %s"):format(setup.name, problem))
+  elseif problem then
+    run:notice(problem .. "; using the system's Python")
   end
-  local found, problem = interpreter.at(wanted, spec)
-  if not found then
-    require("moonpool.run.failure").raise("%s: %s", setup.name, problem)
-  end
-  return found --[[@as moonpool.Python]]
+  return chosen --[[@as moonpool.Python]]
 end
 
 --- Sandbox options for a call, in which `python3` is the author's choice of interpreter.
@@ -79,10 +68,8 @@ end
 ---@param timeout number?
 ---@return moonpool.SandboxOptions, moonpool.Python
 function python.sandbox(setup, run, timeout)
-  local spec = setup:sandbox(run, timeout)
-  local chosen, mounts = choose(setup, run, spec), spec.mounts or {}
-  spec.mounts = table.move(mounts, 1, #mounts, #chosen.mounts + 1, { table.unpack(chosen.mounts) })
-  spec.env = options.merge(ENV, chosen.env, spec.env)
+  local spec, chosen = setup:sandbox(run, timeout), choose(setup, run)
+  spec.mounts, spec.env = chosen.mounts, standard.merge(ENV, chosen.env)
   return spec, chosen
 end
 
@@ -91,31 +78,32 @@ end
 ---@param run moonpool.Run
 ---@return string
 function python.surroundings(setup, run)
-  local _, chosen = python.sandbox(setup, run)
-  return setup:surroundings(run) .. " " .. chosen.summary
+  return setup:surroundings(run) .. " " .. choose(setup, run).summary
+end
+
+--- The command for one of this folder's programs.
+---@param setup moonpool.ToolSetup
+---@param name string
+---@param chosen moonpool.Python
+---@return string[]
+function python.command(setup, name, chosen)
+  return { chosen.command, "-c", whole_program(name), table.unpack(setup.given.preload or {}) }
 end
 
 --- A program that reads its work from stdin, so that it can be started before the work is known.
 ---@class moonpool.PythonProgram
 ---@field _setup moonpool.ToolSetup
 ---@field _name string
----@field _extra moonpool.SandboxOptions?
+---@field _merge_stderr boolean?
 local Program = {}
 Program.__index = Program
 
 ---@param setup moonpool.ToolSetup
 ---@param name string
----@param extra moonpool.SandboxOptions?
+---@param how { merge_stderr: boolean }
 ---@return moonpool.PythonProgram
-function python.program(setup, name, extra)
-  return setmetatable({ _setup = setup, _name = name, _extra = extra }, Program)
-end
-
----@param chosen moonpool.Python
----@return string[]
-function Program:command(chosen)
-  local code = whole_program(self._name)
-  return { chosen.command, "-c", code, table.unpack(self._setup.given.preload or {}) }
+function python.program(setup, name, how)
+  return setmetatable({ _setup = setup, _name = name, _merge_stderr = how.merge_stderr }, Program)
 end
 
 ---@param run moonpool.Run
@@ -123,18 +111,14 @@ end
 ---@return moonpool.SandboxOptions, moonpool.Python
 function Program:_sandbox(run, timeout)
   local spec, chosen = python.sandbox(self._setup, run, timeout)
-  return options.merge(spec, self._extra, self:command(chosen)), chosen
-end
-
----@param run moonpool.Run
----@return string
-function Program:surroundings(run)
-  return python.surroundings(self._setup, run)
+  local command = python.command(self._setup, self._name, chosen)
+  spec.merge_stderr, spec.collapse = self._merge_stderr, true
+  return table.move(command, 1, #command, 1, spec), chosen
 end
 
 ---@param run moonpool.Run
 function Program:prepare(run)
-  require("moonpool.sandbox.pool").prepare((self:_sandbox(run)))
+  sandbox.prepare((self:_sandbox(run)))
 end
 
 --- Raises if the sandbox cannot start, which the model gets as an error result.
@@ -143,10 +127,10 @@ end
 ---@param timeout number?
 ---@return moonpool.SandboxResult, moonpool.SandboxOptions, moonpool.Python
 function Program:run(run, input, timeout)
-  queue.after_edits(run)
+  locks.after_edits(run)
   local spec, chosen = self:_sandbox(run, timeout)
-  spec.stdin, spec.collapse = input, true
-  local result, message = require("moonpool.sandbox").run(spec)
+  spec.stdin = input
+  local result, message = sandbox.run(spec)
   return result or error(message, 0), spec, chosen
 end
 

@@ -1,7 +1,7 @@
 """Runs cells in one namespace, as a notebook does.
 
-Each line of standard input is a request in JSON, and gets one line of JSON on standard error. The
-cells see neither: their input is empty, and all their output goes to standard output.
+A cell comes on standard input, after a line with its length in bytes, and gets one line of JSON on
+standard error. The cells see neither: their input is empty, and their output goes to stdout.
 """
 
 import __future__
@@ -223,7 +223,7 @@ def main() -> None:
     sys.path.insert(0, "")
     with os.fdopen(replies, "w", encoding="utf-8", errors="replace") as channel:
         for line in requests:
-            reply = kernel.answer(json.loads(line)["code"])
+            reply = kernel.answer(requests.read(int(line)).decode(errors="replace"))
             print(json.dumps(reply, ensure_ascii=False), file=channel, flush=True)
 
 

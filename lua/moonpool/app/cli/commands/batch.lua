@@ -31,7 +31,7 @@ local function set_limits(given)
   local jobs = given.jobs or JOBS
   local sandboxes = given.sandboxes or SANDBOXES
   throttle.enable()
-  slots:set_limit(sandboxes)
+  slots.default:set_limit(sandboxes)
 
   local limit = process.raise_descriptor_limit()
   local room = math.max((limit - RESERVED - math.min(sandboxes, jobs) * PER_SANDBOX) // PER_JOB, 1)

@@ -6,11 +6,10 @@ local options = require "moonpool.base.options"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 local admin = lazy "moonpool.io.admin"
-local execute = lazy "moonpool.sandbox.execute"
 local files = lazy "moonpool.io.files"
 local json = lazy "moonpool.base.json"
 local policies = lazy "moonpool.sandbox.policy"
-local pool = lazy "moonpool.sandbox.pool"
+local sandbox = lazy "moonpool.sandbox.api"
 local stream = lazy "moonpool.io.stream"
 
 local TIMED_OUT, NOT_STARTED, SIGNALLED = 124, 125, 128
@@ -53,17 +52,14 @@ end
 
 --- Passes output on as it comes. A terminal gets text, and never the command's escape sequences.
 ---@param number integer A standard stream.
----@param command moonpool.SandboxCommand
 ---@return moonpool.OutputSink
-local function pass_on(number, command)
+local function pass_on(number)
   local output = assert(fd.duplicate(number))
   local is_terminal = terminal.width(number)
   local pending = "" -- The start of a character whose end has not come yet.
   local function write(data)
     data = is_terminal and text.printable(data) or data
-    if not stream.write(output, data) then
-      command[number == 1 and "stdout" or "stderr"]:close() -- It gets its own SIGPIPE.
-    end
+    return stream.write(output, data) or false -- The command then gets its own SIGPIPE.
   end
   return {
     add = function(_, data)
@@ -72,7 +68,7 @@ local function pass_on(number, command)
       if pending ~= "\r" and utf8.len(pending) then
         pending = "" -- It is whole after all.
       end
-      write(data:sub(1, #data - #pending))
+      return write(data:sub(1, #data - #pending))
     end,
     finish = function()
       write(pending)
@@ -85,21 +81,10 @@ end
 ---@param as_json boolean?
 ---@return moonpool.SandboxResult?, string? message
 local function run(spec, as_json)
-  local policy, message = policies.resolve(spec)
-  if not policy then
-    return nil, message
-  end
-  local call = policies.call(spec)
-  call.stdin = fd.duplicate(0) or ""
-  local command <close>, reason = pool.take(policy, call)
-  if not command then
-    return nil, reason
-  end
-
-  local streams = { pass_on(1, command), pass_on(2, command) }
+  local streams = { pass_on(1), pass_on(2) }
   local capped = spec.max_output or admin.settings().max_output
-  call.sinks = not as_json and not capped and streams or nil
-  local result, problem = execute(command, call)
+  local sinks = not as_json and not capped and streams or nil
+  local result, problem = sandbox.run_with(spec, { stdin = fd.duplicate(0), sinks = sinks })
   if result and as_json then
     print(json.encode(result))
   elseif result and capped then

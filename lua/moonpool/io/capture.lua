@@ -2,7 +2,7 @@
 local text = require "moonpool.base.text"
 
 ---@class moonpool.OutputSink
----@field add fun(self: moonpool.OutputSink, data: string)
+---@field add fun(self: moonpool.OutputSink, data: string): boolean? False closes the stream.
 ---@field finish fun(self: moonpool.OutputSink): string, integer
 
 ---@class moonpool.Capture: moonpool.OutputSink

@@ -3,18 +3,17 @@
 -- the sandbox but an installation of Python.
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
-local packages = require "moonpool.tools.python.packages"
+local options = require "moonpool.base.options"
+local packages = require "moonpool.sandbox.python.packages"
 local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
 local system = require "moonpool.sandbox.isolation.system"
 local text = require "moonpool.base.text"
 
-local interpreter = {}
-
 ---@class moonpool.Python
 ---@field command string Inside the sandbox.
----@field mounts (string|string[])[]
----@field env table<string, string?>
+---@field mounts (string|string[])[] The sandbox's, with those that it needs.
+---@field env table<string, string|number|nil> Likewise.
 ---@field summary string Its version and packages, for the model.
 
 local MAX_LINKS = 8
@@ -94,7 +93,7 @@ local systems = {} ---@type table<string, moonpool.Python>
 --- The Python that every sandbox has.
 ---@param root string? An image in place of the host.
 ---@return moonpool.Python
-function interpreter.system(root)
+local function system_python(root)
   root = root or ""
   for _, prefix in ipairs(systems[root] and {} or { "/usr", "/usr/local" }) do
     local command = prefix .. "/bin/python3"
@@ -217,7 +216,7 @@ end
 ---@param given string A virtual environment, an installation, or the interpreter in either.
 ---@param spec moonpool.SandboxOptions For its workspace.
 ---@return moonpool.Python?, string? problem
-function interpreter.at(given, spec)
+local function python_at(given, spec)
   local workspace = spec.workspace and fs.realpath(spec.workspace)
   local executable = paths.absolute(given)
   if files.type(executable) == "directory" then
@@ -237,4 +236,32 @@ function interpreter.at(given, spec)
   return python, problem and ("cannot use the Python at %s: %s"):format(paths.shown(given), problem)
 end
 
-return interpreter
+---@param spec moonpool.SandboxOptions
+---@param where string?
+---@return moonpool.Python?, string? problem
+local function choose(spec, where)
+  if where and where ~= "auto" then
+    return python_at(where, spec)
+  end
+  local venv, python, problem = where and spec.workspace and spec.workspace .. "/.venv", nil, nil
+  if venv and files.type(venv) == "directory" then
+    python, problem = python_at(venv, spec)
+  end
+  return python or system_python(spec.root), problem
+end
+
+---@param spec moonpool.SandboxOptions
+---@param where string?
+---@return moonpool.Python?, string? problem
+local function find(spec, where)
+  local python, problem = choose(spec, where)
+  if not python then
+    return nil, problem
+  end
+  local given = spec.mounts or {}
+  local mounts = table.move(given, 1, #given, #python.mounts + 1, { table.unpack(python.mounts) })
+  local env = options.merge(python.env, spec.env)
+  return { command = python.command, summary = python.summary, mounts = mounts, env = env }, problem
+end
+
+return { find = find }

@@ -3,7 +3,7 @@
 -- A frame ends at a carriage return with more of the line after it. So CRLF redraws nothing, and
 -- neither does a carriage return that ends the stream. Frames can't be told from lines that end in
 -- CR alone, so a few are left as they are, and a note says when any are dropped.
-local Capture = require "moonpool.sandbox.capture"
+local Capture = require "moonpool.io.capture"
 
 ---@class moonpool.Frames: moonpool.OutputSink
 ---@field _limit integer

@@ -1,0 +1,250 @@
+-- box:spawn: a command in a container that its caller talks to.
+local Capture = require "moonpool.io.capture"
+local Frames = require "moonpool.io.frames"
+local Pump = require "moonpool.io.pump"
+local execute = require "moonpool.sandbox.execute"
+local options = require "moonpool.base.options"
+local policies = require "moonpool.sandbox.policy"
+local scheduler = require "moonpool.io.scheduler"
+local stream = require "moonpool.io.stream"
+
+---@class moonpool.Child
+---@field _box moonpool.Container
+---@field _command moonpool.SandboxCommand
+---@field _call moonpool.SandboxCall
+---@field _stderr moonpool.OutputSink What `write` and `read` have taken from it, for `wait`.
+---@field _next_line fun(): string? Of stderr, for `exchange`.
+---@field _result moonpool.SandboxResult?
+---@field _is_closed boolean?
+local Child = {}
+
+--- Takes a line of stderr. Gives the reply if it is one, and perhaps text to end the output with.
+---@alias moonpool.ReplyReader fun(line: string): any, string?
+
+---@class moonpool.ExchangeOptions
+---@field stdin string
+---@field reply moonpool.ReplyReader
+---@field timeout number?
+
+---@class moonpool.Exchange
+---@field reply any Nil if the command has ended instead.
+---@field stdout string
+---@field cut { stdout: integer }
+---@field limit string?
+---@field exit_code integer?
+---@field signal integer?
+---@field problem string? Why the workspace could not be protected afterwards.
+
+local EXCHANGE = { stdin = "string!", reply = "function!", timeout = "seconds" }
+local GRACE = 2 -- Seconds in which an interrupted command can reply and live on.
+local MAX_LINE = 4 << 20
+
+---@param call moonpool.SandboxCall
+---@return moonpool.OutputSink
+local function new_sink(call)
+  return (call.collapse and Frames or Capture).new(call.max_output)
+end
+
+--- Keeps the container from expiring until the result is closed.
+---@return table
+function Child:_use()
+  if self._is_closed then
+    options.raise "attempt to use a closed child"
+  end
+  scheduler.check_can_wait()
+  return self._box:_use()
+end
+
+--- Collects stderr until the result is closed: a full pipe would stop the command.
+---@return moonpool.Pump
+function Child:_drain()
+  return Pump.start({ self._command.stderr }, { self._stderr })
+end
+
+--- Whether the command is still running.
+---@return boolean
+function Child:alive()
+  return self._command:is_running()
+end
+
+--- Adds to the command's input, and waits until the pipe has taken it all.
+---@param data string
+---@return true?, string? message
+function Child:write(data)
+  if type(data) ~= "string" then
+    options.raise("child:write needs a string, not a %s", type(data))
+  end
+  local _ <close> = self:_use()
+  local _ <close> = scheduler.lock(self, "_is_writing")
+  local _ <close> = self:_drain()
+  if not stream.write(self._command.stdin, data) then
+    return nil, "the command takes no more input"
+  end
+  return true
+end
+
+--- The next bytes of stdout, or nil at its end.
+---@param timeout number? Seconds.
+---@return string?, "timeout"?
+function Child:read(timeout)
+  if timeout ~= nil and not (type(timeout) == "number" and timeout >= 0) then
+    options.raise("child:read needs a number of seconds, not %s", tostring(timeout))
+  end
+  local _ <close> = self:_use()
+  local _ <close> = self:_drain()
+  local pipe = self._command.stdout
+  if not stream.wait(pipe, "read", timeout) and pipe:is_open() then
+    return nil, "timeout"
+  end
+  return (stream.read(pipe))
+end
+
+--- Ends the command's input, and gives it `timeout` seconds to end.
+---@return moonpool.SandboxResult?, string? message
+function Child:wait()
+  local _ <close> = self:_use()
+  local _ <close> = scheduler.lock(self, "_is_waiting")
+  if self._result then
+    return self._result
+  elseif self._box._is_closed then
+    return nil, "the container has ended"
+  end
+  local _ <close> = self._box._slots:take()
+  local command <close> = self._command
+  local sinks = { new_sink(self._call), self._stderr }
+  local result, message = execute(command, options.merge(self._call, { sinks = sinks }))
+  self._result = result
+  return result, message
+end
+
+--- Kills the command and all that it started.
+function Child:close()
+  local box, command = self._box, self._command
+  local can_wait = scheduler.current() and coroutine.isyieldable()
+  local is_unchecked = not self._is_closed and not self._result and box._guards
+  self._is_closed, box._commands[command] = true, nil
+  local _ <close> = command
+  if is_unchecked and can_wait and box:alive() then -- What it has planted must not stay.
+    command:signal "KILL"
+    scheduler.shield(command.wait, command, GRACE)
+    scheduler.shield(box._guard, box)
+  end
+end
+
+--- Sends a request, and reads stderr up to the reply. The other lines count as output.
+---@param spec moonpool.ExchangeOptions
+---@param sink moonpool.OutputSink
+---@return any reply, string? ending
+function Child:_request(spec, sink)
+  stream.write(self._command.stdin, spec.stdin)
+  for line in self._next_line do
+    local reply, ending = spec.reply(line)
+    if reply then
+      return reply, ending
+    end
+    sink:add(line .. "\n")
+    scheduler.sleep(0)
+  end
+end
+
+--- Interrupts the command, and kills it if that brings no reply.
+---@param request moonpool.Task
+function Child:_interrupt(request)
+  self._command:signal "INT"
+  if not scheduler.join(request, GRACE) then
+    self._command:close()
+  end
+  self._box:_guard() -- If the caller was cancelled, nothing else will disarm what was planted.
+end
+
+--- Sees a request through to its reply, the command's end or the timeout.
+---@param spec moonpool.ExchangeOptions
+---@param sink moonpool.OutputSink
+---@return boolean timed_out, any reply, string? ending
+function Child:_await_reply(spec, sink)
+  local pump <close> = Pump.start({ self._command.stdout }, { sink })
+  -- In the background, so that it can still take the reply while a cancelled caller interrupts.
+  local request, is_done = scheduler.background(self._request, self, spec, sink), false
+  do
+    local _ <close> = scheduler.defer(function()
+      if not is_done then
+        local _ <close> = Pump.start({ self._command.stdout }, { sink })
+        scheduler.shield(self._interrupt, self, request)
+      end
+    end)
+    local timeout = spec.timeout and policies.limit(spec --[[@as table]], "timeout")
+    is_done = scheduler.join(request, timeout or self._call.timeout) ~= nil
+  end
+  pump:finish()
+  local outcome = assert(scheduler.join(request))
+  if not outcome[1] then
+    error(outcome[2], 0)
+  end
+  return not is_done, outcome[2], outcome[3]
+end
+
+--- One request to a command that serves many, such as an interpreter, with the limits and
+--- protections of one `box:run`.
+---@param spec moonpool.ExchangeOptions
+---@return moonpool.Exchange?, string? message, "unprotected"? code
+function Child:exchange(spec)
+  options.check("child:exchange", spec, EXCHANGE)
+  if self._call.merge_stderr then
+    options.raise "child:exchange: the reply comes on stderr, so spawn without 'merge_stderr'"
+  end
+  local box, command = self._box, self._command
+  local _ <close> = self:_use()
+  local _ <close> = scheduler.lock(self, "_is_writing")
+  local _ <close> = box._slots:take()
+  if box._is_closed then
+    return nil, "the container has ended"
+  end
+  local is_guarded, problem = box:_guard()
+  if not is_guarded then
+    return nil, problem, "unprotected"
+  end
+
+  local capture, line_break = new_sink(self._call), ""
+  local sink = {
+    add = function(_, output)
+      capture:add(output)
+      line_break = output:sub(-1) == "\n" and "" or "\n"
+    end,
+  } --[[@as moonpool.OutputSink]]
+  local timed_out, reply, last_words = self:_await_reply(spec, sink)
+  local result = { reply = reply, limit = timed_out and "time" or nil }
+  if not reply then
+    local ending, code = command:wait(GRACE)
+    result.limit = result.limit or command:broken_limit()
+    command:close()
+    if ending == "error" then
+      return nil, code --[[@as string]]
+    end
+    result[ending == "exit" and "exit_code" or "signal"] = code
+  elseif last_words then
+    sink:add(line_break .. last_words)
+  end
+  if reply or box:alive() then -- A command that has ended may have left something too.
+    result.problem = select(2, box:_guard())
+  end
+  local output, cut = capture:finish()
+  local notes = command.instance:take_notes(output, spec.stdin)
+  result.stdout, result.cut = output .. (notes ~= "" and line_break or "") .. notes, { stdout = cut }
+  return result
+end
+
+local metatable = { __index = Child, __close = Child.close, __name = "child" }
+
+---@param box moonpool.Container
+---@param command moonpool.SandboxCommand Already started.
+---@param call moonpool.SandboxCall
+---@return moonpool.Child
+return function(box, command, call)
+  return setmetatable({
+    _box = box,
+    _command = command,
+    _call = call,
+    _stderr = new_sink(call),
+    _next_line = stream.lines(command.stderr, MAX_LINE),
+  }, metatable)
+end
