@@ -268,8 +268,7 @@ describe("a history that changes between requests", function()
         query.prompt, query.quirks = prompt, quirks
         return json.encode(select(2, provider.request(query)))
       end
-      local histories = require "moonpool.run.history"
-      local ledger = histories.ledger()
+      local conversation = require("moonpool.run.conversation").new()
       math.randomseed(7)
       for step = 1, 120 do
         local item = {
@@ -282,14 +281,14 @@ describe("a history that changes between requests", function()
         elseif change == 2 then
           history[position] = item
         else
-          histories.apply(ledger, { type = "user", text = item.text }, history)
+          conversation:apply({ type = "user", text = item.text }, history)
         end
-        local keep, items = require("moonpool.run.edits").find(ledger, history)
+        local keep, items = require("moonpool.run.edits").find(conversation, history)
         if keep then
-          histories.apply(ledger, { type = "history", keep = keep, items = items })
+          conversation:apply({ type = "history", keep = keep, items = items })
         end
         local prompt = step % 7 > 0 and "prompt " .. step // 20 or nil
-        assert.equal(request({ table.unpack(history) }, prompt), request(ledger.items, prompt))
+        assert.equal(request({ table.unpack(history) }, prompt), request(conversation.items, prompt))
       end
     end)
   end

@@ -1,4 +1,6 @@
 -- Decides whether a call that needs the user's approval has it.
+local agents = require "moonpool.define.agent"
+local events = require "moonpool.run.events"
 local scheduler = require "moonpool.io.scheduler"
 
 local approval = {}
@@ -10,22 +12,18 @@ local approval = {}
 
 local NOBODY = "there is nobody to ask (moonpool was started without a terminal or --yes)"
 
----@return moonpool.Approvals
-function approval.new()
-  return { always = {} }
-end
-
 ---@param run moonpool.Run
 ---@param call moonpool.Call
 ---@return boolean approved, string? reason
 function approval.seek(run, call)
-  local approvals, approver = run._approvals, run._options.approver
+  local approvals, approver = run._resources.approvals, run._options.approver
   if not approver then
     return false, NOBODY
   end
   local _ <close> = scheduler.lock(approvals, "asking")
   -- Another agent's tool of the same name is another tool.
-  local key = ("%s\0%s\0%s"):format(run.agent._path, run.agent._slot or run.agent.name, call.name)
+  local details = agents.details(run.agent)
+  local key = ("%s\0%s\0%s"):format(details.script, details.slot or run.agent.name, call.name)
   if approvals.always[key] then
     return true
   end
@@ -33,8 +31,7 @@ function approval.seek(run, call)
   local answer, reason = approver(call, run)
   if answer and answer ~= true and answer ~= "always" then
     local notice = 'the approver gave %s, which denies the call; give true, "always" or false'
-    run:_notice(
-      notice:format(type(answer) == "string" and ("%q"):format(answer) or "a " .. type(answer))
+    events.notice(run, notice:format(type(answer) == "string" and ("%q"):format(answer) or "a " .. type(answer))
     )
   end
   approvals.always[key] = answer == "always" or nil

@@ -1,16 +1,19 @@
 -- run:call. Calls are checked and approved one by one, run all at once, and each gets one result.
-local approval = require "moonpool.run.approval"
-local decode_arguments = require("moonpool.model.providers.arguments").decode
+local arguments = require "moonpool.run.arguments"
+local events = require "moonpool.run.events"
 local failure = require "moonpool.run.failure"
-local history = require "moonpool.run.history"
 local json = require "moonpool.base.json"
-local keys = require "moonpool.io.keys"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
+local refresh = require "moonpool.run.refresh"
 local scheduler = require "moonpool.io.scheduler"
 local schema = require "moonpool.define.schema"
 local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
+local toolboxes = require "moonpool.run.toolbox"
 local tools = require "moonpool.define.tool"
+
+local approval = lazy "moonpool.run.approval"
 
 local call = {}
 
@@ -23,17 +26,22 @@ local call = {}
 ---@class moonpool.Result
 ---@field output string
 ---@field is_error boolean
+---@field data table? From `mp.result`. Neither the model nor the journal gets it.
 ---@field refused boolean? The user did not approve it.
 ---@field interrupted boolean? It was not run to its end.
 
-local NOT_RUN = "this call was not run."
-local INTERRUPTED = "this call was interrupted. It may or may not have taken effect."
 local BEFORE_CALL_RETURNED = "what before_call returned is ignored, and the call runs; "
   .. "change call.arguments, or refuse with false, reason"
 local AFTER_CALL_RETURNED = "what after_call returned is ignored; change result.output"
 local TOOL_RETURNED_FALSE = "the tool '%s' returned false and a message, so the model got only "
   .. "'false'; to fail, return nil, message"
-local LONG_ARGUMENTS = 500 -- Shorter ones cannot be nested too deeply.
+
+--- Raised after a handoff, so that the next agent's own loop takes over.
+call.HANDED_OFF = setmetatable({}, {
+  __tostring = function()
+    return "the conversation was handed to another agent"
+  end,
+})
 
 --- The call that each task is running.
 ---@type table<moonpool.Task, moonpool.Call>
@@ -44,31 +52,6 @@ call.running = setmetatable({}, { __mode = "k" })
 ---@return moonpool.Result
 local function error_result(format, ...)
   return { output = "Error: " .. format:format(...), is_error = true }
-end
-
---- Reads the arguments that a model sent.
----@param raw string
----@return table arguments Empty if they are broken.
----@return string? problem
-function call.parse(raw)
-  if not raw:find "%S" then
-    return {}
-  end
-  local value, problem = decode_arguments(raw)
-  if type(value) == "string" then
-    value = decode_arguments(value) or value -- Encoded twice.
-  end
-  if value == json.null then
-    return {}
-  elseif value == nil then
-    return {},
-      ("the arguments are not valid JSON: %s. You sent: %s"):format(problem, text.head(raw, 200))
-  elseif json.type(value) ~= "object" then
-    return {}, "the arguments must be a JSON object. You sent: " .. text.head(raw, 200)
-  elseif #raw > LONG_ARGUMENTS and not pcall(json.encode, { { { { { { value } } } } } }) then
-    return {}, "the arguments are nested too deeply" -- For the events that will hold them.
-  end
-  return value
 end
 
 --- Runs an author's code, and turns its errors into results.
@@ -97,7 +80,7 @@ local function seek_approval(run, tool, work)
   if not needed then
     return nil
   end
-  local recorded = run._replay and run._replay:refusal(work.id)
+  local recorded = run._resources.replay and run._resources.replay:refusal(work.id)
   if recorded then
     return recorded
   end
@@ -122,12 +105,12 @@ end
 
 --- Everything that happens before a call runs. It leaves the final arguments in `work`.
 ---@param run moonpool.Run
----@param box moonpool.Toolbox
+---@param toolbox moonpool.Toolbox
 ---@param work moonpool.Call
 ---@return moonpool.Result? refusal
-local function admit(run, box, work)
-  local tool = box.by_name[work.name]
-  if box.disabled[work.name] then
+local function admit(run, toolbox, work)
+  local tool = toolbox.by_name[work.name]
+  if toolbox.disabled[work.name] then
     return error_result(
       "the administrator has disabled tools that run code, such as '%s'.",
       work.name
@@ -137,28 +120,28 @@ local function admit(run, box, work)
     return error_result(
       "there is no tool '%s'; %s",
       name,
-      text.suggest(name, text.keys(box.by_name))
+      text.suggest(name, text.keys(toolbox.by_name))
     )
   elseif work.raw and next(work.arguments) == nil then
-    local _, problem = call.parse(work.raw)
+    local _, problem = arguments.parse(work.raw)
     if problem then
       return error_result("%s", problem)
     end
   end
 
   local function conform()
-    local arguments, problem = schema.conform(work.arguments, tool.schema, work.raw)
-    work.arguments = arguments or work.arguments
+    local conformed, problem = schema.conform(work.arguments, tool.schema, work.raw)
+    work.arguments = conformed or work.arguments
     return problem and error_result("wrong arguments for %s: %s", tool.name, problem)
   end
   local refusal = conform()
   if not refusal and run.agent.before_call then
     local allowed, reason = run.agent.before_call(work, run)
     if work.name ~= tool.name then
-      run:_notice "before_call cannot change a call's name; it can refuse, with false, reason"
+      events.notice(run, "before_call cannot change a call's name; it can refuse, with false, reason")
       work.name = tool.name -- What is approved must be what runs.
     elseif is_lost(allowed, work, work.arguments) then
-      run:_notice(BEFORE_CALL_RETURNED)
+      events.notice(run, BEFORE_CALL_RETURNED)
     end
     if allowed == false or allowed == nil and reason then
       return error_result("this call was refused%s", reason and ": " .. reason or ".")
@@ -190,7 +173,7 @@ local function execute(run, tool, work)
   elseif value == nil and problem ~= nil then
     return error_result("%s", tostring(problem))
   elseif value == false and type(problem) == "string" then
-    run:_notice(TOOL_RETURNED_FALSE:format(tool.name))
+    events.notice(run, TOOL_RETURNED_FALSE:format(tool.name))
   end
   local data = tools.is_result(problem) and problem.data or nil
   return { output = as_output(value), is_error = false, data = data }
@@ -201,7 +184,7 @@ end
 ---@param result moonpool.Result
 local function report(run, given, result)
   -- A tool of the author's can read a key from the host; the model and the journal must not.
-  result.output = keys.redact(json._valid_utf8(result.output))
+  result.output = run._resources.scope.keys:redact(text.valid_utf8(result.output))
   local event = {
     type = "tool_result",
     id = given.id,
@@ -211,63 +194,10 @@ local function report(run, given, result)
     refused = result.refused,
     interrupted = result.interrupted,
   }
-  run:_emit(event)
-  if run._replay then
-    run._replay:check_result(event)
+  events.emit(run, event)
+  if run._resources.replay then
+    run._resources.replay:check_result(event)
   end
-end
-
---- Finds the reply whose results are still to come, in a history that may have been edited.
----@param ledger moonpool.Ledger
----@param items moonpool.Item[]
----@return integer? place Where they belong. Nil if the reply has been taken out.
----@return table<string, true>? ids Those of its calls that are still there.
-local function place_for_results(ledger, items)
-  for index = #items, 1, -1 do
-    local calls = type(items[index]) == "table" and items[index].calls
-    local ids = {}
-    for _, each in ipairs(type(calls) == "table" and calls or {}) do
-      if type(each) == "table" and ledger.results[each.id] ~= nil then
-        ids[each.id] = true
-      end
-    end
-    if next(ids) then
-      local place = index + 1
-      while type(items[place]) == "table" and items[place].role == "tool" do
-        place = place + 1
-      end
-      return place, ids
-    end
-  end
-end
-
---- Gives each call that the model still waits for a result that says why it has none.
----@param run moonpool.Run
-function call.abandon(run)
-  local ledger = run._ledger
-  if not ledger.calls[1] then
-    return
-  end
-  local items = run.history
-  local place, ids = place_for_results(ledger, items)
-  if not place or not ids then
-    return
-  end
-  local later = table.move(items, place, #items, 1, {}) -- What the author has added since.
-  table.move({}, 1, #later, place, items)
-  for _, waiting in ipairs(ledger.calls) do
-    if history.awaits(ledger, waiting.id) then
-      local event = error_result(run._started[waiting.id] and INTERRUPTED or NOT_RUN)
-      local about = { type = "tool_result", id = waiting.id, name = waiting.name }
-      run:_emit(options.merge(event, about, { interrupted = true }))
-    end
-  end
-  local results = table.move(items, place, #items, 1, {})
-  table.move({}, 1, #results, place, items)
-  for _, result in ipairs(results) do
-    items[#items + 1] = ids[result.id] and result or nil
-  end
-  table.move(later, 1, #later, #items + 1, items)
 end
 
 ---@param run moonpool.Run
@@ -276,38 +206,27 @@ end
 local function identify(run, given)
   if type(given) ~= "table" or type(given.name) ~= "string" then
     options.raise 'run:call needs calls such as { { name = "add", arguments = { a = 1 } } }'
-  elseif history.awaits(run._ledger, given.id) and not run._started[given.id] then
-    run._started[given.id] = true
+  end
+  local id, is_models = run._conversation:claim(given.id)
+  if is_models then
     return given
   end
   for _, field in ipairs(given.arguments == nil and not given.raw and text.keys(given) or {}) do
     if type(given[field]) == "table" then
-      run:_notice(("run:call ignores '%s'; a call's values go in 'arguments'"):format(field))
+      events.notice(run, ("run:call ignores '%s'; a call's values go in 'arguments'"):format(field))
     end
   end
   -- The loop's own call: the model did not ask for it, so history does not get its result.
-  run._own_calls = run._own_calls + 1
-  return options.merge(given, { id = "own_" .. run._own_calls, arguments = given.arguments or {} })
-end
-
---- Keeps a list of calls in `run._in_progress` until the result is closed.
----@param run moonpool.Run
----@param calls moonpool.Call[]
----@return table
-local function mark_in_progress(run, calls)
-  run._in_progress[calls] = true
-  return scheduler.defer(function()
-    run._in_progress[calls] = nil
-  end)
+  return options.merge(given, { id = id, arguments = given.arguments or {} })
 end
 
 --- Whether the model is waiting for the result of a call that is running now.
 ---@param run moonpool.Run
 ---@return boolean
 function call.is_answering(run)
-  for calls in pairs(run._in_progress) do
+  for calls in pairs(run._resources.running) do
     for _, each in ipairs(calls) do
-      if history.awaits(run._ledger, each.id) then
+      if run._conversation:awaits(each.id) then
         return true
       end
     end
@@ -318,26 +237,29 @@ end
 ---@param run moonpool.Run
 ---@param calls moonpool.Call[]
 ---@return moonpool.Result[]
-function call.all(run, calls)
-  local box, agent = run:_toolbox(), run.agent
+local function run_together(run, calls)
+  local toolbox, agent = toolboxes.current(run), run.agent
   local identified, results, jobs = {}, {}, {}
   for index, given in ipairs(calls) do
     identified[index] = identify(run, given)
   end
-  local _ <close> = mark_in_progress(run, identified)
+  run._resources.running[identified] = true
+  local _ <close> = scheduler.defer(function()
+    run._resources.running[identified] = nil
+  end)
   for index, given in ipairs(identified) do
-    run:_emit { type = "tool_call", id = given.id, name = given.name, arguments = given.arguments }
+    events.emit(run, { type = "tool_call", id = given.id, name = given.name, arguments = given.arguments })
     local work = options.merge(given)
-    results[index] = guarded(admit, run, box, work)
+    results[index] = guarded(admit, run, toolbox, work)
     if results[index] then
       report(run, given, results[index])
     else
       jobs[#jobs + 1] = function()
-        local result = assert(guarded(execute, run, box.by_name[given.name], work))
+        local result = assert(guarded(execute, run, toolbox.by_name[given.name], work))
         results[index] = agent.after_call
             and guarded(function()
               if is_lost(agent.after_call(work, result, run), result, result.output) then
-                run:_notice(AFTER_CALL_RETURNED)
+                events.notice(run, AFTER_CALL_RETURNED)
               end
               result.output = as_output(result.output)
             end)
@@ -347,6 +269,25 @@ function call.all(run, calls)
     end
   end
   task.all(jobs)
+  return results
+end
+
+---@param run moonpool.Run
+---@param calls moonpool.Call[]
+---@return moonpool.Result[]
+function call.all(run, calls)
+  run._resources:check_open "call"
+  if type(calls) ~= "table" or calls[1] == nil and next(calls) ~= nil then
+    options.raise "run:call needs a list of calls, such as reply.calls"
+  end
+  local results, message = run_together(run, calls), run._message
+  if message.is_handed_off then
+    message.is_handed_off = false
+    refresh.agent(run)
+    if message.is_open then
+      error(call.HANDED_OFF)
+    end
+  end
   return results
 end
 

@@ -1,6 +1,10 @@
 -- Shortens a history that no longer fits the model: its older part becomes a summary.
+local history = require "moonpool.run.history"
 local json = require "moonpool.base.json"
+local model = require "moonpool.run.model"
+local spending = require "moonpool.run.spending"
 local text = require "moonpool.base.text"
+local usage = require "moonpool.run.usage"
 
 local compact = {}
 
@@ -27,7 +31,7 @@ local function shorten(passage, limit)
   return ("%s\n[... %d bytes left out ...]\n%s"):format(head, #passage - #head - #tail, tail)
 end
 
----@param item moonpool.model.Item
+---@param item moonpool.Item
 ---@return string
 local function render(item)
   if item.role == "tool" then
@@ -72,17 +76,17 @@ local function summary_of(passages, summarize)
 end
 
 --- Where the part that stays begins: never at a result, which needs its call.
----@param history moonpool.model.Item[]
+---@param items moonpool.Item[]
 ---@param passages string[]
 ---@param budget number
 ---@return integer
-local function first_kept(history, passages, budget)
-  local first = #history + 1
-  for index = #history, 2, -1 do
+local function first_kept(items, passages, budget)
+  local first = #items + 1
+  for index = #items, 2, -1 do
     budget = budget - #passages[index]
     if budget < 0 then
       break
-    elseif history[index].role ~= "tool" then
+    elseif items[index].role ~= "tool" then
       first = index
     end
   end
@@ -90,18 +94,18 @@ local function first_kept(history, passages, budget)
 end
 
 --- The summary comes first, then the user's latest message word for word, then the latest items.
----@param history moonpool.model.Item[]
+---@param items moonpool.Item[]
 ---@param summarize moonpool.Summarize
----@return moonpool.model.Item[]? shorter
+---@return moonpool.Item[]? shorter
 ---@return string? message
-function compact.default(history, summarize)
+function compact.default(items, summarize)
   local passages, size, request = {}, 0, nil
-  for index, item in ipairs(history) do
+  for index, item in ipairs(items) do
     passages[index] = render(item)
     size = size + #passages[index]
     request = item.role == "user" and index or request
   end
-  local first = first_kept(history, passages, size * KEPT_SHARE)
+  local first = first_kept(items, passages, size * KEPT_SHARE)
 
   local old, old_size = {}, 0
   for index = 1, first - 1 do
@@ -121,8 +125,40 @@ function compact.default(history, summarize)
   end
 
   local shorter = { { role = "user", text = "Summary of the conversation so far:\n\n" .. summary } }
-  shorter[2] = request and request < first and history[request] or nil
-  return table.move(history, first, #history, #shorter + 1, shorter)
+  shorter[2] = request and request < first and items[request] or nil
+  return table.move(items, first, #items, #shorter + 1, shorter)
+end
+
+--- Replaces old turns with a summary.
+---@param run moonpool.Run
+---@return true?, string? message
+function compact.now(run)
+  local usual, spent = run.agent.settings or {}, nil
+  local function summarize(prompt, passage)
+    local reply, failed = model.current(run):ask(model.question(run, {
+      prompt = prompt,
+      history = { { role = "user", text = passage } },
+      tools = {},
+      settings = { retries = usual.retries, stall_timeout = usual.stall_timeout, extra = usual.extra },
+      on_delta = function() end,
+    }))
+    spent = usage.add(spent, reply and reply.usage)
+    if reply and (reply.stop == "refusal" or reply.stop == "length") then
+      return nil, { kind = "other", message = "the summary was refused or cut off" }
+    end
+    return reply and reply.text, failed
+  end
+  history.settle(run)
+  local shorten_history = run.agent.compact or compact.default
+  local before = #run.history
+  local shorter, message = shorten_history({ table.unpack(run.history) }, summarize)
+  if not shorter then
+    spending.waste(run, spent)
+    return nil, type(message) == "table" and message.message or message
+  end
+  table.move(shorter, 1, math.max(before, #shorter), 1, run.history)
+  history.settle(run, { type = "compact", before = before, after = #shorter, usage = spent })
+  return true
 end
 
 return compact

@@ -1,91 +1,98 @@
 -- What the layers above may do with a run, beyond the methods that authors have.
-local ask = require "moonpool.run.ask"
-local call = require "moonpool.run.call"
+local arguments = require "moonpool.run.arguments"
+local events = require "moonpool.run.events"
 local lazy = require "moonpool.base.lazy"
+local model = require "moonpool.run.model"
 local refresh = require "moonpool.run.refresh"
-local toolbox = require "moonpool.run.toolbox"
+local toolboxes = require "moonpool.run.toolbox"
 
-local delegate = lazy "moonpool.run.delegate"
+local compact = lazy "moonpool.run.compact"
+local handoff = lazy "moonpool.run.handoff"
 
 local control = {
-  compact = ask.compact,
-  parse_arguments = call.parse,
-  prepare = toolbox.prepare,
+  parse_arguments = arguments.parse,
+  prepare = toolboxes.prepare,
   prompt = refresh.prompt,
   refresh = refresh.agent,
+  toolbox = toolboxes.current,
 }
 
 ---@param run moonpool.Run
----@return moonpool.RunOptions
+---@return moonpool.RunOptions options Not to be changed.
 function control.options(run)
   return run._options
 end
 
 ---@param run moonpool.Run
----@return moonpool.Toolbox
-function control.toolbox(run)
-  return run:_toolbox()
-end
-
----@param run moonpool.Run
----@return moonpool.Toolbox
-function control.toolbox_without_handoffs(run)
-  run:_toolbox()
-  return toolbox.gather(run, true)
-end
-
----@param run moonpool.Run
-function control.announce(run)
-  run:_announce()
+---@return moonpool.Replay?
+function control.replay(run)
+  return run._resources.replay
 end
 
 ---@param run moonpool.Run
 ---@return boolean
 function control.has_output(run)
-  return run:_output_schema() ~= nil
+  return refresh.output_schema(run) ~= nil
 end
 
+---@param run moonpool.Run
+---@return moonpool.Toolbox
+function control.toolbox_without_handoffs(run)
+  refresh.agent(run)
+  return toolboxes.gather(run, true)
+end
+
+--- Gives the opening notices now, and not with the first message.
+---@param run moonpool.Run
+function control.announce(run)
+  events.notices(run, run._resources.opening_notices)
+end
+
+--- Keeps the run from warning of vars that its agent does not read.
+---@param run moonpool.Run
+function control.skip_vars_review(run)
+  run._resources.reloads.are_vars_reviewed = true
+end
+
+--- Gives the run's model, after changing it to `name` if that is given and can be used.
 ---@param run moonpool.Run
 ---@param name string?
 ---@return moonpool.Model?, string? message
 function control.use_model(run, name)
   local before = run._options.model
   run._options.model = name or before
-  local found, model = pcall(ask.model, run)
+  local found, current = pcall(model.current, run)
   if not found then
     run._options.model = before
-    return nil, tostring(model)
+    return nil, tostring(current)
   end
-  return model
+  return current
 end
 
+--- Has `run` take the place of an earlier one: `base_url` stays with the provider that it was for.
 ---@param run moonpool.Run
 ---@param earlier moonpool.Run
 function control.succeed(run, earlier)
-  run._base_url_owner = earlier._base_url_owner
+  run._resources.base_url_owner = earlier._resources.base_url_owner
+end
+
+---@param run moonpool.Run
+---@return true?, string? message
+function control.compact(run)
+  return compact.now(run)
 end
 
 ---@param run moonpool.Run
 ---@param agent moonpool.Agent
 function control.hand_to(run, agent)
-  run:_hand_to(agent)
+  handoff.to(run, agent)
 end
 
----@param run moonpool.Run
----@return moonpool.Replay?
-function control.replay(run)
-  return run._replay
-end
-
----@param run moonpool.Run
-function control.skip_vars_review(run)
-  run._vars_reviewed = true
-end
-
+--- Every agent that `root` can pass work to, itself first.
 ---@param root moonpool.Agent
 ---@return moonpool.Agent[]
 function control.reachable(root)
-  return delegate.reachable(root, true)
+  return handoff.reachable(root, true)
 end
 
 return control

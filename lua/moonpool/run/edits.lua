@@ -1,6 +1,6 @@
--- Finds what an author has done to run.history, which holds copies of the ledger's items.
-local call = require "moonpool.run.call"
-local history = require "moonpool.run.history"
+-- Finds what an author has done to run.history, which holds copies of the conversation's items.
+local arguments = require "moonpool.run.arguments"
+local items = require "moonpool.run.items"
 local json = require "moonpool.base.json"
 local options = require "moonpool.base.options"
 local same = require("moonpool.sys.json").same
@@ -114,7 +114,7 @@ local function reconcile_call(edited, before)
   if not edited.raw or same(edited, before) then
     return
   end
-  local parsed = call.parse(edited.raw)
+  local parsed = arguments.parse(edited.raw)
   if before and edited.raw ~= before.raw and same(edited.arguments, before.arguments) then
     edited.arguments = parsed
   elseif (before or edited.arguments) and not same(edited.arguments, parsed) then
@@ -126,7 +126,7 @@ end
 ---@param item moonpool.Item
 ---@return boolean
 local function has_stale_native(item)
-  local original = history.originals[item.native]
+  local original = items.originals[item.native]
   if not original then
     return false
   end
@@ -139,20 +139,20 @@ local function has_stale_native(item)
   return item.text ~= original.text or item.role ~= original.role
 end
 
---- How `items` differs from the ledger: how many to keep, and what follows them. Nil if it doesn't.
---- What an edit has outdated is taken out of `items` too.
----@param ledger moonpool.Ledger
----@param items any
+--- How `history` differs from the conversation: how many to keep, and what follows them. Nil if it doesn't.
+--- What an edit has outdated is taken out of `history` too.
+---@param conversation moonpool.Conversation
+---@param history any
 ---@return integer? keep, moonpool.Item[]? rest
-function edits.find(ledger, items)
-  if type(items) ~= "table" then
-    options.raise("run.history must be a list of items, not a %s", type(items))
+function edits.find(conversation, history)
+  if type(history) ~= "table" then
+    options.raise("run.history must be a list of items, not a %s", type(history))
   end
-  local known, keep = ledger.items, 0
-  while known[keep + 1] and is_unchanged(items[keep + 1], known[keep + 1]) do
+  local known, keep = conversation.items, 0
+  while known[keep + 1] and is_unchanged(history[keep + 1], known[keep + 1]) do
     keep = keep + 1
   end
-  if keep == #known and keep == #items then
+  if keep == #known and keep == #history then
     return nil
   end
 
@@ -163,35 +163,69 @@ function edits.find(ledger, items)
     end
   end
   local rest = json.array {}
-  for index = keep + 1, last_position(items) do
-    local item = items[index]
+  for index = keep + 1, last_position(history) do
+    local item = history[index]
     check(item, index)
     for _, each in ipairs(item.calls or NONE) do
       reconcile_call(each, calls_before[each.id])
     end
     item.native = not has_stale_native(item) and item.native or nil
-    rest[#rest + 1] = history.copy_item(item)
-    history.pair(item, rest[#rest])
+    rest[#rest + 1] = items.copy(item)
+    items.pair(item, rest[#rest])
   end
   return keep, rest
 end
 
---- Takes a user's message out of `items`, even if it has been moved, changed or wrapped in another.
----@param items moonpool.Item[]
----@param message moonpool.Item The ledger's.
-function edits.take_back(items, message)
-  for index = #items, 1, -1 do
-    local item = items[index]
-    local original = history.originals[item]
+--- Takes a user's message out of `history`, even if it has been moved, changed or wrapped in another.
+---@param history moonpool.Item[]
+---@param message moonpool.Item The conversation's.
+function edits.take_back(history, message)
+  for index = #history, 1, -1 do
+    local item = history[index]
+    local original = items.originals[item]
     local quotes_it = not original
       and is_item(item)
       and item.role == "user"
       and item.text:find(message.text, 1, true)
     if original == message or quotes_it then
-      table.remove(items, index)
+      table.remove(history, index)
       return
     end
   end
+end
+
+--- Finds the reply whose results are still to come, in a history that may have been edited.
+---@param conversation moonpool.Conversation
+---@param history moonpool.Item[]
+---@return integer? place Where they belong. Nil if the reply has been taken out.
+---@return table<string, true>? ids Those of its calls that are still there.
+function edits.place_for_results(conversation, history)
+  for index = #history, 1, -1 do
+    local calls = type(history[index]) == "table" and history[index].calls
+    local ids = {}
+    for _, each in ipairs(type(calls) == "table" and calls or {}) do
+      if type(each) == "table" and conversation.results[each.id] ~= nil then
+        ids[each.id] = true
+      end
+    end
+    if next(ids) then
+      local place = index + 1
+      while type(history[place]) == "table" and history[place].role == "tool" do
+        place = place + 1
+      end
+      return place, ids
+    end
+  end
+end
+
+--- Takes the items from `first` on out of `history`, and gives them.
+---@param history moonpool.Item[]
+---@param first integer
+---@return moonpool.Item[]
+function edits.cut(history, first)
+  local rest = table.move(history, first, #history, 1, {})
+  table.move(NONE, 1, #rest, first, history)
+  return rest
 end
 
 return edits

@@ -1,6 +1,5 @@
--- A run's event stream. Each event changes the run, is journalled, and only then is shown.
+-- A run's event stream. Each event is folded into the conversation, journalled, and only then shown.
 local failure = require "moonpool.run.failure"
-local history = require "moonpool.run.history"
 local json = require "moonpool.base.json"
 local loop = require "moonpool.sys.loop"
 local scheduler = require "moonpool.io.scheduler"
@@ -8,44 +7,24 @@ local usage = require "moonpool.run.usage"
 
 local events = {}
 
---- Takes an event into account, whether it is new or from a journal.
----@param run moonpool.Run
----@param event moonpool.Event
-function events.absorb(run, event)
-  if usage.of(event) then
-    run.usage = usage.add(run.usage, event.usage)
-    run._message_usage = usage.add(run._message_usage, event.usage)
-  end
-  if not event.parent then
-    history.apply(run._ledger, event, rawget(run, "history"))
-  end
-end
-
 --- `run.state` rides on the next event after it changes, so the two are saved together.
 ---@param run moonpool.Run
 ---@param event moonpool.Event
 local function attach_state(run, event)
-  if run._state == "{}" and next(run.state) == nil then
+  local resources = run._resources
+  if resources.saved_state == "{}" and next(run.state) == nil then
     return
   end
   local ok, encoded = pcall(json.encode, run.state)
-  if ok and encoded ~= run._state then
-    run._state, event.state = encoded, json.decode(encoded)
+  if ok and encoded ~= resources.saved_state then
+    resources.saved_state, event.state = encoded, json.decode(encoded)
   elseif not ok then
     local reason = encoded:gsub("^.-:%d+: ", "")
-    run:_notice("run.state cannot be saved, as it must hold only JSON values: " .. reason)
+    events.notice(run, "run.state cannot be saved, as it must hold only JSON values: " .. reason)
   end
 end
 
---- Whether `run.state` has changed since it was last journalled.
----@param run moonpool.Run
----@return boolean
-function events.has_new_state(run)
-  local ok, encoded = pcall(json.encode, run.state)
-  return not ok or encoded ~= run._state
-end
-
---- Takes an event into the run and its journal, and tells nobody.
+--- Takes an event into the conversation and the journal, and tells nobody.
 ---@param run moonpool.Run
 ---@param event moonpool.Event
 ---@return true?, string? message
@@ -54,21 +33,26 @@ function events.record(run, event)
   if not event.parent and event.type ~= "notice" then
     attach_state(run, event)
   end
-  events.absorb(run, event)
-  if run._journal then
-    return run._journal:append(event)
+  run._conversation:apply(event, rawget(run, "history"))
+  if usage.of(event) then
+    run.usage = run._conversation.usage
+    run._message.usage = usage.add(run._message.usage, event.usage)
+  end
+  local journal = run._resources.journal
+  if journal then
+    return journal:append(event)
   end
   return true
 end
 
---- An author's listener cannot break the run.
+--- An author's `on_event` cannot break the run.
 ---@param run moonpool.Run
 ---@param event moonpool.Event
 local function tell_authors(run, event)
   for _, listener in pairs { run.agent.on_event, run._options.on_event } do
     local ok, problem = pcall(listener, event, run)
     if not ok and problem ~= scheduler.CANCELLED then
-      run:_notice("on_event failed: " .. tostring(problem))
+      events.notice(run, "on_event failed: " .. tostring(problem))
     end
   end
 end
@@ -80,7 +64,7 @@ function events.emit(run, event)
   if event.type ~= "delta" then
     written, problem = events.record(run, event)
   end
-  for _, listener in ipairs(run._listeners) do
+  for _, listener in ipairs(run._resources.listeners) do
     listener(event)
   end
   if run.agent.on_event or run._options.on_event then
@@ -89,6 +73,25 @@ function events.emit(run, event)
   -- Going on would do things that a resumed conversation knew nothing of.
   if not written and event.type ~= "error" and event.type ~= "notice" and not event.interrupted then
     failure.raise("%s", problem)
+  end
+end
+
+--- Tells the user something, once.
+---@param run moonpool.Run
+---@param message string
+function events.notice(run, message)
+  local noticed = run._resources.noticed
+  if not noticed[message] then
+    noticed[message] = true
+    events.emit(run, { type = "notice", message = message })
+  end
+end
+
+---@param run moonpool.Run
+---@param messages string[]?
+function events.notices(run, messages)
+  for index = 1, messages and #messages or 0 do
+    events.notice(run, assert(messages)[index])
   end
 end
 

@@ -1,162 +1,104 @@
--- Builds history from events. A live run and a journal being read go through the same steps, so
--- they cannot disagree.
+-- Keeps the conversation in step with `run.history`, the author's copy of it, which may be edited.
+local events = require "moonpool.run.events"
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
+local options = require "moonpool.base.options"
+local valid_utf8 = require("moonpool.base.text").valid_utf8
+
+local edits = lazy "moonpool.run.edits"
 
 local history = {}
 
---- `{ role = "user", text }`, `{ role = "assistant", text, calls, native }` or
---- `{ role = "tool", id, name, output, is_error }`.
----@alias moonpool.Item table
+local NOT_RUN = "Error: this call was not run."
+local INTERRUPTED = "Error: this call was interrupted. It may or may not have taken effect."
 
---- What the events so far add up to. Its items never change, as providers encode each only once.
---- Authors get copies, in `run.history`.
----@class moonpool.Ledger
----@field items moonpool.Item[]
----@field calls moonpool.Call[] The last reply's calls, until all their results are in `items`.
----@field answered integer How many of those have theirs there.
----@field results table<string, moonpool.Item|false> By id; false for one that is still to come.
----@field last_said string? The text of the last reply, even if that has been taken out.
-
-local WEAK_KEYS = { __mode = "k" }
-
---- The ledger's item that an author's item, or the `native` in it, stands for.
----@type table<table, moonpool.Item>
-history.originals = setmetatable({}, WEAK_KEYS)
-
----@return moonpool.Ledger
-function history.ledger()
-  return { items = {}, calls = {}, answered = 0, results = {} }
-end
-
---- A deep copy of a JSON value.
----@generic Value
----@param value Value
----@return Value
-function history.copy(value)
-  if type(value) ~= "table" then
-    return value
-  end
-  local copy = {}
-  for key, member in next, value do
-    copy[key] = history.copy(member)
-  end
-  return setmetatable(copy, getmetatable(value))
-end
-
---- A copy of an item that shares nothing that may be edited. `native` is opaque.
----@param item moonpool.Item
----@return moonpool.Item
-function history.copy_item(item)
-  local copy = {}
-  for key, value in pairs(item) do
-    copy[key] = value
-  end
-  copy.calls = history.copy(item.calls)
-  return copy
-end
-
---- Notes that the author's `item` stands for the ledger's `original`.
----@param item moonpool.Item
----@param original moonpool.Item
----@return moonpool.Item item
-function history.pair(item, original)
-  history.originals[item] = original
-  if original.native then
-    history.originals[original.native] = original
-  end
-  return item
-end
-
---- The author's copy of a ledger's item.
----@param original moonpool.Item
----@return moonpool.Item
-function history.lend(original)
-  return history.pair(history.copy_item(original), original)
-end
-
----@param ledger moonpool.Ledger
----@param item moonpool.Item
----@param mirror moonpool.Item[]?
-local function append(ledger, item, mirror)
-  ledger.items[#ledger.items + 1] = item
-  if mirror then
-    mirror[#mirror + 1] = history.lend(item)
+--- As `edits.find`. Most runs never use `run.history`, and so have none.
+---@param run moonpool.Run
+---@return integer? keep, moonpool.Item[]? rest
+local function find_edits(run)
+  if rawget(run, "history") then
+    return edits.find(run._conversation, run.history)
   end
 end
 
---- Whether the model is still waiting for this call's result.
----@param ledger moonpool.Ledger
----@param id any
----@return boolean
-function history.awaits(ledger, id)
-  return ledger.results[id] == false
-end
-
----@param ledger moonpool.Ledger
----@param calls moonpool.Call[]
-local function expect_results(ledger, calls)
-  ledger.calls, ledger.answered, ledger.results = calls, 0, {}
-  for _, call in ipairs(calls) do
-    ledger.results[call.id] = false
+--- Gives each call that the model still waits for a result that says why it has none.
+---@param run moonpool.Run
+local function abandon_calls(run)
+  local conversation, items = run._conversation, run.history
+  local place, ids = edits.place_for_results(conversation, items)
+  if not place or not ids then
+    return
   end
-end
-
---- Calls finish in any order, but their results go back in call order.
----@param ledger moonpool.Ledger
----@param event moonpool.Event
----@param mirror moonpool.Item[]?
-local function add_result(ledger, event, mirror)
-  ledger.results[event.id] = {
-    role = "tool",
-    id = event.id,
-    name = event.name,
-    output = event.output,
-    is_error = event.is_error,
-  }
-  for index = ledger.answered + 1, #ledger.calls do
-    local result = ledger.results[ledger.calls[index].id]
-    if not result then
-      return
-    end
-    append(ledger, result, mirror)
-    ledger.answered = index
-  end
-  ledger.calls = {}
-end
-
----@param ledger moonpool.Ledger
----@param event moonpool.Event
----@param mirror moonpool.Item[]? The author's list, which gets a copy of what is appended.
-function history.apply(ledger, event, mirror)
-  if event.type == "user" then
-    append(ledger, { role = "user", text = event.text }, mirror)
-  elseif event.type == "reply" then
-    local item =
-      { role = "assistant", text = event.text, calls = event.calls, native = event.native }
-    append(ledger, item, mirror)
-    expect_results(ledger, event.calls)
-    ledger.last_said = event.text
-  elseif event.type == "tool_result" and history.awaits(ledger, event.id) then
-    add_result(ledger, event, mirror)
-  elseif event.type == "answer" and event.by == "loop" then
-    append(ledger, history.own_answer(event.text), mirror)
-  elseif event.type == "history" or event.type == "compact" then
-    expect_results(ledger, {}) -- If any were still waiting, their reply has been taken out.
-    if event.keep < #ledger.items then
-      -- A new list, because providers take it that a list only grows.
-      ledger.items = table.move(ledger.items, 1, event.keep, 1, {})
-    end
-    for _, item in ipairs(event.items) do
-      append(ledger, item)
+  local later = edits.cut(items, place) -- What the author has added since.
+  for _, call in ipairs(conversation.calls) do
+    if conversation:awaits(call.id) then
+      events.emit(run, {
+        type = "tool_result",
+        id = call.id,
+        name = call.name,
+        output = conversation.started[call.id] and INTERRUPTED or NOT_RUN,
+        is_error = true,
+        interrupted = true,
+      })
     end
   end
+  for _, result in ipairs(edits.cut(items, place)) do
+    items[#items + 1] = ids[result.id] and result or nil
+  end
+  table.move(later, 1, #later, #items + 1, items)
 end
 
---- The item for an answer that a loop has made up.
+--- Makes the history one that a provider accepts, and journals whatever was done to it directly.
+---@param run moonpool.Run
+---@param compaction moonpool.Event? The event's other fields, if the edit is a compaction.
+function history.settle(run, compaction)
+  if run._conversation.calls[1] then
+    abandon_calls(run)
+  end
+  local keep, items = find_edits(run)
+  if keep or compaction then
+    keep, items = keep or #run.history, items or json.array {}
+    events.emit(run, options.merge({ type = "history", keep = keep, items = items }, compaction))
+  end
+end
+
+--- Takes on values from a journal, except where the user has given others.
+---@param run moonpool.Run
+---@param stored table<string, any>?
+function history.recall_vars(run, stored)
+  for name, value in pairs(stored and options.merge(stored, run._options.vars) or {}) do
+    run.vars[name] = value
+  end
+end
+
+--- Adds a user message.
+---@param run moonpool.Run
 ---@param text string
----@return moonpool.Item
-function history.own_answer(text)
-  return { role = "assistant", text = text, calls = json.array() }
+---@param by "loop"?
+function history.say(run, text, by)
+  local resources = run._resources
+  history.settle(run)
+  text = valid_utf8(text)
+  if resources.replay then
+    history.recall_vars(run, resources.replay:check_user(text))
+  end
+  events.emit(run, { type = "user", text = text, by = by, vars = resources.unsaved_vars })
+  resources.unsaved_vars = nil
+end
+
+--- Journals what was done to the history and the state after the last event, which no later event
+--- will carry.
+---@param run moonpool.Run
+function history.save_last_changes(run)
+  if find_edits(run) then
+    return history.settle(run)
+  end
+  local items, is_waiting = run._conversation.items, run._conversation.calls[1]
+  local _, state = pcall(json.encode, run.state)
+  if items[1] and not is_waiting and state ~= run._resources.saved_state then
+    -- No listener is told: one that changed the state again would never be done.
+    assert(events.record(run, { type = "history", keep = #items, items = json.array {} }))
+  end
 end
 
 return history

@@ -2,6 +2,7 @@
 -- and messages that led to it. Stale reasoning is taken out of the history, so that the journal
 -- remembers, and neither the next turn nor the next process sends it again.
 local history = require "moonpool.run.history"
+local items = require "moonpool.run.items"
 local json = require "moonpool.base.json"
 
 local reasoning = {}
@@ -12,16 +13,16 @@ local reasoning = {}
 ---@param first integer
 ---@return boolean changed
 function reasoning.drop(run, model, first)
-  run:_settle_history() -- A listener may have edited it during the request.
-  local items, changed = run._ledger.items, false
-  for index = first, #items do
-    local plainer = model:without_reasoning(items[index])
+  history.settle(run) -- A listener may have edited it during the request.
+  local known, changed = run._conversation.items, false
+  for index = first, #known do
+    local plainer = model:without_reasoning(known[index])
     if plainer then
-      run.history[index], changed = history.copy_item(plainer), true
+      run.history[index], changed = items.copy(plainer), true
     end
   end
   if changed then
-    run:_settle_history()
+    history.settle(run)
   end
   return changed
 end
@@ -48,18 +49,15 @@ end
 --- its prompt; other changes since then come to light through the refusal.
 ---@param run moonpool.Run
 ---@param model moonpool.Model
----@param prompt string?
----@param tools moonpool.model.Tool[]
-function reasoning.drop_stale(run, model, prompt, tools)
-  if not model:binds_reasoning() then
-    return
-  end
-  local answered, items = run._answered, run._ledger.items
-  if (prompt or "") ~= run._prompt or answered and not same_tools(answered.tools, tools) then
+---@param request moonpool.model.Question
+function reasoning.drop_stale(run, model, request)
+  local prompt, tools = request.prompt, assert(request.tools)
+  local answered, known = run._resources.answered, run._conversation.items
+  if (prompt or "") ~= run._conversation.prompt or answered and not same_tools(answered.tools, tools) then
     reasoning.drop(run, model, 1)
-  elseif answered and answered.history ~= items then -- An edited history is a new list.
+  elseif answered and answered.history ~= known then -- An edited history is a new list.
     local first = 1
-    while items[first] and items[first] == answered.history[first] do
+    while known[first] and known[first] == answered.history[first] do
       first = first + 1
     end
     reasoning.drop(run, model, first)

@@ -1,6 +1,9 @@
 -- Brings a run up to date with its agent's files, and works out the prompt.
+local agents = require "moonpool.define.agent"
 local dotenv = require "moonpool.io.dotenv"
+local events = require "moonpool.run.events"
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
 local prompts = require "moonpool.define.prompt"
@@ -8,9 +11,18 @@ local scheduler = require "moonpool.io.scheduler"
 local text = require "moonpool.base.text"
 local warnings = require "moonpool.base.warnings"
 
+local models = lazy "moonpool.model"
+local output = lazy "moonpool.run.output"
+local vars = lazy "moonpool.run.vars"
+
 local refresh = {}
 
-local NONE = {}
+--- What a run has seen of its agent's files, so that it tells of each change once.
+---@class moonpool.Reloads
+---@field versions table<"agent"|"prompt", moonpool.Version?>
+---@field problems table<string, { problem: string, save: any }?> Those on show, by kind.
+---@field rendered string? The last prompt that a prompt file gave.
+---@field are_vars_reviewed boolean?
 
 --- Shows a problem once for each save that has it, however often it is met. Each kind has its own
 --- turn, so that one that is showing hides no other.
@@ -19,31 +31,24 @@ local NONE = {}
 ---@param problem string?
 ---@param save any Tells one save from the next.
 local function report(run, kind, problem, save)
-  local shown = run._reload_problems or NONE
+  local shown = run._resources.reloads.problems
   local before = shown[kind]
   if problem and not (before and before.problem == problem and before.save == save) then
-    run._reload_problems = options.merge(shown, { [kind] = { problem = problem, save = save } })
-    run:_emit { type = "reload", agent = run.agent.name, error = problem }
+    shown[kind] = { problem = problem, save = save }
+    events.emit(run, { type = "reload", agent = run.agent.name, error = problem })
   elseif before and not problem then
     shown[kind] = nil
   end
 end
 
----@param run moonpool.Run
----@param list string[]?
-local function warn(run, list)
-  for _, warning in ipairs(list or NONE) do
-    run:_notice(warning)
-  end
-end
-
 --- Announces the files in which `version` differs from the one before.
 ---@param run moonpool.Run
----@param key string
+---@param key "agent"|"prompt"
 ---@param version moonpool.Version
 local function announce(run, key, version)
-  local before = run._versions[key]
-  run._versions[key] = version
+  local versions = run._resources.reloads.versions
+  local before = versions[key]
+  versions[key] = version
   if not before or before == version or before.live ~= version.live then
     return
   end
@@ -52,30 +57,35 @@ local function announce(run, key, version)
     local is_new = version.files[path] ~= before.files[path]
     changed[#changed + 1] = is_new and paths.shown(path) or nil
   end
-  run:_emit {
-    type = "reload",
-    agent = run.agent.name,
-    files = json.array(changed),
-  }
+  events.emit(run, { type = "reload", agent = run.agent.name, files = json.array(changed) })
+end
+
+--- The schema that the answer must fit. A handoff does not release the run from it.
+---@param run moonpool.Run
+---@param agent moonpool.Agent? The active one by default.
+---@return table?
+function refresh.output_schema(run, agent)
+  return agents.details(agent or run.agent).output or run._inherited.output
 end
 
 ---@param run moonpool.Run
 ---@param agent moonpool.Agent
 ---@return string? prompt
 local function render(run, agent)
-  local prompt = agent.prompt
+  local prompt, reloads = agent.prompt, run._resources.reloads
   if type(prompt) == "function" then
     prompt = prompt(run)
   end
   if prompts.is(prompt) then
     ---@cast prompt moonpool.Prompt
-    local live = run._options.reload ~= false and prompt._live or nil
+    local file = prompts.live(prompt)
+    local live = run._options.reload ~= false and file or nil
     local version, problem = nil, nil
     if live then
       version, problem = live:refresh()
     end
     local ok, rendered = pcall(prompt.render, prompt, options.merge(agent.vars, run.vars), run)
-    if not ok and not (live and run._rendered) then
+    if not ok and not (live and reloads.rendered) then
       error(rendered, 0)
     elseif version then
       if ok then
@@ -84,28 +94,28 @@ local function render(run, agent)
       report(run, "prompt values", not ok and tostring(rendered) or nil, version)
       report(run, "prompt", problem, version.live.bad_saves)
     end
-    warn(run, prompt._live and prompt._live.current.warnings)
-    run._rendered = ok and rendered or run._rendered
-    prompt = run._rendered
+    events.notices(run, file and file.current.warnings)
+    reloads.rendered = ok and rendered or reloads.rendered
+    prompt = reloads.rendered
   elseif prompt ~= nil and type(prompt) ~= "string" then
     error(("the prompt function of '%s' gave a %s, not text"):format(agent.name, type(prompt)), 0)
   end
 
-  local sections = { prompt }
-  sections[#sections + 1] = agent._skills and agent._skills.prompt
-  local output = agent._output or run._inherited_output
-  sections[#sections + 1] = output and require("moonpool.run.output").instructions(output)
-  return sections[1] and json._valid_utf8(table.concat(sections, "\n\n"))
+  local sections, skills = { prompt }, agents.details(agent).skills
+  sections[#sections + 1] = skills and skills.prompt
+  local rules = refresh.output_schema(run, agent)
+  sections[#sections + 1] = rules and output.instructions(rules)
+  return sections[1] and text.valid_utf8(table.concat(sections, "\n\n"))
 end
 
 --- Moves the run to its agent's latest version, if that can make a prompt for this run.
 ---@param run moonpool.Run
 local function adopt(run)
-  local agent = run.agent
-  if run._options.reload == false or not agent._origin then
+  local agent, live = run.agent, agents.details(run.agent).live
+  if run._options.reload == false or not live then
     return
   end
-  local latest, problem = agent:_latest()
+  local latest, problem = agents.latest(agent)
   local failure ---@type string?
   if latest ~= run.agent and run.agent == agent then
     local ok, reason = pcall(render, run, latest)
@@ -114,19 +124,27 @@ local function adopt(run)
     run.agent = ok and run.agent == agent and latest or run.agent -- Unless handed on meanwhile.
   end
   if not failure then
-    announce(run, "agent", agent._origin.current)
+    announce(run, "agent", live.current)
   end
   report(run, "agent values", failure, latest)
-  report(run, "agent", problem, agent._origin.bad_saves)
+  report(run, "agent", problem, live.bad_saves)
+end
+
+--- Loads the models only if `.env` has something to review.
+---@param variable string
+---@return boolean
+local function is_read_by_models(variable)
+  return models.reads_variable(variable)
 end
 
 --- Reloads the agent if its files have changed, and shows what is doubtful in them.
 ---@param run moonpool.Run
 function refresh.agent(run)
   adopt(run)
-  dotenv.values() -- For its warnings, which may tell why there is going to be no key.
-  warn(run, run.agent._origin and run.agent._origin.current.warnings)
-  warn(run, warnings.take())
+  dotenv.review(is_read_by_models) -- Its warnings may tell why there is going to be no key.
+  local live = agents.details(run.agent).live
+  events.notices(run, live and live.current.warnings)
+  events.notices(run, warnings.take())
 end
 
 --- Reloads, and gives the prompt for the next request.
@@ -135,11 +153,11 @@ end
 function refresh.prompt(run)
   refresh.agent(run)
   local prompt = render(run, run.agent)
-  warn(run, warnings.take())
-  local given = run._options.vars
-  if run._depth == 0 and not run._vars_reviewed and next(given or NONE) then
-    run._vars_reviewed = true
-    warn(run, require("moonpool.run.vars").unread(run._root, given))
+  events.notices(run, warnings.take())
+  local given, resources = run._options.vars, run._resources
+  if given and next(given) and not resources.parent and not resources.reloads.are_vars_reviewed then
+    resources.reloads.are_vars_reviewed = true
+    events.notices(run, vars.unread(run._root, given))
   end
   return prompt
 end

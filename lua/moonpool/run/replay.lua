@@ -1,7 +1,11 @@
 -- Plays the model's side of a journal, and checks that our side still comes out the same.
 local failure = require "moonpool.run.failure"
 local journal = require "moonpool.run.journal"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
+local paths = require "moonpool.base.paths"
+
+local diff = lazy "moonpool.base.diff"
 
 local replay = {}
 
@@ -33,7 +37,7 @@ local DESCRIPTIONS = {
 ---@param base table
 ---@param parent string?
 ---@return moonpool.Replay
-local function scope(base, parent)
+local function narrow(base, parent)
   local self = options.merge(base, { _steps = {}, _results = {}, _position = 0, _prompt = "" })
   self._parent = parent
   local hosted = {}
@@ -75,7 +79,6 @@ function Replay:_compare(what, recorded, actual)
     recorded, actual = recorded:gsub(mask, "<masked>"), actual:gsub(mask, "<masked>")
   end
   if recorded ~= actual or self._shared.mismatch then
-    local diff = require "moonpool.base.diff"
     self:_fail("%s changed (- journal, + now)\n%s", what, diff(recorded, actual))
   end
 end
@@ -153,7 +156,7 @@ end
 ---@param id string
 ---@return moonpool.Replay
 function Replay:of_call(id)
-  return scope(self, self._parent and self._parent .. "/" .. id or id)
+  return narrow(self, self._parent and self._parent .. "/" .. id or id)
 end
 
 --- What the user sent, and for a message that failed, how.
@@ -184,10 +187,10 @@ function replay.open(path, masks)
     by_parent[parent] = by_parent[parent] or {}
     table.insert(by_parent[parent], event)
   end
-  local self = scope {
+  local self = narrow {
     header = content.header,
     masks = { table.unpack(masks or {}) },
-    _path = require("moonpool.base.paths").shown(path),
+    _path = paths.shown(path),
     _by_parent = by_parent,
     _shared = {},
   }

@@ -1,10 +1,15 @@
 -- Gives a run its journal, and picks up the conversation that is already in it.
-local events = require "moonpool.run.events"
+local agents = require "moonpool.define.agent"
+local history = require "moonpool.run.history"
+local items = require "moonpool.run.items"
 local journal = require "moonpool.run.journal"
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local place = require "moonpool.run.journal.place"
 local store = require "moonpool.run.journal.store"
+
+local handoff = lazy "moonpool.run.handoff"
 
 local resume = {}
 
@@ -27,10 +32,9 @@ end
 ---@param name string
 ---@return true?, string? message
 local function activate(run, name)
-  for _, agent in ipairs(require("moonpool.run.delegate").reachable(run._root)) do
+  for _, agent in ipairs(handoff.reachable(run._root)) do
     if agent.name == name then
-      run.agent, run._inherited_model, run._inherited_output =
-        agent, run._root.model, run._root._output
+      handoff.activate(run, agent)
       return true
     end
   end
@@ -45,31 +49,20 @@ end
 ---@param content moonpool.JournalContent
 ---@return true?, string? message
 local function restore(run, content)
-  local vars, active = content.header.vars, nil
+  local conversation, resources = run._conversation, run._resources
   for _, event in ipairs(content.events) do
-    events.absorb(run, event)
-    if not event.parent then
-      run.state = event.state or run.state
-      run._prompt = event.prompt or run._prompt
-      active = event.type == "handoff" and event.to or active
-      vars = options.merge(vars, event.vars)
-      if event.type == "reply" then
-        run._started = {}
-      elseif event.type == "tool_call" then
-        run._started[event.id] = true
-        run._own_calls = tonumber(event.id:match "^own_(%d+)$" or "") or run._own_calls
-      end
-    end
+    conversation:apply(event)
   end
-  run._state = json.encode(run.state)
-  run._new_vars = content.header.type and storable(run.vars)
-  run:_recall_vars(vars)
+  run.usage, run.state = conversation.usage, items.copy_value(conversation.state) or run.state
+  resources.saved_state = json.encode(run.state)
+  resources.unsaved_vars = content.header.type and storable(run.vars)
+  history.recall_vars(run, options.merge(content.header.vars, conversation.vars))
   if (content.header.agent or run._root.name) ~= run._root.name then
     local notice = "this journal holds a conversation with '%s', not '%s'"
-    table.insert(run._opening_notices, notice:format(content.header.agent, run._root.name))
+    table.insert(resources.opening_notices, notice:format(content.header.agent, run._root.name))
   end
-  if active then
-    return activate(run, active)
+  if conversation.handed_to then
+    return activate(run, conversation.handed_to)
   end
   return true
 end
@@ -95,15 +88,16 @@ function resume.attach_journal(run)
     content, message = journal.read(path)
   else
     local header =
-      options.merge(here, { agent = agent.name, script = agent._path, vars = storable(run.vars) })
-    run._journal, message = journal.open(path, header, is_new)
-    run.journal, content = path, run._journal and run._journal:take_content()
+      options.merge(here, { agent = agent.name, script = agents.details(agent).script, vars = storable(run.vars) })
+    local opened
+    opened, message = journal.open(path, header, is_new, run._resources.scope.keys)
+    run.journal, run._resources.journal, content = path, opened, opened and opened:take_content()
   end
   if not content then
     return nil, message
   end
   local is_unknown = is_latest and not content.header.folder
-  local notices = run._opening_notices
+  local notices = run._resources.opening_notices
   notices[#notices + 1] = is_unknown and UNKNOWN_PLACE or place.change(content.header, here)
   return restore(run, content)
 end

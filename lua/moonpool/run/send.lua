@@ -1,14 +1,24 @@
 -- run:send. Takes one message from the user to its answer, through loops and handoffs.
+local ask = require "moonpool.run.ask"
+local call = require "moonpool.run.call"
+local events = require "moonpool.run.events"
 local failure = require "moonpool.run.failure"
 local history = require "moonpool.run.history"
+local items = require "moonpool.run.items"
 local json = require "moonpool.base.json"
-local keys = require "moonpool.io.keys"
+local lazy = require "moonpool.base.lazy"
 local limits = require "moonpool.base.limits"
+local messages = require "moonpool.run.message"
+local model = require "moonpool.run.model"
 local refresh = require "moonpool.run.refresh"
 local same = require("moonpool.sys.json").same
 local scheduler = require "moonpool.io.scheduler"
+local spending = require "moonpool.run.spending"
 local trim = require("moonpool.base.text").trim
-local usage = require "moonpool.run.usage"
+local valid_utf8 = require("moonpool.base.text").valid_utf8
+
+local edits = lazy "moonpool.run.edits"
+local output = lazy "moonpool.run.output"
 
 local send = {}
 
@@ -16,22 +26,15 @@ local OUTPUT_TRIES = 3
 local RETURNED_FALSE = "the loop of '%s' returned false and a message, so its answer is 'false'; "
   .. "to fail, return nil, message"
 
---- Raised by run:call after a handoff, so that the next agent's own loop takes over.
-send.HANDED_OFF = setmetatable({}, {
-  __tostring = function()
-    return "the conversation was handed to another agent"
-  end,
-})
-
 ---@param run moonpool.Run
 ---@return string
 local function default_loop(run)
   while true do
-    local reply = run:ask()
+    local reply = ask.for_reply(run)
     if #reply.calls == 0 then
       return reply.text
     end
-    run:call(reply.calls)
+    call.all(run, reply.calls)
   end
 end
 
@@ -45,10 +48,10 @@ local function run_loops(run)
       failure.raise("%s", reason or silent)
     elseif ok then
       if answer == false and type(reason) == "string" then
-        run:_notice(RETURNED_FALSE:format(run.agent.name))
+        events.notice(run, RETURNED_FALSE:format(run.agent.name))
       end
       return type(answer) == "string" and answer or json.encode(answer)
-    elseif answer ~= send.HANDED_OFF then
+    elseif answer ~= call.HANDED_OFF then
       error(answer, 0)
     end
   end
@@ -59,13 +62,13 @@ end
 ---@param run moonpool.Run
 ---@return string
 local function run_loops_or_take_back(run)
-  local items = run._ledger.items
-  local message = items[#items]
+  local known = run._conversation.items
+  local message = known[#known]
   local ok, outcome = pcall(run_loops, run)
   if ok then
     return outcome
-  elseif run._turns == 0 then
-    require("moonpool.run.edits").take_back(run.history, message)
+  elseif run._message.turns == 0 then
+    edits.take_back(run.history, message)
   end
   error(outcome, 0)
 end
@@ -77,12 +80,12 @@ end
 ---@param last moonpool.Item The history's last reply.
 ---@return boolean
 local function is_remembered(run, text, last)
-  if run._turns > 0 and last.text == run._ledger.last_said then
+  if run._message.turns > 0 and last.text == run._conversation.last_said then
     return true
   end
-  local items = run._ledger.items
-  for index = #items, 1, -1 do
-    if items[index].role == "user" and items[index].text:find(text, 1, true) then
+  local known = run._conversation.items
+  for index = #known, 1, -1 do
+    if known[index].role == "user" and known[index].text:find(text, 1, true) then
       return true
     end
   end
@@ -98,20 +101,20 @@ local function is_loops_own(run, text, answer)
   if not run.agent.loop or not answer:find "%S" then
     return false
   end
-  local items = run._ledger.items
-  local index = #items
-  while index > 0 and items[index].role == "tool" do
+  local known = run._conversation.items
+  local index = #known
+  while index > 0 and known[index].role == "tool" do
     index = index - 1
   end
-  if index == 0 or items[index].role == "user" then
+  if index == 0 or known[index].role == "user" then
     return index > 0
   end
-  local said, rules = items[index].text, run:_output_schema()
-  if trim(said) == trim(answer) or not is_remembered(run, text, items[index]) then
+  local said, rules = known[index].text, refresh.output_schema(run)
+  if trim(said) == trim(answer) or not is_remembered(run, text, known[index]) then
     return false
   end
   -- A loop may give back the model's JSON as a value, and `output` tidies it.
-  said = rules and require("moonpool.run.output").conform(rules, said) or said
+  said = rules and output.conform(rules, said) or said
   local value = limits.decode(answer)
   return value == nil or not same(value, (limits.decode(said)))
 end
@@ -121,28 +124,28 @@ end
 ---@return string
 local function answer_message(run, text)
   refresh.agent(run)
-  if not run._replay then
-    run:_model_now() -- Without a model, fail before the message is added.
+  if not run._resources.replay then
+    model.current(run) -- Without a model, fail before the message is added.
   end
-  run:_announce()
-  run:_say(text)
+  events.notices(run, run._resources.opening_notices)
+  history.say(run, text)
   for tries = 1, OUTPUT_TRIES do
     local answer = (tries == 1 and run_loops_or_take_back or run_loops)(run)
-    local rules = run:_output_schema()
+    local rules = refresh.output_schema(run)
     if not rules then
       return answer
     end
-    local valid, problem = require("moonpool.run.output").conform(rules, answer)
+    local valid, problem = output.conform(rules, answer)
     if valid then
       return valid
     elseif tries == OUTPUT_TRIES then
       failure.raise("the answer does not fit 'output' after %d tries: %s", tries, problem)
     end
-    run:_settle_history()
+    history.settle(run)
     if is_loops_own(run, text, answer) then
-      table.insert(run.history, history.own_answer(answer))
+      table.insert(run.history, items.reply(answer))
     end
-    run:_say(
+    history.say(run,
       ("That answer cannot be used: %s. Give only the corrected JSON."):format(problem),
       "loop"
     )
@@ -157,21 +160,20 @@ end
 ---@param outcome any
 ---@return string?, string?
 local function conclude(run, text, ok, outcome)
-  run:_settle_history()
+  history.settle(run)
   if ok then
-    local answer = json._valid_utf8(outcome)
-    if run._replay then
-      run._replay:check_answer(answer)
+    local answer = valid_utf8(outcome)
+    if run._resources.replay then
+      run._resources.replay:check_answer(answer)
     end
     local by = is_loops_own(run, text, answer) and "loop" or nil
-    run:_emit { type = "answer", text = answer, by = by, usage = run._message_usage }
+    events.emit(run, { type = "answer", text = answer, by = by, usage = run._message.usage })
     return answer
   end
   local cancelled = outcome == scheduler.CANCELLED
-  local message = keys.redact(cancelled and "interrupted" or tostring(outcome))
-  local wasted = run._wasted
-  run._wasted = nil
-  run:_emit { type = "error", message = message, interrupted = cancelled or nil, usage = wasted }
+  local message = run._resources.scope.keys:redact(cancelled and "interrupted" or tostring(outcome))
+  local wasted = spending.with_waste(run)
+  events.emit(run, { type = "error", message = message, interrupted = cancelled or nil, usage = wasted })
   return nil, message
 end
 
@@ -179,15 +181,14 @@ end
 ---@param text string
 ---@return string? answer, string? message
 function send.message(run, text)
-  run._sending, run._turns, run._handoffs, run._handed_off = true, 0, 0, false
-  run._message_usage = usage.add()
+  run._message = messages.new(true)
   local ok, outcome = pcall(answer_message, run, text)
   local concluded, answer, message = pcall(conclude, run, text, ok, outcome)
   if not concluded then
     -- The journal or the replay failed at the very end.
     concluded, answer, message = pcall(conclude, run, text, false, answer)
   end
-  run._sending, run._box = false, nil
+  run._message.is_open, run._message.toolbox = false, nil
   if outcome == scheduler.CANCELLED then
     error(outcome)
   elseif not concluded then

@@ -1,22 +1,32 @@
 -- Works out which tools a run offers at this moment.
+local agents = require "moonpool.define.agent"
+local failure = require "moonpool.run.failure"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
+local refresh = require "moonpool.run.refresh"
 local scheduler = require "moonpool.io.scheduler"
 
-local toolbox = {}
+local admin = lazy "moonpool.io.admin"
+local handoff = lazy "moonpool.run.handoff"
+
+local toolboxes = {}
 
 ---@class moonpool.Toolbox
 ---@field list moonpool.Tool[]
 ---@field by_name table<string, moonpool.Tool>
 ---@field disabled table<string, true> Turned off by the administrator.
----@field offered table[] As the provider gets them.
+---@field offered moonpool.model.Tool[] As the provider gets them.
+
+local OTHER_PROVIDER = "the tool '%s' works only with the %s provider, not with %s; "
+  .. "an ordinary tool, such as mp.tools.shell, works with any"
 
 --- What was last offered for each tool. Providers cache its encoding by its identity.
----@type table<moonpool.Tool, table>
+---@type table<moonpool.Tool, moonpool.model.Tool>
 local last_offers = setmetatable({}, { __mode = "k" })
 
 ---@param run moonpool.Run
 ---@param tool moonpool.Tool
----@return table
+---@return moonpool.model.Tool
 local function offer_of(run, tool)
   local description, last = tool.description or "", last_offers[tool]
   if type(description) == "function" then
@@ -35,62 +45,85 @@ local function offer_of(run, tool)
 end
 
 ---@param run moonpool.Run
+---@param without_handoffs boolean?
 ---@return moonpool.Toolbox
-function toolbox.gather(run, without_handoffs)
+function toolboxes.gather(run, without_handoffs)
   local agent = run.agent
-  local box = { list = {}, by_name = {}, disabled = {}, offered = {} }
+  local toolbox = { list = {}, by_name = {}, disabled = {}, offered = {} }
   local function add(tools)
     for _, tool in ipairs(tools) do
-      if tool.runs_code and require("moonpool.io.settings").unsafe_tools_disabled() then
-        box.disabled[tool.name] = true
-      elseif box.by_name[tool.name] then
+      if tool.runs_code and admin.unsafe_tools_disabled() then
+        toolbox.disabled[tool.name] = true
+      elseif toolbox.by_name[tool.name] then
         error(("agent '%s' has two tools named '%s'"):format(agent.name, tool.name), 0)
       else
-        box.list[#box.list + 1], box.by_name[tool.name] = tool, tool
+        toolbox.list[#toolbox.list + 1], toolbox.by_name[tool.name] = tool, tool
       end
     end
   end
-  add(agent._tools)
+  add(agents.details(agent).tools)
   if agent.handoffs and not without_handoffs then
-    add(require("moonpool.run.delegate").handoff_tools(agent))
+    add(handoff.tools(agent))
   end
-  for _, source in ipairs(agent._sources) do
-    add(source.list(run, box.by_name))
+  for _, source in ipairs(agents.details(agent).sources) do
+    add(source.list(run, toolbox.by_name))
   end
 
-  for index, tool in ipairs(box.list) do
-    box.offered[index] = offer_of(run, tool)
+  for index, tool in ipairs(toolbox.list) do
+    toolbox.offered[index] = offer_of(run, tool)
   end
-  return box
+  return toolbox
+end
+
+--- The tools that the last request offered, or between messages the agent's latest.
+---@param run moonpool.Run
+---@return moonpool.Toolbox
+function toolboxes.current(run)
+  if run._message.toolbox then
+    return run._message.toolbox
+  end
+  refresh.agent(run)
+  return toolboxes.gather(run)
+end
+
+--- Raises if a tool is native to another provider than the model's.
+---@param toolbox moonpool.Toolbox
+---@param model moonpool.Model
+function toolboxes.check_provider(toolbox, model)
+  for _, tool in ipairs(toolbox.list) do
+    if tool.native and tool.native.provider ~= model.provider_name then
+      failure.raise(OTHER_PROVIDER, tool.name, tool.native.provider, model.name)
+    end
+  end
 end
 
 --- The list to send with a request.
 ---@param run moonpool.Run
----@param box moonpool.Toolbox
----@return table[]
-function toolbox.offer(run, box)
-  for index, tool in ipairs(box.list) do
+---@param toolbox moonpool.Toolbox
+---@return moonpool.model.Tool[]
+function toolboxes.offer(run, toolbox)
+  for index, tool in ipairs(toolbox.list) do
     if tool.native then
       local entry, problem = tool.native.offer(run)
-      local native = { tool = entry or require("moonpool.run.failure").raise("%s", problem) }
-      box.offered[index] = options.merge(box.offered[index], { native = native })
-    elseif tool._native then -- It is this run's own, and the entry is shared.
-      box.offered[index] = options.merge(box.offered[index])
-      box.offered[index].native = tool._native(run)
+      if not entry then
+        failure.raise("%s", problem or ("the tool '%s' offered nothing"):format(tool.name))
+      end
+      -- A copy, as other runs offer the same tool, each with an entry of its own.
+      toolbox.offered[index] = options.merge(toolbox.offered[index], { native = { tool = entry } })
     end
   end
-  return box.offered
+  return toolbox.offered
 end
 
 --- Lets the tools get ready while the model thinks. A call never depends on it.
 ---@param run moonpool.Run
----@param box moonpool.Toolbox
-function toolbox.prepare(run, box)
-  for _, tool in ipairs(box.list) do
+---@param toolbox moonpool.Toolbox
+function toolboxes.prepare(run, toolbox)
+  for _, tool in ipairs(toolbox.list) do
     if tool.prepare then
       scheduler.background(pcall, tool.prepare, run)
     end
   end
 end
 
-return toolbox
+return toolboxes

@@ -1,7 +1,11 @@
 -- Finds the values given to a run that nothing reads, such as a misspelt --var.
+local agents = require "moonpool.define.agent"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local prompt = require "moonpool.define.prompt"
 local text = require "moonpool.base.text"
+
+local handoff = lazy "moonpool.run.handoff"
 
 local vars = {}
 
@@ -30,12 +34,13 @@ local function names_in_code(version)
   return names
 end
 
----@param agents moonpool.Agent[]
+---@param reached moonpool.Agent[]
 ---@return table<string, any>? names Nil if there is no telling.
-local function names_read(agents)
+local function names_read(reached)
   local names = {}
-  for _, agent in ipairs(agents) do
-    local version = agent._origin and agent._origin.current
+  for _, agent in ipairs(reached) do
+    local live = agents.details(agent).live
+    local version = live and live.current
     if version and read_by[version] == nil then
       read_by[version] = names_in_code(version)
     end
@@ -64,8 +69,8 @@ function vars.unread(root, given)
   if not unread[1] then
     return unread
   end
-  local loaded, agents = pcall(require("moonpool.run.delegate").reachable, root, true)
-  local names, found = loaded and names_read(agents), {}
+  local loaded, reached = pcall(handoff.reachable, root, true)
+  local names, found = loaded and names_read(reached), {}
   if not names then
     return found
   end

@@ -1,4 +1,6 @@
 -- Decides which of the host's folders a run's sandboxes see.
+local agents = require "moonpool.define.agent"
+local events = require "moonpool.run.events"
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local options = require "moonpool.base.options"
@@ -32,8 +34,7 @@ function workspace.options(run, given)
   if not merged.workspace and run.agent.sees_current_folder then
     local here = fs.realpath "." or "/"
     if is_too_wide(here) then
-      run:_notice(
-        ("%s is not shared unasked; start in a project's folder, or give --workspace"):format(here)
+      events.notice(run, ("%s is not shared unasked; start in a project's folder, or give --workspace"):format(here)
       )
     else
       merged.workspace, merged.read_only = here, true
@@ -41,7 +42,7 @@ function workspace.options(run, given)
   end
   merged.read_only = merged.read_only or merged.workspace and run._options.read_only or nil
 
-  local skills = run.agent._skills
+  local skills = agents.details(run.agent).skills
   if skills then
     merged.mounts = { table.unpack(merged.mounts or {}) }
     table.move(skills.mounts, 1, #skills.mounts, #merged.mounts + 1, merged.mounts)

@@ -6,7 +6,7 @@ local mp = require "moonpool"
 local run <close> =
   assert(mp.agent({ tools = { mp.mcp { url = arg[1] } } }):start { journal = false })
 local calls = assert(json.decode(os.getenv "MCP_CONFORMANCE_CONTEXT" or "{}")).toolCalls
-local offered = run:_toolbox().list
+local offered = require("moonpool.run.control").toolbox(run).list
 if not calls then
   calls = {}
   for index, tool in ipairs(offered) do

@@ -1,0 +1,166 @@
+-- A conversation is the fold of its events. A live run and one resumed from a journal go through
+-- the same steps, so they cannot disagree. It holds only data, and knows of no run.
+local items = require "moonpool.run.items"
+local options = require "moonpool.base.options"
+local usage = require "moonpool.run.usage"
+
+--- docs/journal.md says which type of event has which fields.
+---@class moonpool.Event
+---@field type string
+---@field time number?
+---@field agent string?
+---@field parent string? Set if it is a sub-agent's: the call that started that.
+---@field state table?
+---@field text string?
+---@field by "loop"?
+---@field vars table<string, any>?
+---@field calls moonpool.Call[]?
+---@field usage moonpool.model.Usage?
+---@field model string?
+---@field stop string?
+---@field refusal string?
+---@field prompt string?
+---@field native table?
+---@field id string?
+---@field name string?
+---@field arguments table?
+---@field output string?
+---@field is_error boolean?
+---@field hosted boolean?
+---@field refused boolean?
+---@field interrupted boolean?
+---@field message string?
+---@field attempt integer?
+---@field wait number?
+---@field rate_limited boolean?
+---@field files string[]?
+---@field error string?
+---@field from string?
+---@field to string?
+---@field keep integer?
+---@field items moonpool.Item[]?
+---@field before integer?
+---@field after integer?
+
+---@class moonpool.Conversation
+---@field items moonpool.Item[] An item never changes, as providers encode each only once.
+---@field usage moonpool.model.Usage Sub-agents' included.
+---@field prompt string That of the last reply.
+---@field last_said string? The text of the last reply, even if that has been taken out.
+---@field state table? `run.state`, as it was last saved.
+---@field vars table<string, any>? The values given on resuming.
+---@field handed_to string? The active agent's name, after a handoff.
+---@field calls moonpool.Call[] The last reply's, until all their results are in `items`.
+---@field answered integer How many of those have theirs there.
+---@field results table<string, moonpool.Item|false> By id; false for one that is still to come.
+---@field started table<string, true> The ids of those that may have taken effect.
+---@field own_calls integer How many calls the loop has made up.
+local Conversation = {}
+Conversation.__index = Conversation
+
+---@return moonpool.Conversation
+function Conversation.new()
+  local self = setmetatable({ items = {}, usage = usage.add(), prompt = "", own_calls = 0 }, Conversation)
+  self:_expect_results {}
+  return self
+end
+
+--- Whether the model is still waiting for this call's result.
+---@param id any
+---@return boolean
+function Conversation:awaits(id)
+  return self.results[id] == false
+end
+
+--- The id under which a call is to run: its own if the model waits for it, and otherwise a new one.
+--- It is taken ahead of the call's event, as the calls before it may wait for approval.
+---@param id any
+---@return string id
+---@return boolean is_models
+function Conversation:claim(id)
+  if self:awaits(id) and not self.started[id] then
+    self.started[id] = true
+    return id, true
+  end
+  self.own_calls = self.own_calls + 1
+  return "own_" .. self.own_calls, false
+end
+
+---@param calls moonpool.Call[]
+function Conversation:_expect_results(calls)
+  self.calls, self.answered, self.results, self.started = calls, 0, {}, {}
+  for _, call in ipairs(calls) do
+    self.results[call.id] = false
+  end
+end
+
+---@param item moonpool.Item
+---@param mirror moonpool.Item[]?
+function Conversation:_append(item, mirror)
+  self.items[#self.items + 1] = item
+  if mirror then
+    mirror[#mirror + 1] = items.lend(item)
+  end
+end
+
+--- Calls finish in any order, but their results go back in call order.
+---@param event moonpool.Event
+---@param mirror moonpool.Item[]?
+function Conversation:_add_result(event, mirror)
+  self.results[event.id] = {
+    role = "tool",
+    id = event.id,
+    name = event.name,
+    output = event.output,
+    is_error = event.is_error,
+  }
+  for index = self.answered + 1, #self.calls do
+    local result = self.results[self.calls[index].id]
+    if not result then
+      return
+    end
+    self:_append(result, mirror)
+    self.answered = index
+  end
+  self.calls = {}
+end
+
+---@param event moonpool.Event
+---@param mirror moonpool.Item[]? The author's `run.history`, which gets a copy of what is appended.
+function Conversation:apply(event, mirror)
+  if usage.of(event) then
+    self.usage = usage.add(self.usage, event.usage)
+  end
+  if event.parent then
+    return
+  end
+  self.state = event.state or self.state
+  local kind = event.type
+  if kind == "user" then
+    self:_append({ role = "user", text = event.text }, mirror)
+    self.vars = event.vars and options.merge(self.vars, event.vars) or self.vars
+  elseif kind == "reply" then
+    self:_append(items.reply(event.text, event.calls, event.native), mirror)
+    self:_expect_results(event.calls)
+    self.prompt, self.last_said = event.prompt or self.prompt, event.text
+  elseif kind == "tool_call" and self:awaits(event.id) then
+    self.started[event.id] = true
+  elseif kind == "tool_call" and not event.hosted then
+    self.own_calls = math.max(self.own_calls, tonumber(event.id:match "^own_(%d+)$" or 0) or 0)
+  elseif kind == "tool_result" and self:awaits(event.id) then
+    self:_add_result(event, mirror)
+  elseif kind == "answer" and event.by == "loop" then
+    self:_append(items.reply(event.text), mirror)
+  elseif kind == "handoff" then
+    self.handed_to = event.to
+  elseif kind == "history" or kind == "compact" then
+    self:_expect_results {} -- If any were still waiting, their reply has been taken out.
+    if event.keep < #self.items then
+      -- A new list, because providers take it that a list only grows.
+      self.items = table.move(self.items, 1, event.keep, 1, {})
+    end
+    table.move(event.items, 1, #event.items, #self.items + 1, self.items)
+  end
+end
+
+return Conversation

@@ -1,0 +1,88 @@
+-- Which model a run asks.
+local events = require "moonpool.run.events"
+local failure = require "moonpool.run.failure"
+local lazy = require "moonpool.base.lazy"
+local options = require "moonpool.base.options"
+local spending = require "moonpool.run.spending"
+
+local api = lazy "moonpool.model.api"
+local models = lazy "moonpool.model"
+
+local model = {}
+
+--- A model, and what it was resolved from.
+---@class moonpool.ResolvedModel
+---@field model moonpool.Model
+---@field wanted (string|table)?
+---@field base_url string?
+
+--- `run.model`. It holds no key.
+---@class moonpool.RunModel
+---@field name string
+---@field provider string
+---@field request function As `api.request`.
+
+--- The model that the run's agent should use now. Raises if there is none.
+---@param run moonpool.Run
+---@return moonpool.Model
+function model.current(run)
+  local resources = run._resources
+  local wanted = run._options.model or run.agent.model or run._inherited.model
+  if resources.model and resources.model.wanted == wanted then
+    return resources.model.model
+  end
+  -- The address was given for the first provider. Another one's key must not go there.
+  local owner = resources.base_url_owner
+  local is_other = owner and type(wanted) == "string" and wanted:match "[^/]*" ~= owner
+  local base_url = not is_other and run._options.base_url or nil
+  local last = resources.scope.last_model
+  if not last or last.wanted ~= wanted or last.base_url ~= base_url or type(wanted) == "table" then
+    local found, message = models.resolve {
+      model = wanted,
+      base_url = base_url,
+      keys = resources.scope.keys,
+      on_notice = function(notice)
+        events.notice(run, notice)
+      end,
+    }
+    last = { wanted = wanted, base_url = base_url, model = found or failure.raise("%s", message) }
+  end
+  resources.model, resources.scope.last_model = last, last
+  resources.base_url_owner = owner or last.model.provider_name
+  return last.model
+end
+
+--- Adds to a question what tells the run of retries, and of the tokens that they waste.
+---@param run moonpool.Run
+---@param question moonpool.model.Question
+---@return moonpool.model.Question
+function model.question(run, question)
+  function question.on_retry(retry)
+    if run._resources.wasted then
+      spending.check_budget(run)
+    end
+    events.emit(run, options.merge(retry, { type = "retry" }))
+  end
+  function question.on_waste(tokens)
+    spending.waste(run, tokens)
+  end
+  return question
+end
+
+--- What an author sees of the current model. It goes on standing for that one after a handoff.
+---@param run moonpool.Run
+---@return moonpool.RunModel?
+function model.view(run)
+  local found, current = pcall(model.current, run)
+  if not found then
+    return nil
+  end
+  local function request(_, given)
+    return api.request(current, given, function(message, wait)
+      events.emit(run, { type = "retry", message = message, wait = wait })
+    end)
+  end
+  return { name = current.name, provider = current.provider_name, request = request }
+end
+
+return model

@@ -1,0 +1,109 @@
+-- What a run holds that lives only in this process: no journal has it, and resuming makes it anew.
+local options = require "moonpool.base.options"
+local program = require "moonpool.io.program"
+local scheduler = require "moonpool.io.scheduler"
+
+---@class moonpool.Resources
+---@field scope moonpool.Scope
+---@field parent moonpool.Run? The run that consults this one, if it is a sub-agent's.
+---@field depth integer How many runs are above it.
+---@field approvals moonpool.Approvals
+---@field journal moonpool.Journal?
+---@field replay moonpool.Replay?
+---@field saved_state string `run.state` as JSON, when it was last journalled.
+---@field unsaved_vars table<string, any>? Given on resuming, and journalled with the next message.
+---@field listeners fun(event: moonpool.Event)[]
+---@field noticed table<string, true> The notices that have been given.
+---@field opening_notices string[] What was found as the run began, when nobody was listening yet.
+---@field reloads moonpool.Reloads
+---@field model moonpool.ResolvedModel?
+---@field base_url_owner string? The provider that `base_url` was given for.
+---@field answered moonpool.model.Question? The last request that the model answered.
+---@field wasted moonpool.model.Usage? Tokens that no event has counted yet.
+---@field running table<moonpool.Call[], true> The calls of each `run:call` that has not returned.
+---@field kept table<string, any> What `run:keep` has made, such as a container.
+---@field making table<string, true> The keys whose values are being made.
+---@field is_closed boolean?
+local Resources = {}
+Resources.__index = Resources
+
+--- The end of the process would not release everything: a hosted container, for one.
+---@type table<moonpool.Resources, moonpool.Run>
+local keepers = {}
+
+program.at_exit(function()
+  for _, run in pairs(keepers) do
+    run:close()
+  end
+end)
+
+---@param scope moonpool.Scope
+---@param parent moonpool.Run?
+---@return moonpool.Resources
+function Resources.new(scope, parent)
+  local above = parent and parent._resources
+  return setmetatable({
+    scope = scope,
+    parent = parent,
+    depth = above and above.depth + 1 or 0,
+    approvals = above and above.approvals or { always = {} },
+    base_url_owner = above and above.base_url_owner,
+    saved_state = "{}",
+    listeners = {},
+    noticed = {},
+    opening_notices = {},
+    reloads = { versions = {}, problems = {} },
+    running = {},
+    kept = {},
+    making = {},
+  }, Resources)
+end
+
+---@param method string The run's, for the error.
+function Resources:check_open(method)
+  if self.is_closed then
+    options.raise("run:%s: this run is closed", method)
+  end
+end
+
+--- Closes the journal and what is kept. It may be called again.
+function Resources:release()
+  keepers[self] = nil
+  if self.journal then
+    self.journal:close()
+  end
+  for key, value in pairs(self.kept) do
+    self.kept[key] = nil
+    if (type(value) == "table" or type(value) == "userdata") and value.close then
+      scheduler.shield(value.close, value)
+    end
+  end
+end
+
+---@param run moonpool.Run Is closed when the process ends.
+---@param key string
+---@param make fun(): any, string?
+---@return any value, string? message
+function Resources:keep(run, key, make)
+  self:check_open "keep"
+  local _ <close> = scheduler.lock(self.making, key)
+  local value = self.kept[key]
+  if value ~= nil and not (type(value) == "table" and value.alive and not value:alive()) then
+    return value
+  end
+
+  local message
+  value, message = make()
+  if value == nil then
+    return nil, message
+  end
+  scheduler.let_go(value)
+  self.kept[key], keepers[self] = value, run
+  if self.is_closed then
+    self:release()
+    return nil, "the run is closed"
+  end
+  return value
+end
+
+return Resources
