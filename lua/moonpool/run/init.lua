@@ -82,8 +82,7 @@ local function check_call(self, method, kind, argument)
   if getmetatable(self) ~= Run then
     options.raise("write run:%s(...), with a colon", method)
   elseif kind and type(argument) ~= kind then
-    local wanted = kind == "string" and "text" or "a " .. kind
-    options.raise("run:%s needs %s, not a %s", method, wanted, type(argument))
+    options.raise("run:%s needs a %s, not a %s", method, kind, type(argument))
   end
 end
 
@@ -92,9 +91,11 @@ end
 ---@return string? answer
 ---@return string? message Why there is none.
 function Run:send(text)
-  check_call(self, "send", "string", text)
+  check_call(self, "send")
   self._resources:check_open "send"
-  if self._message.is_open then
+  if type(text) ~= "string" then
+    options.raise("run:send needs text, not a %s", type(text))
+  elseif self._message.is_open then
     options.raise "run:send: a message is already being answered; in a loop, use run:ask(text)"
   end
   scheduler.check_can_wait()

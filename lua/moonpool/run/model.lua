@@ -41,6 +41,7 @@ function model.current(run)
       model = wanted,
       base_url = base_url,
       keys = resources.scope.keys,
+      throttle = resources.scope.throttle,
       on_notice = function(notice)
         events.notice(run, notice)
       end,

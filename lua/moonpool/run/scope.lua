@@ -4,6 +4,7 @@ local keys = require "moonpool.io.keys"
 
 ---@class moonpool.Scope
 ---@field keys moonpool.Keys
+---@field throttle moonpool.Throttle? Paces its requests. Without one, the default does.
 ---@field last_model moonpool.ResolvedModel? A batch wants the same one for every row.
 
 local scope = {}
