@@ -175,6 +175,7 @@ function Run:close()
   local resources = self._resources
   local is_whole = resources.journal and not resources.is_closed and not self._message.is_open
   resources.is_closed = true
+  self._closed = true -- OLD
   if is_whole then
     local saved, problem = pcall(history.save_last_changes, self)
     if not saved then
@@ -184,6 +185,7 @@ function Run:close()
   resources:release()
 end
 
+Run._listen, Run._notice, Run._emit, Run._model_now = Run.listen, Run.notice, events.emit, model.current -- OLD
 Run.__close, Run.__name = Run.close, "run"
 
 --- `history` is made when it is first asked for. Until then nobody can have edited it, so a turn
@@ -217,6 +219,7 @@ function runs.start(agent, given, scope, parent)
     state = {},
     usage = conversation.usage,
     _conversation = conversation,
+    _ledger = conversation, -- OLD
     _message = messages.new(false),
     _resources = resources,
     _options = options.merge(given),
