@@ -1,115 +1,71 @@
 -- A conversation's container in OpenAI's Containers API.
-local endpoints = require "moonpool.model.providers.endpoint"
-local failures = require "moonpool.model.providers.failure"
-local http = require "moonpool.http"
-local json = require "moonpool.json"
-local limits = require "moonpool.base.limits"
-local options = require "moonpool.base.options"
-local run_failure = require "moonpool.run.failure"
-local scheduler = require "moonpool.io.scheduler"
-local task = require "moonpool.task"
 
 ---@class moonpool.HostedContainer
----@field _run moonpool.Run
----@field _endpoint moonpool.model.Endpoint
----@field _request table
----@field _id string?
----@field _is_ours boolean?
-local Container = {}
+---@field package run moonpool.Run
+---@field package model moonpool.RunModel The run may have another by the time that it closes.
+---@field package request table
+---@field package current string? The container's id.
+---@field package is_ours boolean?
+local Container = { ID = "^[%w_-]+$" }
 Container.__index = Container
 
-local CREATE_TRIES = 3
-local CREATE_TIMEOUT, DELETE_TIMEOUT = 60, 5
-local LONGEST_WAIT = 30
+local CREATE_RETRIES, DELETE_TIMEOUT = 2, 5
+local NOT_CREATED = "OpenAI did not create a container: %s%s"
+local INSTEAD = "; mp.tools.shell runs commands on this machine instead"
+local EXPIRED = "OpenAI's container %s has expired, and its files are gone; starting another"
+local NOT_DELETED = "OpenAI's container %s was not deleted (%s); it will expire when idle"
 
 ---@param run moonpool.Run
----@param endpoint moonpool.model.Endpoint
 ---@param request table What to create a container with.
 ---@param id string? An existing one, which is used until it expires and never deleted.
 ---@return moonpool.HostedContainer
-function Container.new(run, endpoint, request, id)
-  return setmetatable({ _run = run, _endpoint = endpoint, _request = request, _id = id }, Container)
-end
-
----@param method string
----@param path string
----@param timeout number
----@param body table?
----@return string? body, moonpool.model.Failure? failure
-function Container:_send(method, path, timeout, body)
-  local content_type = body and { ["content-type"] = "application/json" }
-  local response, message = http.request {
-    url = endpoints.url(self._endpoint.base_url, path),
-    method = method,
-    headers = options.merge(self._endpoint.headers, content_type),
-    body = body and json.encode(body),
-    timeout = timeout,
-  }
-  if not response then
-    return nil, { kind = "network", message = message, transient = true }
-  elseif response.status >= 300 then
-    return nil, failures.from_response(response.status, response.headers, response.body)
-  end
-  return response.body
-end
-
-function Container:_create()
-  for tries = 1, CREATE_TRIES do
-    local body, failure = self:_send("POST", "/containers", CREATE_TIMEOUT, self._request)
-    local created = body and limits.decode(body)
-    local id = type(created) == "table" and created.id
-    if type(id) == "string" and id:find "^[%w_-]+$" then
-      self._id, self._is_ours = id, true
-      return
-    end
-    failure = failure or { kind = "other", message = "the reply holds no id" }
-    local wait = failure.retry_after or tries / 2
-    if not failure.transient or tries == CREATE_TRIES or wait > LONGEST_WAIT then
-      local advice = failure.kind == "auth" and self._endpoint.key_advice
-        or "mp.tools.shell runs commands on this machine instead"
-      run_failure.raise("OpenAI did not create a container: %s; %s", failure.message, advice)
-    end
-    self._run:_emit { type = "retry", message = failure.message, wait = wait }
-    task.sleep(wait)
-  end
+function Container.new(run, request, id)
+  return setmetatable({ run = run, model = run.model, request = request, current = id }, Container)
 end
 
 --- The container's id. One is created if there is none.
 ---@return string
 function Container:id()
-  if not self._id then
-    self:_create()
+  if not self.current then
+    local response, message, kind =
+      self.model:request { path = "/containers", body = self.request, retries = CREATE_RETRIES }
+    local id = response and type(response.value) == "table" and response.value.id or nil
+    if type(id) ~= "string" or not id:find(Container.ID) then
+      local advice = kind == "auth" and "" or INSTEAD -- A refused key comes with its own.
+      self.run:fail(NOT_CREATED:format(message or "the reply holds no id", advice))
+    end
+    self.current, self.is_ours = id, true
   end
-  return self._id
+  return self.current
 end
 
 --- Deletes the container if we made it.
----@return moonpool.model.Failure?
-function Container:_release()
-  local id, is_ours = self._id, self._is_ours
-  self._id, self._is_ours = nil, false
+---@package
+---@return string? problem
+function Container:release()
+  local id, is_ours = self.current, self.is_ours
+  self.current, self.is_ours = nil, false
   if is_ours then
-    return select(
-      2,
-      scheduler.shield(self._send, self, "DELETE", "/containers/" .. id, DELETE_TIMEOUT)
-    )
+    local _, message, kind, status = self.model:request {
+      path = "/containers/" .. id,
+      method = "DELETE",
+      timeout = DELETE_TIMEOUT,
+    }
+    local is_gone = status == 404 or kind == "container_expired"
+    return message and not is_gone and NOT_DELETED:format(id, message) or nil
   end
 end
 
 --- Gives up a container that has expired, so that the next request gets a new one.
 function Container:expire()
-  self._run:_notice(
-    ("OpenAI's container %s has expired, and its files are gone; starting another"):format(self._id)
-  )
-  self:_release()
+  self.run:notice(EXPIRED:format(self.current))
+  self:release()
 end
 
 function Container:close()
-  local id = self._id
-  local failure = self:_release()
-  if failure and failure.status ~= 404 and failure.kind ~= "container_expired" then
-    local notice = "OpenAI's container %s was not deleted (%s); it will expire when idle"
-    self._run:_notice(notice:format(id, failure.message))
+  local problem = self:release()
+  if problem then
+    self.run:notice(problem)
   end
 end
 

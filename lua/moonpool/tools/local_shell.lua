@@ -2,12 +2,16 @@
 local bash = require "moonpool.tools.bash"
 local json = require "moonpool.json"
 local lasting = require "moonpool.tools.lasting"
-local options = require "moonpool.base.options"
 local python = require "moonpool.tools.python"
 local report = require "moonpool.tools.report"
 local standard = require "moonpool.tools.standard"
 
-local NATIVE = { provider = "openai", tool = { type = "shell", environment = { type = "local" } } }
+local NATIVE = {
+  provider = "openai",
+  offer = function()
+    return { type = "shell", environment = { type = "local" } }
+  end,
+}
 
 local ACTION = {
   type = "object",
@@ -49,15 +53,12 @@ return function(given)
     extendable = true,
     max_output = 16 << 10,
     options = { python = "string", idle = "seconds" },
+    fixed_name = "shell",
   })
-  if given.name then
-    options.raise "mp.tools.local_shell: OpenAI's shell tool cannot be renamed"
-  end
-  setup.name = "shell"
-
-  local tool = setup:tool {
+  return setup:tool {
     description = "OpenAI's shell tool, in a container on this machine.",
     schema = ACTION,
+    native = NATIVE,
     run = function(action, run)
       local milliseconds = positive(action.timeout_ms)
       local spec, interpreter = python.sandbox(setup, run, milliseconds and milliseconds / 1000)
@@ -72,8 +73,4 @@ return function(given)
       return output
     end,
   }
-  function tool._native()
-    return NATIVE
-  end
-  return tool
 end

@@ -32,7 +32,8 @@ end
 ---@param line string
 ---@return string
 local function trim(line)
-  return line:match(".*%S", line:find "%S") or ""
+  local first = line:find "%S"
+  return first and line:match(".*%S", first) or ""
 end
 
 --- Notes the lines of `content` in which the model sees a placeholder for a key.

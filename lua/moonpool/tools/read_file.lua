@@ -1,6 +1,5 @@
-local json = require "moonpool.json"
 local placeholders = require "moonpool.tools.placeholders"
-local text = require "moonpool.base.text"
+local report = require "moonpool.tools.report"
 local workspace = require "moonpool.tools.workspace"
 
 local NOTE_ROOM = 200 -- Bytes.
@@ -19,7 +18,7 @@ local function excerpt(args, run, whole, room)
         shown[#shown + 1], room = line, room - #line
       elseif not shown[1] then
         local blanked = run:redact(line) -- Now, as half a key would not be recognised.
-        shown[1] = text.head(blanked, room)
+        shown[1] = report.head(blanked, room)
         room, cut = 0, #blanked - #shown[1]
       end
     end
@@ -47,7 +46,7 @@ local function read(args, file, max_output)
   local content = file:text(file.box:read(file.path))
   local warning = utf8.len(content) and "" or ("[%s]\n"):format(file:not_utf8(content))
   local room = math.max(max_output - NOTE_ROOM - #warning, 0)
-  local shown, problem = excerpt(args, file.run, json._valid_utf8(content), room)
+  local shown, problem = excerpt(args, file.run, report.valid_utf8(content), room)
   if shown then
     placeholders.remember(file.run, shown)
   end

@@ -1,6 +1,5 @@
 -- The file tools' way into the workspace: through a sandbox, so its protections are theirs too.
-local policies = require "moonpool.sandbox.policy"
-local queue = require "moonpool.tools.queue"
+local locks = require "moonpool.tools.locks"
 local report = require "moonpool.tools.report"
 local sandbox = require "moonpool.sandbox"
 local standard = require "moonpool.tools.standard"
@@ -83,12 +82,12 @@ function workspace.tool(name, given, fields)
       spec.disk = spec.disk or MAX_FILE
       local is_relative = spec.cwd and args.path:sub(1, 1) ~= "/"
       local path = is_relative and spec.cwd .. "/" .. args.path or args.path
-      local _ <close> = queue.turn(run, "files")
+      local _ <close> = locks.take(run, "files")
       local box <close>, message = sandbox.container(spec)
       if not box then
         return nil, message
       end
-      local file = { path = path, run = run, max_size = policies.limit(spec, "disk"), box = box }
+      local file = { path = path, run = run, max_size = sandbox.limits(spec).disk, box = box }
       return fields.run(args, setmetatable(file, File), setup.max_output)
     end,
   }

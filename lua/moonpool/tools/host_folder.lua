@@ -1,0 +1,103 @@
+-- What saving has to know of a folder on the host, where no sandbox has been started yet.
+local process = require "moonpool.process"
+
+local host_folder = {}
+
+local REAL_PATHS = [[for folder; do cd -P "$folder" && printf %s "$PWD"; printf '\0'; done]]
+local FREE_NAME = [[
+  name=$2$3 number=1
+  while [ -e "$1/$name" ] || [ -L "$1/$name" ]; do name=$2-$((number += 1))$3; done
+  printf %s "$name"
+]]
+
+--- Runs a script of ours. Names go in as arguments, and `command -p` keeps off the user's PATH,
+--- which may hold a folder that the model can write to.
+---@param script string
+---@param ... string
+---@return string? output, string? message
+local function shell(script, ...)
+  local done, message = process.run { "/bin/sh", "-c", script, "sh", ... }
+  if done and done.exit_code ~= 0 then
+    return nil, done.stderr:match ".*: (.-)%s*$" or "the folder cannot be examined"
+  end
+  return done and done.stdout, message
+end
+
+--- The names on the way to `folder`, with "." and ".." taken by their spelling alone.
+---@param folder string
+---@return string[]?, string? message
+local function names_to(folder)
+  if not folder:find "^/" then
+    local here, message = shell 'cd -P . && printf %s "$PWD"'
+    if not here then
+      return nil, message
+    end
+    folder = here .. "/" .. folder
+  end
+  local names = {}
+  for name in folder:gmatch "[^/]+" do
+    if name == ".." then
+      names[#names] = nil
+    elseif name ~= "." then
+      names[#names + 1] = name
+    end
+  end
+  return names
+end
+
+---@class moonpool.HostFolder
+---@field path string Absolute.
+---@field root string The folder to share with a sandbox that is to write there.
+---@field way string From `root`.
+
+--- A folder in the workspace is reached from there, as the model's code could make it a link to
+--- anywhere. Any other is made if it is missing.
+---@param given string
+---@param workspace string?
+---@return moonpool.HostFolder?, string? message
+function host_folder.approach(given, workspace)
+  local names, message = names_to(given)
+  if not names then
+    return nil, message
+  end
+  local path = "/" .. table.concat(names, "/")
+  if workspace then
+    local folders = { (workspace:gsub("^[^/]", "./%0")) }
+    for depth = 1, #names do
+      folders[depth + 1] = "/" .. table.concat(names, "/", 1, depth)
+    end
+    local listing, problem = shell(REAL_PATHS, table.unpack(folders))
+    if not listing then
+      return nil, problem
+    end
+    local next_real = listing:gmatch "(.-)\0"
+    local root = next_real()
+    for depth = 1, root == "" and 0 or #names do
+      local real = next_real()
+      if real ~= "" and (root == "/" or (real .. "/"):find(root .. "/", 1, true) == 1) then
+        local way = "." .. real:sub(#root + 1) .. path:sub(#folders[depth + 1] + 1)
+        return { path = path, root = root, way = way }
+      end
+    end
+  end
+  local made, problem = shell('command -p mkdir -p "$1"', path)
+  return made and { path = path, root = path, way = "." }, problem and path .. ": " .. problem
+end
+
+--- `name`, or the first of "name-2.ext", "name-3.ext" and so on that nothing in the folder has.
+---@param folder moonpool.HostFolder
+---@param name string
+---@return string?, string? message
+function host_folder.free_name(folder, name)
+  return shell(FREE_NAME, folder.path, name:match "^(.?[^.]*)(.*)$")
+end
+
+--- A value that changes when the file does.
+---@param folder moonpool.HostFolder
+---@param name string
+---@return string?
+function host_folder.version(folder, name)
+  return (shell('command -p stat -c "%i %s %y" "$1/$2"', folder.path, name))
+end
+
+return host_folder
