@@ -386,7 +386,7 @@ def test_a_secret_that_is_moved_aside_is_hidden_too(jail):
 
 @under(*MOUNTED)
 def test_only_the_dangerous_file_leaves_a_new_folder(jail):
-    protect = 'require("moonpool.sandbox.workspace.protected").add "lib/helper.lua"'
+    protect = 'require("moonpool.sandbox.protected").default:add "lib/helper.lua"'
     jail.lua(protect + ' sh "mkdir lib; touch lib/helper.lua lib/other"', workspace=".")
     names = sorted(path.name.partition("-")[0] for path in (jail.host.cwd / "lib").iterdir())
     assert names == ["helper.lua.refused", "other"]

@@ -74,7 +74,7 @@ def test_a_refusal_says_which_protection_and_why(jail):
     )
     calls = "\n".join(f"say(sh [==[{code}]==].stderr)" for code in REFUSED)
     said = jail.lua(
-        'require("moonpool.sandbox.workspace.protected").add "agent.lua"\n' + calls, workspace="."
+        'require("moonpool.sandbox.protected").default:add "agent.lua"\n' + calls, workspace="."
     )
     for stderr, (name, why) in zip(said, REFUSED.values(), strict=True):
         [note] = [line for line in stderr.splitlines() if line.startswith("moonpool: ")]

@@ -67,7 +67,7 @@ def test_it_sees_the_workspace_and_its_protections_as_they_are_at_the_call(jail)
         after("mv work old; cp -a old work; touch work/newer", "cat newer")
         sandbox.prepare(spec())
         task.sleep(0.2)
-        require("moonpool.sandbox.workspace.protected").add "work/new"
+        require("moonpool.sandbox.protected").default:add "work/new"
         say(sandbox.run(spec { stdin = "echo x > new" }).exit_code)
         """,
         workspace="work",

@@ -183,7 +183,7 @@ def test_what_moonpool_loads_cannot_be_written_or_shadowed(jail):
     (jail.host.cwd / "agent.lua").symlink_to("agents/real.lua")
     jail.host.env["HOME"] = str(jail.host.cwd / "home")
     protect = """for _, path in ipairs { "agent.lua", "prompts", "lib/helper.lua" } do
-        require("moonpool.sandbox.workspace.protected").add(path) end"""
+        require("moonpool.sandbox.protected").default:add(path) end"""
     commands = [
         "echo x > agent.lua",
         "echo x > agents/real.lua",

@@ -5,11 +5,12 @@
 local agent_files = require "moonpool.define.agent_files"
 local interrupt = require "moonpool.sys.interrupt"
 local paths = require "moonpool.base.paths"
-local protected = require "moonpool.sandbox.workspace.protected"
+local protected = require "moonpool.sandbox.protected"
 local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
 local warnings = require "moonpool.base.warnings"
+local workspaces = require "moonpool.sandbox.workspace"
 
 local reload = {}
 
@@ -78,7 +79,7 @@ end
 function reload.read(path, version)
   version = version or reload.loading
   local content, message = agent_files.content(path)
-  local exposed = content and protected.exposed(path)
+  local exposed = content and workspaces.was_exposed(path)
   if version then
     version.files[path] = exposed and UNTRUSTED or content or false
   end
@@ -87,7 +88,7 @@ function reload.read(path, version)
   elseif not content then
     return nil, paths.shown(message --[[@as string]])
   end
-  protected.add((path:gsub("(.)/$", "%1")))
+  protected.default:add((path:gsub("(.)/$", "%1")))
   if content:find "^\xFF\xFE" or content:find "^\xFE\xFF" then
     return nil, paths.shown(path) .. ": it is saved as UTF-16; save it as UTF-8"
   elseif path:sub(-1) ~= "/" then

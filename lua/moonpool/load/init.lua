@@ -3,7 +3,7 @@ local agent = require "moonpool.define.agent"
 local modules = require "moonpool.load.modules"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
-local protected = require "moonpool.sandbox.workspace.protected"
+local protected = require "moonpool.sandbox.protected"
 local reload = require "moonpool.define.reload"
 local scripts = require "moonpool.load.scripts"
 local watch_globals = require "moonpool.load.globals"
@@ -26,7 +26,7 @@ local function builder(path)
     -- Reading through the link too notices when it is pointed elsewhere.
     reload.read(path)
     local space = modules.new(path, version)
-    protected.agent_folders[space.folder] = true
+    protected.default.agent_folders[space.folder] = true
     local stop_watching = watch_globals(space)
     local value = space:compile(space.script)()
     stop_watching()

@@ -3,7 +3,7 @@
 local agent_files = require "moonpool.define.agent_files"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
-local protected = require "moonpool.sandbox.workspace.protected"
+local protected = require "moonpool.sandbox.protected"
 local reload = require "moonpool.define.reload"
 
 local modules = {}
@@ -46,7 +46,7 @@ function Modules:protect_required(source)
     if not self.scanned[name] and not is_built_in(name) then
       self.scanned[name] = true
       for _, path in ipairs(self:candidates(name)) do
-        protected.add(path)
+        protected.default:add(path)
         self:protect_required(agent_files.content(path) or "")
       end
     end
@@ -57,7 +57,7 @@ function Modules:protect_required(source)
     code:find "%f[%w_]require%s*%(%s*[^%s\"']"
     or code:find "%f[%w_]require[%s(,]+[\"'][^\"']*.%s*%.%."
   then
-    protected.add(self.folder)
+    protected.default:add(self.folder)
   end
 end
 
@@ -141,7 +141,7 @@ end
 ---@param version moonpool.Version
 ---@return moonpool.Modules
 function modules.new(path, version)
-  protected.add(path)
+  protected.default:add(path)
   local script = agent_files.real(path) or paths.absolute(path)
   local self = setmetatable({
     script = script,

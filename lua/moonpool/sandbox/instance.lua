@@ -1,29 +1,35 @@
--- One running sandbox: the host's side of the conversation in sandbox/warden.c.
-local exposure = require "moonpool.sandbox.workspace.exposure"
+-- One running sandbox. Its warden is the helper's process that stays outside it, to build it,
+-- enforce its limits and end it. This is the host's side of the conversation in sandbox/warden.c.
+local announce = require "moonpool.base.announce"
+local helper = require "moonpool.sandbox.helper"
 local launcher = require "moonpool.sandbox.launcher"
+local lazy = require "moonpool.base.lazy"
 local loop = require "moonpool.sys.loop"
 local options = require "moonpool.base.options"
-local rivals = require "moonpool.sandbox.workspace.rivals"
 local scheduler = require "moonpool.io.scheduler"
 local shortage = require "moonpool.sandbox.shortage"
 local sys = require "moonpool.sys.sandbox"
 local system = require "moonpool.sandbox.isolation.system"
-local terminal = require "moonpool.app.terminal"
-local wire = require "moonpool.sandbox.wire"
+local workspaces = require "moonpool.sandbox.workspace"
 
+local proxy = lazy "moonpool.sandbox.proxy"
+
+--- How an isolation would build a sandbox.
 ---@class moonpool.Plan
 ---@field records string
 ---@field workspace string Where commands find it.
 ---@field env table<string, string>
 ---@field proxy_port integer?
 ---@field secrets table<string, true>? The files to hide, where the isolation can't hide more later.
+---@field is_current (fun(): boolean)? Whether it still fits the files. Raises on a shortage.
 
 --- Each isolation is a module that is such a function.
----@alias moonpool.Planner fun(p: moonpool.SandboxPolicy, g?: moonpool.Guards): moonpool.Plan?, any
+---@alias moonpool.Planner fun(p: moonpool.SandboxPolicy, w?: moonpool.Workspace): moonpool.Plan?, any
 
 ---@class moonpool.Instance
 ---@field policy moonpool.SandboxPolicy
 ---@field plan moonpool.Plan
+---@field workspace moonpool.Workspace? As it was last looked at.
 ---@field isolation moonpool.Isolation
 ---@field env table<string, string> What every command starts with.
 ---@field commands moonpool.Fd
@@ -31,13 +37,13 @@ local wire = require "moonpool.sandbox.wire"
 ---@field ended boolean?
 ---@field failure string?
 ---@field _control moonpool.Fd
----@field _proxy table?
+---@field _proxy moonpool.Proxy?
 ---@field _unsent string
 ---@field _unread string
----@field _report moonpool.GuardReport? Once there is something in it.
 ---@field _ready boolean?
 ---@field _unsupported boolean?
----@field _guards moonpool.Guards?
+---@field _session moonpool.WorkspaceSession?
+---@field _guards any -- OLD
 ---@field _watches integer
 ---@field _running integer
 ---@field _asked integer
@@ -52,24 +58,10 @@ local ENVIRONMENT = {
   USER = "sandbox",
 }
 
-local GUARD_WORDS = { moved = true, disarmed = true, unlisted = true, refused = true }
 local GRACE = 3 -- Seconds.
 local TIME_TO_DIE = 0.5 -- Seconds that processes may live on after `close`, on a busy machine.
 
 local announced = {} ---@type table<string, true>
-
----@return moonpool.GuardReport
-function Instance:_guard_report()
-  self._report = self._report or require("moonpool.sandbox.workspace.guard_report").new()
-  return self._report
-end
-
---- Notes that no command of the sandbox can touch the workspace any more.
----@param time number By which its last process had gone, in seconds since 1970.
-function Instance:_rest(time)
-  exposure.finish(self, time)
-  rivals.leave(self, time)
-end
 
 ---@param line string
 function Instance:_hear(line)
@@ -80,16 +72,12 @@ function Instance:_hear(line)
     self._answered = self._answered + 1
   elseif word == "resting" then
     local ticket, time = rest:match "^(%d+) (.*)$"
-    if tonumber(ticket) == self._watches then
-      self:_rest(tonumber(time) or loop.time())
+    if self._session and tonumber(ticket) == self._watches then
+      self._session:rest(tonumber(time) or loop.time())
     end
   elseif word == "limit" then
     table.insert(self.limits, rest)
-  elseif word == "writing" then
-    rivals.note_writing(self)
-  elseif GUARD_WORDS[word] then
-    self:_guard_report():hear(word, rest, assert(self._guards))
-  else
+  elseif not (self._session and self._session:hear(word, rest)) then
     self.failure, self._unsupported = self.failure or rest, word == "unsupported"
   end
 end
@@ -123,7 +111,9 @@ function Instance:listen()
     end
     if not data then
       self.ended = true
-      self:_rest(loop.time())
+      if self._session then
+        self._session:rest(loop.time())
+      end
     end
     scheduler.notify(self._control)
   end
@@ -147,7 +137,7 @@ end
 ---@param ... string Orders, each as its records.
 function Instance:order(...)
   for _, records in ipairs { ... } do
-    self._unsent = self._unsent .. wire.message(records)
+    self._unsent = self._unsent .. helper.message(records)
   end
   self:_flush()
 end
@@ -155,37 +145,46 @@ end
 --- Tells the warden that a command is about to run.
 ---@param timeout number Seconds. The host keeps this time, and the warden a little more.
 function Instance:watch(timeout)
-  if self._guards and self._guards.writable then
-    self:listen()
-    rivals.join(self, self._guards)
-    if self.isolation ~= "landlock" then
-      exposure.begin(self, self._guards)
-    end
+  if self._session then
+    self._session:begin_command()
   end
   self._watches, self._running = self._watches + 1, self._running + 1
-  self:order(wire.record("watch", timeout < 1e9 and math.ceil(timeout) + GRACE or 0))
+  self:order(helper.record("watch", timeout < 1e9 and math.ceil(timeout) + GRACE or 0))
 end
 
 --- Undoes one `watch`. After the last, only background processes may be left.
 function Instance:relax()
   self._running = self._running - 1
   if self._running == 0 then
-    self:order(wire.record("relax", self._watches))
+    self:order(helper.record("relax", self._watches))
   end
 end
 
---- Waits until the warden has enforced limits and guards once more, with these guards if any.
----@param guards moonpool.Guards?
+---@param plan moonpool.Plan
+---@param workspace moonpool.Workspace
+---@return boolean
+local function can_hide(plan, workspace)
+  for file in pairs(plan.secrets and workspace.hidden or {}) do
+    if not plan.secrets[file] then
+      return false
+    end
+  end
+  return true
+end
+
+--- Waits until the warden has enforced limits and guards once more.
+---@param workspace moonpool.Workspace? As it is now, if that has been looked at again.
 ---@return true?, string? message
-function Instance:check(guards)
-  if guards and self.plan.secrets and not guards:hides_only(self.plan.secrets) then
+function Instance:check(workspace)
+  if workspace and not can_hide(self.plan, workspace) then
     self.failure = "the workspace has a new .env file or closed folder, and Landlock cannot hide it"
     self:close()
-  elseif guards then
-    self._guards = guards
-    self:order(guards.covers, guards.reservations)
+  elseif workspace then
+    self.workspace = workspace
+    self._guards = workspace -- OLD
+    self._session:update(workspace)
   end
-  self:order(wire.record "check")
+  self:order(helper.record "check")
   self._asked = self._asked + 1
   local ticket = self._asked
   return self:_await(function()
@@ -198,13 +197,7 @@ end
 ---@param source string? The command itself.
 ---@return string
 function Instance:take_notes(output, source)
-  local notes = ""
-  if self._guards and (self._report or output and output ~= "") then
-    notes = self:_guard_report():take(self._guards, output or "", source or "")
-    if next(self.plan.secrets or {}) then
-      notes = notes .. require("moonpool.sandbox.workspace.refusals").new_program(self._guards, output or "")
-    end
-  end
+  local notes = self._session and self._session:take_notes(output or "", source or "") or ""
   return notes .. (self._proxy and self._proxy:take_refusals() or "")
 end
 
@@ -223,34 +216,41 @@ function Instance:connect()
   if not announced[reach] then
     announced[reach] = true
     local warning = "moonpool: internet is on: sandboxed code can send what it reads to %s"
-    terminal.say("amber", warning:format(reach ~= "" and reach or "no host"))
+    announce.send("warning", warning:format(reach ~= "" and reach or "no host"))
   end
-  self._proxy = require("moonpool.sandbox.proxy").serve(listener, network)
+  self._proxy = proxy.serve(listener, network)
   scheduler.let_go(self._proxy)
   return true
 end
 
---- Has the warden disarm the repositories that commands have made. Follow it with `check`.
+--- Has the warden make harmless what commands have left in the workspace. Follow it with `check`.
 ---@return boolean found Whether there is anything for the warden to judge.
 function Instance:disarm()
-  local guards = self._guards
-  if not guards or not guards.writable or self._watches == 0 then
+  if not self._session or self._watches == 0 then
     return false
   end
-  local disarm = require "moonpool.sandbox.workspace.disarm"
-  local hazards, problem = shortage.catch(disarm.hazards, guards)
+  local found, problem = self._session:end_command()
   if problem then
-    self.failure = "cannot check the workspace after the command: " .. shortage.explain(problem)
-    return false
+    self.failure = "cannot check the workspace after the command: " .. problem
   end
-  if self.isolation == "landlock" then
-    self:order((shortage.catch(require("moonpool.sandbox.workspace.git_index").restamps, guards)))
+  return found == true
+end
+
+--- Brings a lasting sandbox up to date with its workspace, before the next command.
+---@return true?, string? message
+function Instance:refresh()
+  if not self._session then
+    return true
   end
-  rivals.catch_up()
-  for _, hazard in ipairs(hazards) do
-    self:order(disarm.order(hazard, guards, self:_guard_report():expect(hazard)))
+  -- What a background process or a cancelled call has made must not pass for the user's.
+  if self:disarm() or self._session:is_exposed() then
+    self:check()
   end
-  return hazards[1] ~= nil
+  local workspace, message = workspaces.open(self.policy, self.workspace)
+  if not workspace then
+    return nil, message
+  end
+  return self:check(workspace)
 end
 
 --- Hears all that the warden says, until the sandbox has ended.
@@ -262,17 +262,19 @@ end
 
 --- Ends the sandbox, and waits until all its processes are gone.
 function Instance:stop()
-  self:order(wire.record "end")
+  self:order(helper.record "end")
   self:follow()
 end
 
 --- Ends the sandbox, without waiting.
 function Instance:close()
   self.ended = true
-  if self._running > 0 then -- It may have begun to write since it was last heard.
-    rivals.note_writing(self)
+  if self._session then
+    if self._running > 0 then -- It may have begun to write since it was last heard.
+      self._session:hear("writing", "")
+    end
+    self._session:rest(loop.time() + TIME_TO_DIE)
   end
-  self:_rest(loop.time() + TIME_TO_DIE)
   self._control:close()
   self.commands:close()
   if self._proxy then
@@ -282,10 +284,10 @@ end
 
 ---@param isolation moonpool.Isolation
 ---@param policy moonpool.SandboxPolicy
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@return moonpool.Instance?, string? message, boolean? unsupported
-function Instance.start(isolation, policy, guards)
-  local plan, problem = require("moonpool.sandbox.isolation." .. isolation)(policy, guards)
+function Instance.start(isolation, policy, workspace)
+  local plan, problem = require("moonpool.sandbox.isolation." .. isolation)(policy, workspace)
   if not plan then
     return nil, problem
   end
@@ -293,7 +295,6 @@ function Instance.start(isolation, policy, guards)
   if not sockets then
     return nil, message
   end
-  local proxy = policy.network and require "moonpool.sandbox.proxy"
   local instance = setmetatable({
     policy = policy,
     plan = plan,
@@ -301,7 +302,7 @@ function Instance.start(isolation, policy, guards)
     env = options.merge(
       ENVIRONMENT,
       plan.env,
-      proxy and proxy.environment(policy.network, plan.proxy_port)
+      policy.network and proxy.environment(policy.network, plan.proxy_port)
     ),
     commands = sockets[2],
     limits = {},
@@ -319,17 +320,18 @@ function Instance.start(isolation, policy, guards)
     return started or instance:close()
   end)
   instance:order(table.concat {
-    wire.record("memory", policy.memory),
-    wire.record("processes", policy.processes),
-    wire.record("disk", policy.disk),
+    helper.record("memory", policy.memory),
+    helper.record("processes", policy.processes),
+    helper.record("disk", policy.disk),
     plan.records,
   })
   local ready
   ready, reason = instance:_await(function()
     return instance._ready
   end)
-  if ready and guards then
-    ready, reason = instance:check(guards)
+  if ready and workspace then
+    instance._session = workspace:attach(instance)
+    ready, reason = instance:check(workspace)
   end
   started = ready
   return started and instance, reason, instance._unsupported

@@ -1,20 +1,24 @@
 -- The helper process that starts sandboxes. It is spawned when the first one is needed.
 local fs = require "moonpool.sys.fs"
+local helper = require "moonpool.sandbox.helper"
+local lazy = require "moonpool.base.lazy"
 local paths = require "moonpool.base.paths"
 local process = require "moonpool.io.process"
 local program = require "moonpool.io.program"
 local sys = require "moonpool.sys.sandbox"
-local wire = require "moonpool.sandbox.wire"
+
+local find_cgroups = lazy "moonpool.sandbox.isolation.cgroup"
 
 local launcher = {}
 
 local EXIT_PATIENCE = 3 -- Seconds.
+local TWO_SOCKETS = { "socket", "socket" }
 
 --- The cgroup folder in use, once a sandbox has been started. Without one, a watcher limits memory.
 ---@type string?
 launcher.cgroups = nil
 
-local helper ---@type moonpool.Process?
+local launched ---@type moonpool.Process?
 local socket ---@type moonpool.Fd?
 local connections = setmetatable({}, { __mode = "k" }) ---@type table<moonpool.Fd, true>
 
@@ -23,8 +27,8 @@ local function stop()
   for connection in pairs(connections) do
     connection:close()
   end
-  if helper then
-    helper:wait(EXIT_PATIENCE)
+  if launched then
+    launched:wait(EXIT_PATIENCE)
   end
 end
 
@@ -40,7 +44,7 @@ end
 ---@return true?, string? message
 local function spawn(dead)
   load_libraries_now()
-  local cgroups = launcher.cgroups or require "moonpool.sandbox.isolation.cgroup"()
+  local cgroups = launcher.cgroups or find_cgroups()
   if socket ~= dead then -- Another task has done it meanwhile.
     return true
   end
@@ -54,10 +58,10 @@ local function spawn(dead)
   if not spawned then
     ours:close()
     return nil, message
-  elseif not helper then
+  elseif not launched then
     program.at_exit(stop)
   end
-  helper, socket, connections[ours] = spawned, ours, true
+  launched, socket, connections[ours] = spawned, ours, true
   return true
 end
 
@@ -69,14 +73,14 @@ function launcher.connect(isolation)
   local tried = socket
   local sockets, message, code
   if socket then
-    sockets, message, code = wire.hand_over(socket, isolation, "ss")
+    sockets, message, code = helper.hand_over(socket, isolation, TWO_SOCKETS)
   end
   if not tried or code == "EPIPE" then -- Somebody killed it.
     local spawned, reason = spawn(tried)
     if not spawned then
       return nil, reason
     end
-    sockets, message = wire.hand_over(assert(socket), isolation, "ss")
+    sockets, message = helper.hand_over(assert(socket), isolation, TWO_SOCKETS)
   end
   if sockets then
     connections[sockets[1]] = true

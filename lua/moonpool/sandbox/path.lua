@@ -1,4 +1,4 @@
--- Reasoning about absolute paths, for deciding what a sandbox may see.
+-- OLD: see base/paths.lua. Reasoning about absolute paths, for deciding what a sandbox may see.
 local fs = require "moonpool.sandbox.strict_fs"
 
 local path = {}

@@ -3,13 +3,17 @@
 -- Landlock takes the place of namespaces only where the host forbids them: never for a failure
 -- that may pass, or that one sandbox's options cause, and never once namespaces have worked.
 local Instance = require "moonpool.sandbox.instance"
+local announce = require "moonpool.base.announce"
+local lazy = require "moonpool.base.lazy"
 local policies = require "moonpool.sandbox.policy"
 local shortage = require "moonpool.sandbox.shortage"
-local terminal = require "moonpool.app.terminal"
 
+local restriction = lazy "moonpool.sandbox.isolation.restriction"
+
+local workspaces = require "moonpool.sandbox.workspace" -- OLD
 local start = {}
 
-local NOTICE = "moonpool: %s, so sandboxes use Landlock; see 'moonpool doctor'"
+local FALLBACK = "moonpool: %s, so sandboxes use Landlock; see 'moonpool doctor'"
 local ADVICE =
   "Namespaces need Linux 5.14 or later, and must be allowed; 'moonpool doctor' shows how"
 local ADVICE_AFTER_SUCCESS =
@@ -17,35 +21,22 @@ local ADVICE_AFTER_SUCCESS =
 
 local has_had_namespaces = false
 local ban ---@type { refusal: string, summary: string, lasts: boolean }? Once one has been met.
-local noticed = false
-
---- The guards that a workspace needs now.
----@param policy moonpool.SandboxPolicy
----@param shares { from: string, to: string }[]? Those of a sandbox that is already running.
----@return moonpool.Guards?, string? message Neither, if there is no workspace.
-function start.guards(policy, shares)
-  if policy.workspace then
-    local guards, message = shortage.catch(function()
-      return require "moonpool.sandbox.workspace.guards"(policy, shares)
-    end)
-    return guards, message and shortage.explain(message)
-  end
-end
+local has_announced = false
 
 --- Tries namespaces, or gVisor in them.
 ---@param isolation moonpool.Isolation
 ---@param policy moonpool.SandboxPolicy
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@return moonpool.Instance?, string? message, boolean? forbidden
-local function start_in_namespaces(isolation, policy, guards)
-  local instance, message, unsupported = Instance.start(isolation, policy, guards)
+local function start_in_namespaces(isolation, policy, workspace)
+  local instance, message, unsupported = Instance.start(isolation, policy, workspace)
   if instance then
     has_had_namespaces, ban = true, nil
     return instance
   end
   ---@cast message string
   local advice = (unsupported or message:find "^cannot mount ")
-    and require("moonpool.sandbox.isolation.restriction").used_up(message, has_had_namespaces)
+    and restriction.used_up(message, has_had_namespaces)
   if advice then
     return nil, ("%s. %s"):format(message, advice)
   end
@@ -64,7 +55,6 @@ local function confirm_ban(refusal)
     if not forbidden or has_had_namespaces then
       return false, not forbidden and message or nil
     end
-    local restriction = require "moonpool.sandbox.isolation.restriction"
     ban = {
       refusal = refusal,
       summary = restriction.is_weak_root() and "root needs CAP_SYS_ADMIN for namespaces"
@@ -76,14 +66,14 @@ local function confirm_ban(refusal)
 end
 
 ---@param policy moonpool.SandboxPolicy
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@return moonpool.Instance?, string? message
-local function fall_back(policy, guards)
+local function fall_back(policy, workspace)
   local summary, refusal = assert(ban).summary, assert(ban).refusal
-  local instance, message = Instance.start("landlock", policy, guards)
-  if instance and not noticed then
-    noticed = true
-    terminal.say("amber", NOTICE:format(summary))
+  local instance, message = Instance.start("landlock", policy, workspace)
+  if instance and not has_announced then
+    has_announced = true
+    announce.send("warning", FALLBACK:format(summary))
   elseif not instance and not shortage.advice(message) then
     message = ("%s (%s), and %s. %s"):format(summary, refusal, message, ADVICE)
   end
@@ -91,22 +81,22 @@ local function fall_back(policy, guards)
 end
 
 ---@param policy moonpool.SandboxPolicy
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@return moonpool.Instance?, string? message
-local function choose(policy, guards)
+local function choose(policy, workspace)
   if policy.isolation == "landlock" then
-    return Instance.start("landlock", policy, guards)
+    return Instance.start("landlock", policy, workspace)
   elseif not policy.isolation and ban and ban.lasts then
-    return fall_back(policy, guards)
+    return fall_back(policy, workspace)
   end
   local instance, message, forbidden =
-    start_in_namespaces(policy.isolation or "namespaces", policy, guards)
+    start_in_namespaces(policy.isolation or "namespaces", policy, workspace)
   if not forbidden then
     return instance, message
   elseif not policy.isolation and not has_had_namespaces then
     local confirmed, problem = confirm_ban(assert(message))
     if confirmed then
-      return fall_back(policy, guards)
+      return fall_back(policy, workspace)
     elseif problem then
       return nil, problem
     end
@@ -116,11 +106,14 @@ local function choose(policy, guards)
 end
 
 ---@param policy moonpool.SandboxPolicy
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@return moonpool.Instance?, string? message
-function start.instance(policy, guards)
-  local instance, message = shortage.catch(choose, policy, guards)
+function start.instance(policy, workspace)
+  local instance, message = shortage.catch(choose, policy, workspace)
   return instance, not instance and "cannot start the sandbox: " .. shortage.explain(message) or nil
 end
 
+function start.guards(policy, shares) -- OLD
+  return workspaces.open(policy, shares and { shares = shares }) -- OLD
+end -- OLD
 return start

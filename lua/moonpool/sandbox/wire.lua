@@ -1,4 +1,4 @@
--- The host's side of sandbox/message.h and sandbox/parcel.h.
+-- OLD: see helper.lua. The host's side of sandbox/message.h and sandbox/parcel.h.
 local scheduler = require "moonpool.io.scheduler"
 local sys = require "moonpool.sys.sandbox"
 

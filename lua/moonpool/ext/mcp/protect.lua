@@ -5,7 +5,7 @@ local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local paths = require "moonpool.base.paths"
 local process = require "moonpool.io.process"
-local protected = require "moonpool.sandbox.workspace.protected"
+local protected = require "moonpool.sandbox.protected"
 local text = require "moonpool.base.text"
 
 local SCRIPT_ENDINGS = text.set "py js mjs cjs ts mts lua rb pl php sh jar"
@@ -39,8 +39,8 @@ local function protect_files(config)
     local file = paths.absolute(index == 1 and process.find(word) or word, config.cwd)
     local real = files.type(file) == "file" and fs.realpath(file)
     if real and (index == 1 or is_script(real)) then
-      protected.add(installation(file) or file)
-      protected.add(installation(real) or real)
+      protected.default:add(installation(file) or file)
+      protected.default:add(installation(real) or real)
       folders[#folders + 1] = is_script(real) and paths.parent(real) or nil
     end
   end
@@ -55,7 +55,7 @@ return function(config, run)
   local shared = fs.realpath(given.workspace or ".")
   for _, folder in ipairs(protect_files(config)) do
     if shared and folder ~= shared and paths.within(folder, shared) then
-      protected.add(folder)
+      protected.default:add(folder)
     elseif folder == shared and given.workspace and not given.read_only then
       return REFUSAL:format(folder)
     end

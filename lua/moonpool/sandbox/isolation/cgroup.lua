@@ -5,11 +5,14 @@
 -- it may take the controllers away, and with them the limits. (Its CGROUP_DELEGATION.md has more.)
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sandbox.strict_fs"
+local lazy = require "moonpool.base.lazy"
 local paths = require "moonpool.base.paths"
 local process = require "moonpool.io.process"
 local raise = require("moonpool.sandbox.shortage").raise
 local stream = require "moonpool.io.stream"
 local sys = require "moonpool.sys.process"
+
+local marks = lazy "moonpool.sys.cgroup"
 
 local MOUNT = "/sys/fs/cgroup"
 local SYSTEMCTL = "/bin/systemctl" -- Not from the PATH, which may lead into a workspace.
@@ -84,7 +87,7 @@ local function is_delegated(folder)
   elseif unit:find "%.slice$" or unit:find "/user@%d+%.service$" then
     return false -- The latter is delegated, but to the user's systemd.
   end
-  return require("moonpool.sys.cgroup").is_marked_delegated(unit) or has_delegate_set(unit)
+  return marks.is_marked_delegated(unit) or has_delegate_set(unit)
 end
 
 --- The processes in a cgroup, if they are only the host and what it has started.

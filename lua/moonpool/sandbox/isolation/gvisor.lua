@@ -2,10 +2,9 @@
 local fs = require "moonpool.sandbox.strict_fs"
 local json = require "moonpool.base.json"
 local namespaces = require "moonpool.sandbox.isolation.namespaces"
-local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
 local process = require "moonpool.io.process"
-local record = require("moonpool.sandbox.wire").record
+local record = require("moonpool.sandbox.helper").record
 
 local PROGRAMS = "/run/moonpool"
 local BUNDLE = "/run/runsc" -- Covered inside, so that commands can't reach runsc's own state.
@@ -17,9 +16,9 @@ local RELAY = "/run/proxy"
 local HELPER_PROCESSES = 2 -- The runner, and a keeper.
 
 ---@param policy moonpool.SandboxPolicy
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@return table[]
-local function mounts(policy, guards)
+local function mounts(policy, workspace)
   local list = {
     { destination = "/proc", type = "proc" },
     { destination = "/dev/shm", type = "tmpfs" },
@@ -31,7 +30,7 @@ local function mounts(policy, guards)
   end
   bind("/tmp", true)
   bind("/home/sandbox", true)
-  for _, share in ipairs(guards and guards.shares or { { to = "/workspace" } }) do
+  for _, share in ipairs(workspace and workspace.shares or { { to = "/workspace" } }) do
     bind(share.to, not policy.read_only)
   end
   return list
@@ -39,10 +38,10 @@ end
 
 --- The OCI runtime specification of the runner.
 ---@param policy moonpool.SandboxPolicy
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@param port integer
 ---@return string
-local function configuration(policy, guards, port)
+local function configuration(policy, workspace, port)
   local args = { PROGRAMS .. "/moonpool-sandbox", "--in-gvisor" }
   if policy.network then
     args[3], args[4] = tostring(port), RELAY .. "/socket"
@@ -52,7 +51,7 @@ local function configuration(policy, guards, port)
     ociVersion = "1.0.0",
     hostname = "sandbox",
     root = { path = "/", readonly = true },
-    mounts = mounts(policy, guards),
+    mounts = mounts(policy, workspace),
     process = {
       args = args,
       cwd = "/",
@@ -68,17 +67,17 @@ local function configuration(policy, guards, port)
 end
 
 ---@type moonpool.Planner
-return function(policy, guards)
+return function(policy, workspace)
   local runsc = fs.realpath(process.find "runsc" or "")
   if not runsc then
     return nil, "the gvisor isolation needs runsc on the PATH; on Debian: apt-get install runsc"
-  elseif policy.workspace and path.within(runsc, policy.workspace) then
+  elseif policy.workspace and paths.within(runsc, policy.workspace) then
     return nil, ("%s is in the workspace, where a command may have put it"):format(runsc)
   elseif policy.root then
     return nil, "the gvisor isolation cannot change the root"
   end
 
-  local plan = assert(namespaces(policy, guards))
+  local plan = assert(namespaces(policy, workspace))
   local records = {
     plan.records,
     record("mount", runsc, BUNDLE .. "/runsc"),
@@ -86,7 +85,7 @@ return function(policy, guards)
     record("file", PROGRAMS .. "/moonpool-statx.so\n", "/etc/ld.so.preload"),
     record(
       "file",
-      configuration(policy, guards, assert(plan.proxy_port)),
+      configuration(policy, workspace, assert(plan.proxy_port)),
       BUNDLE .. "/config.json"
     ),
     record("scratch", "", BUNDLE .. "/state"),

@@ -1,13 +1,11 @@
 -- Plans a sandbox without namespaces, with the records of sandbox/bare.c and sandbox/scratch.h.
 local fs = require "moonpool.sandbox.strict_fs"
-local git_view = require "moonpool.sandbox.workspace.git_view"
-local path = require "moonpool.sandbox.path"
-local record = require("moonpool.sandbox.wire").record
+local git_settings = require "moonpool.sandbox.isolation.git_settings"
+local paths = require "moonpool.base.paths"
+local record = require("moonpool.sandbox.helper").record
+local sys = require "moonpool.sys.process"
 local system = require "moonpool.sandbox.isolation.system"
 local text = require "moonpool.base.text"
-
----@class moonpool.Plan
----@field is_current (fun(): boolean)? Whether it still fits the files. Raises on a shortage.
 
 local UNPRIVILEGED_ID = 65529 -- As in sandbox/identity.h.
 
@@ -20,18 +18,19 @@ local ALSO_READABLE = [[
 ]]
 
 ---@param policy moonpool.SandboxPolicy
+---@param shared string? The workspace's folder.
 ---@param scratch string
 ---@return string?
-local function objection(policy, scratch)
+local function objection(policy, shared, scratch)
   if policy.network then
     return "give internet access, since it has to take all sockets away"
   elseif policy.root then
     return "change the root"
-  elseif policy.workspace and path.within(scratch, policy.workspace) then
-    return ("share %s, which holds the private files of every sandbox"):format(policy.workspace)
+  elseif shared and paths.within(scratch, shared) then
+    return ("share %s, which holds the private files of every sandbox"):format(shared)
   end
   for _, mount in ipairs(policy.mounts) do
-    if fs.realpath(mount.to) ~= mount.from and not path.is_own_place(mount, policy.workspace) then
+    if fs.realpath(mount.to) ~= mount.from and not mount.is_own_place then
       return ("show %s at another path, %s"):format(mount.from, mount.to)
     end
   end
@@ -59,7 +58,7 @@ local function allow_reading(records, top, secrets, inodes)
     if secret == top then
       return
     end
-    below[#below + 1] = path.within(secret, top) and secret or nil
+    below[#below + 1] = paths.within(secret, top) and secret or nil
   end
   records[#records + 1] = record(below[1] and "list" or "read", top)
   if not below[1] then
@@ -89,9 +88,9 @@ local function has_nothing_new(inodes)
 end
 
 ---@param records string[]
----@param guards moonpool.Guards?
-local function allow_system(records, guards)
-  local veils = system.veils(guards)
+---@param hidden table<string, true>
+local function allow_system(records, hidden)
+  local veils = system.veils(hidden)
   for _, entry in ipairs(system.of_host()) do
     if entry.from then
       allow_reading(records, entry.from, veils)
@@ -117,26 +116,27 @@ local function scratch_name()
 end
 
 ---@type moonpool.Planner
-return function(policy, guards)
-  local scratch = scratch_name()
-  local problem = objection(policy, scratch)
+return function(policy, workspace)
+  local scratch, shared = scratch_name(), workspace and workspace.folder
+  local problem = objection(policy, shared, scratch)
   if problem then
     return nil, "the landlock isolation cannot " .. problem
   end
-  local home, workspace = scratch .. "/home", policy.workspace or scratch .. "/workspace"
-  local owned = policy.workspace or policy.mounts[1] and policy.mounts[1].from
+  local home, folder = scratch .. "/home", shared or scratch .. "/workspace"
+  local hidden = workspace and workspace.hidden or {}
+  local owned = shared or policy.mounts[1] and policy.mounts[1].from
   local owner, message = fs.stat(owned or "/")
   if not owner then
     return nil, message
   end
-  local _, uid, gid = require("moonpool.sys.process").identity()
+  local _, uid, gid = sys.identity()
   local passwd, group = system.accounts({ uid, gid, owner.uid, owner.gid, UNPRIVILEGED_ID }, home)
   local records = {
     record("private", scratch),
     record("scratch", scratch .. "/tmp"),
     record("scratch", scratch .. "/shm"),
     record("scratch", home),
-    git_view.records(home .. "/.git", guards),
+    git_settings.records(home .. "/.git", hidden),
     record("scratch", scratch .. "/etc"),
     record("file", passwd, scratch .. "/etc/passwd"),
     record("file", group, scratch .. "/etc/group"),
@@ -148,27 +148,24 @@ return function(policy, guards)
     record("preload", system.RETRY_LIBRARY, PRELOAD),
     owned and record("owner", owned),
   }
-  allow_system(records, guards)
+  allow_system(records, hidden)
 
-  local secrets, inodes = {}, {}
-  for file, guard in pairs(guards and guards.by_path or {}) do
-    secrets[file] = guard == "hide" or nil
-  end
-  for _, share in ipairs(guards and guards.shares or {}) do
+  local secrets, inodes = text.keys(hidden), {}
+  for _, share in ipairs(workspace and workspace.shares or {}) do
     records[#records + 1] = record(policy.read_only and "view" or "share", share.from, share.to)
-    allow_reading(records, share.from, text.keys(secrets), inodes)
+    allow_reading(records, share.from, secrets, inodes)
   end
-  if not guards then
-    records[#records + 1] = record(policy.read_only and "folder" or "scratch", workspace)
-    records[#records + 1] = record("list", workspace)
+  if not workspace then
+    records[#records + 1] = record(policy.read_only and "folder" or "scratch", folder)
+    records[#records + 1] = record("list", folder)
   end
   for _, mount in ipairs(policy.mounts) do
-    allow_reading(records, mount.from, text.keys(secrets), inodes)
+    allow_reading(records, mount.from, secrets, inodes)
   end
 
   return {
     records = table.concat(records),
-    workspace = workspace,
+    workspace = folder,
     env = {
       HOME = home,
       TMPDIR = scratch .. "/tmp",
@@ -176,7 +173,7 @@ return function(policy, guards)
       GIT_CONFIG_NOSYSTEM = "1",
       LD_PRELOAD = PRELOAD,
     },
-    secrets = secrets,
+    secrets = hidden,
     is_current = function()
       return has_nothing_new(inodes)
     end,

@@ -1,8 +1,8 @@
 -- Plans a sandbox in namespaces, with the records of sandbox/root.h.
 local fs = require "moonpool.sandbox.strict_fs"
-local git_view = require "moonpool.sandbox.workspace.git_view"
-local path = require "moonpool.sandbox.path"
-local record = require("moonpool.sandbox.wire").record
+local git_settings = require "moonpool.sandbox.isolation.git_settings"
+local paths = require "moonpool.base.paths"
+local record = require("moonpool.sandbox.helper").record
 local system = require "moonpool.sandbox.isolation.system"
 
 local PROXY_PORT = 3128
@@ -45,14 +45,14 @@ local function system_records(entries)
 end
 
 --- Hides the workspace's secrets where another host folder that holds them shows.
----@param guards moonpool.Guards?
+---@param hidden table<string, true>
 ---@param from string
 ---@param to string
 ---@return string records
-local function veils(guards, from, to)
+local function veils(hidden, from, to)
   local records = {}
-  for file, guard in pairs(guards and guards.by_path or {}) do
-    if guard == "hide" and path.within(file, from) then
+  for file in pairs(hidden) do
+    if paths.within(file, from) then
       records[#records + 1] = record("veil", "", to .. file:sub(#from:gsub("/$", "") + 1))
     end
   end
@@ -65,18 +65,18 @@ end
 ---@return string? record
 local function host_path_link(policy)
   local workspace = policy.workspace
-  if not workspace or policy.isolation == "gvisor" and path.within(workspace, "/run") then
+  if not workspace or policy.isolation == "gvisor" and paths.within(workspace, "/run") then
     return nil -- runsc's own files are there.
   end
   local read_only = {}
   for _, mount in ipairs(policy.mounts) do
-    if policy.read_only or path.is_own_place(mount, workspace) then
+    if policy.read_only or mount.is_own_place then
       read_only[mount.from] = true
     end
   end
   for _, mount in ipairs(policy.mounts) do
     if
-      path.within(mount.to, workspace) and not (mount.to == mount.from and read_only[mount.to])
+      paths.within(mount.to, workspace) and not (mount.to == mount.from and read_only[mount.to])
     then
       return nil
     end
@@ -103,21 +103,22 @@ end
 local host_records ---@type string?
 
 ---@type moonpool.Planner
-return function(policy, guards)
+return function(policy, workspace)
+  local hidden = workspace and workspace.hidden or {}
   host_records = host_records or system_records(system.of_host())
   local records =
     { OWN_FILES, policy.root and system_records(system.of_image(policy.root)) or host_records }
   local passwd, group = system.accounts({ policy.isolation == "gvisor" and 0 or 1000 }, HOME)
   records[#records + 1] = record("file", passwd, "/etc/passwd")
   records[#records + 1] = record("file", group, "/etc/group")
-  records[#records + 1] = git_view.records("/etc/git", guards)
-  for _, file in ipairs(policy.root and {} or system.veils(guards)) do
+  records[#records + 1] = git_settings.records("/etc/git", hidden)
+  for _, file in ipairs(policy.root and {} or system.veils(hidden)) do
     records[#records + 1] = record("veil", "", file)
   end
-  for _, share in ipairs(guards and guards.shares or {}) do
+  for _, share in ipairs(workspace and workspace.shares or {}) do
     records[#records + 1] = record(policy.read_only and "view" or "share", share.from, share.to)
   end
-  if not guards then
+  if not workspace then
     records[#records + 1] = record(policy.read_only and "folder" or "scratch", "", "/workspace")
   end
   records[#records + 1] = host_path_link(policy)
@@ -129,9 +130,9 @@ return function(policy, guards)
   end)
   for _, mount in ipairs(policy.mounts) do
     records[#records + 1] = record("mount", mount.from, mount.to)
-    records[#records + 1] = veils(guards, mount.from, mount.to)
+    records[#records + 1] = veils(hidden, mount.from, mount.to)
   end
-  records[#records + 1] = policy.root and veils(guards, policy.root, "")
+  records[#records + 1] = policy.root and veils(hidden, policy.root, "")
   records[#records + 1] = policy.network and record("proxy", PROXY_PORT)
   return {
     records = table.concat(records),

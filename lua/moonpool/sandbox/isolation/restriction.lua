@@ -1,6 +1,8 @@
 -- Tells a host that forbids namespaces from one that has only run out of them.
 local files = require "moonpool.io.files"
+local fs = require "moonpool.sys.fs"
 local shortage = require "moonpool.sandbox.shortage"
+local sys = require "moonpool.sys.process"
 
 local restriction = {}
 
@@ -66,8 +68,8 @@ end
 ---@return boolean
 function restriction.is_weak_root()
   local CAP_SYS_ADMIN = 1 << 21
-  local _, uid = require("moonpool.sys.process").identity()
-  local proc = require("moonpool.sys.fs").stat "/proc/version" -- As in sandbox/identity.c.
+  local _, uid = sys.identity()
+  local proc = fs.stat "/proc/version" -- As in sandbox/identity.c.
   local held = (raise(files.read "/proc/self/status") or ""):match "\nCapEff:%s*(%x+)"
   return uid == 0
     and proc ~= nil

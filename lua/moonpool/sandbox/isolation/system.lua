@@ -105,9 +105,9 @@ function system.time_zone()
 end
 
 --- What must not show of the host's system folders: images often keep a project in /usr/src.
----@param guards moonpool.Guards?
+---@param hidden table<string, true> The workspace's.
 ---@return string[]
-function system.veils(guards)
+function system.veils(hidden)
   if has_sources == nil then
     has_sources = next(fs.list "/usr/src" or {}) ~= nil
   end
@@ -119,8 +119,8 @@ function system.veils(guards)
   end
   local own = fs.stat ".env"
   add(own and own.type == "file" and fs.realpath ".env")
-  for file, guard in pairs(guards and guards.by_path or {}) do
-    add(guard == "hide" and file)
+  for file in pairs(hidden) do
+    add(file)
   end
   return veils
 end

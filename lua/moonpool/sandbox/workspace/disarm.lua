@@ -4,12 +4,11 @@
 local fs = require "moonpool.sandbox.strict_fs"
 local git = require "moonpool.sandbox.workspace.git"
 local git_config = require "moonpool.sandbox.workspace.git_config"
-local path = require "moonpool.sandbox.path"
+local helper = require "moonpool.sandbox.helper"
 local paths = require "moonpool.base.paths"
 local scan = require "moonpool.sandbox.workspace.scan"
 local sys = require "moonpool.sys.sandbox"
 local text = require "moonpool.base.text"
-local wire = require "moonpool.sandbox.wire"
 
 local disarm = {}
 
@@ -90,7 +89,7 @@ local function follow(file)
   elseif paths.name(file) ~= ".git" then
     return nil, false
   end
-  for step in path.steps(target or "") do
+  for step in fs.steps(target or "") do
     if step == "/proc" then -- Where a link leads there depends on who asks.
       return nil, false
     end
@@ -215,17 +214,17 @@ end
 ---@return string records
 function disarm.order(hazard, guards, ticket)
   local records = {
-    wire.record("disarm", wire.time(guards.time)),
-    wire.record("file", guards:locate(hazard.file)),
-    wire.record("ticket", ticket),
+    helper.record("disarm", helper.time(guards.time)),
+    helper.record("file", guards:locate(hazard.file)),
+    helper.record("ticket", ticket),
   }
   for _, file in ipairs(hazard.via) do
-    records[#records + 1] = guards:locate(file) and wire.record("via", guards:locate(file))
+    records[#records + 1] = guards:locate(file) and helper.record("via", guards:locate(file))
   end
   if hazard.content then
-    records[#records + 1] = wire.record("old", hazard.content)
+    records[#records + 1] = helper.record("old", hazard.content)
     local mended = git_config.comment_out(hazard.content, hazard.settings)
-    records[#records + 1] = wire.record("new", mended)
+    records[#records + 1] = helper.record("new", mended)
   end
   return table.concat(records)
 end

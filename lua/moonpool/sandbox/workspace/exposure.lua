@@ -1,8 +1,9 @@
 -- Remembers when commands could run in a workspace whose guards are mounts. A mount is lost when
 -- the host replaces the file under it, and until it is back a command can write to the new file.
+-- A file that was replaced or made in such a period is called exposed, and is not trusted.
+local fs = require "moonpool.sandbox.strict_fs"
 local loop = require "moonpool.sys.loop"
-local path = require "moonpool.sandbox.path"
-local protected = require "moonpool.sandbox.workspace.protected"
+local paths = require "moonpool.base.paths"
 local sys = require "moonpool.sys.sandbox"
 
 local exposure = {}
@@ -25,7 +26,6 @@ local past = {} ---@type moonpool.Period[]
 ---@param instance moonpool.Instance
 ---@param guards moonpool.Guards
 function exposure.begin(instance, guards)
-  protected.set_exposure_test(exposure.includes)
   local shares = {}
   for _, share in ipairs(guards.shares) do
     shares[share.from] = true
@@ -101,13 +101,13 @@ end
 ---@return boolean
 local function is_exposed_by(period, file)
   local frozen ---@type string?
-  for step in path.steps(file) do
+  for step in fs.steps(file) do
     local changed, identity = sys.changed(step)
     local shared = false
     for share in pairs(period.shares) do
-      shared = shared or step ~= share and path.within(step, share)
+      shared = shared or step ~= share and paths.within(step, share)
     end
-    if changed and shared and not (frozen and path.within(step, frozen)) then
+    if changed and shared and not (frozen and paths.within(step, frozen)) then
       local lag = changed % 1 == 0 and COARSE_CLOCK_LAG or CLOCK_LAG
       if period.identities[step] == identity then
         frozen = period.guards[step] == "freeze" and step or frozen

@@ -1,7 +1,6 @@
 -- What in a repository makes the user's git run programs. Git itself is never run on the host.
 local fs = require "moonpool.sandbox.strict_fs"
 local git_config = require "moonpool.sandbox.workspace.git_config"
-local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
 local shortage = require "moonpool.sandbox.shortage"
 local text = require "moonpool.base.text"
@@ -135,11 +134,11 @@ function git.main_folder(workspace)
   local target = text.normalize(git.peek(dot_git)):match "^gitdir: ([^\n%z]+)"
   local own = target and fs.realpath(paths.absolute(target, workspace))
   local folder = own and own:match "^(.+)/worktrees/[^/]+$"
-  if not folder or path.within(folder, workspace) or path.within(workspace, folder) then
+  if not folder or paths.within(folder, workspace) or paths.within(workspace, folder) then
     return nil
   elseif fs.realpath(pointer(own .. "/gitdir") or "") == dot_git then
-    local inside = path.normal(paths.absolute(target .. "/../..", "/workspace"))
-    if inside ~= "/" and not path.within(inside, "/workspace") then
+    local inside = paths.normal(paths.absolute(target .. "/../..", "/workspace"))
+    if inside ~= "/" and not paths.within(inside, "/workspace") then
       return folder, inside
     end
   end

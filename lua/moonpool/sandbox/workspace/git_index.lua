@@ -3,8 +3,8 @@
 -- A new change time, and nothing else, makes git look at the file again.
 local fs = require "moonpool.sandbox.strict_fs"
 local git = require "moonpool.sandbox.workspace.git"
+local helper = require "moonpool.sandbox.helper"
 local sys = require "moonpool.sys.sandbox"
-local wire = require "moonpool.sandbox.wire"
 
 local git_index = {}
 
@@ -58,16 +58,16 @@ end
 ---@param guards moonpool.Guards
 ---@return string? records
 function git_index.restamps(guards)
-  if guards:hides_only {} then
+  if not next(guards.hidden) then
     return nil
   end
   local records, index = {}, new_indexes(guards)
-  for file, guard in pairs(guards.by_path) do
-    if guard == "hide" and (not index or has_status_of(index, file)) then
-      records[#records + 1] = wire.record("file", guards:locate(file))
+  for file in pairs(guards.hidden) do
+    if not index or has_status_of(index, file) then
+      records[#records + 1] = helper.record("file", guards:locate(file))
     end
   end
-  return records[1] and wire.record "restamp" .. table.concat(records)
+  return records[1] and helper.record "restamp" .. table.concat(records)
 end
 
 return git_index

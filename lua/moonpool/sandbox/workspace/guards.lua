@@ -2,22 +2,26 @@
 local exposure = require "moonpool.sandbox.workspace.exposure"
 local fs = require "moonpool.sandbox.strict_fs"
 local git = require "moonpool.sandbox.workspace.git"
+local helper = require "moonpool.sandbox.helper"
 local loop = require "moonpool.sys.loop"
-local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
-local protected = require "moonpool.sandbox.workspace.protected"
+local protected = require "moonpool.sandbox.protected"
 local scan = require "moonpool.sandbox.workspace.scan"
 local sys = require "moonpool.sys.sandbox"
 local text = require "moonpool.base.text"
-local wire = require "moonpool.sandbox.wire"
 
---- As sandbox/guard.h describes them.
+--- A guard is a rule that the warden enforces on one path, from weakest to strongest:
+---   pin     it can be changed, but not renamed or removed
+---   freeze  it can't be changed either, nor can anything in it
+---   hide    it can't be read either
+---   absent  it does not exist, and can't be made
 ---@alias moonpool.Guard "pin"|"freeze"|"hide"|"absent"
 
 ---@class moonpool.Guards
----@field shares { from: string, to: string }[]
+---@field shares moonpool.Share[]
 ---@field writable boolean
 ---@field by_path table<string, moonpool.Guard> Host paths, all inside the shares.
+---@field hidden table<string, true> Those whose guard is "hide".
 ---@field reasons table<string, string> Why each is guarded.
 ---@field time number Just before the workspace was looked at, in seconds since 1970.
 ---@field git_places table<string, string> Each .git and other git folder, by its identity.
@@ -52,7 +56,7 @@ local REASONS = {
 ---@return string? share, string? relative
 function Guards:locate(file)
   for _, share in ipairs(self.shares) do
-    if file ~= share.from and path.within(file, share.from) then
+    if file ~= share.from and paths.within(file, share.from) then
       return share.to, file:sub(#share.from + 1):match "^/?(.*)"
     end
   end
@@ -71,7 +75,7 @@ end
 ---@return string
 function Guards:on_host(inside)
   for _, share in ipairs(self.shares) do
-    if path.within(inside, share.to) then
+    if paths.within(inside, share.to) then
       return share.from .. inside:sub(#share.to + 1)
     end
   end
@@ -91,27 +95,46 @@ function Guards:reason(file)
   end
 end
 
+--- Why a file can't be read or written, if it can't: words that follow "it is".
+---@param file string
+---@param verb "read"|"write"
+---@return string?
+function Guards:refusal(file, verb)
+  while file ~= "/" do
+    local guard = self.by_path[file]
+    if guard == "hide" then
+      return "hidden from sandboxes, as " .. self:reason(file)
+    elseif verb == "write" and (guard == "freeze" or guard == "absent") then
+      return "protected, as " .. self:reason(file)
+    end
+    file = paths.parent(file)
+  end
+end
+
 --- Guards a path, and pins every folder and link on the way so that none can be swapped.
 ---@param file string
 ---@param guard moonpool.Guard
 ---@param reason string
 ---@return string? awaited Where the file would appear, if it is missing.
 function Guards:cover(file, guard, reason)
-  for step, type, is_last, rest in path.steps(#file < PATH_MAX and file or "", self.seen) do
-    local needed = (not type or self.missing[step] and self.writable) and "absent"
-      or is_last and guard
-      or "pin"
+  for step, type, is_last, rest in fs.steps(#file < PATH_MAX and file or "", self.seen) do
+    local needed = is_last and guard or "pin"
+    if not type or self.missing[step] and self.writable then
+      needed = "absent"
+    end
     local present = self.by_path[step]
     local is_stronger = not present or STRENGTH[needed] > STRENGTH[present]
     if self:locate(step) and (self.writable or needed == "hide") and is_stronger then
       self.by_path[step], self.reasons[step] = needed, needed == "pin" and REASONS.holder or reason
     end
     if needed == "absent" then
-      local whole = rest:find "/%.%.%f[/%z]" and step or path.normal(step .. rest)
+      local whole = rest:find "/%.%.%f[/%z]" and step or paths.normal(step .. rest)
       return self:locate(step) and whole
     end
-    for _, share in ipairs(needed ~= "pin" and self.shares or {}) do
-      self.conflict = path.within(share.from, step) and file or self.conflict
+    for _, share in ipairs(self.shares) do
+      if needed ~= "pin" and paths.within(share.from, step) then
+        self.conflict = file
+      end
     end
   end
 end
@@ -196,41 +219,37 @@ function Guards:add_findings(workspace)
   end
 end
 
----@param secrets table<string, true>
----@return boolean
-function Guards:hides_only(secrets)
-  for file, guard in pairs(self.by_path) do
-    if guard == "hide" and not secrets[file] then
-      return false
-    end
-  end
-  return true
-end
-
+--- Writes the orders for the warden. A frozen or hidden folder's guard covers all that is in it, so
+--- a path there needs a record only if it is to be hidden in a folder that is merely frozen.
 function Guards:encode()
   local covers, reservations =
-    { wire.record "cover" }, { wire.record("reserve", wire.time(self.time)) }
-  local closed = {} -- Folders whose guard already does for all that is in them.
+    { helper.record "cover" }, { helper.record("reserve", helper.time(self.time)) }
+  local in_force = {} ---@type table<string, "freeze"|"hide"> The guard on what is in each folder.
   for _, file in ipairs(text.keys(self.by_path)) do
-    local guard, above = self.by_path[file], closed[paths.parent(file)]
-    closed[file] = guard == "hide" and guard or above or guard == "freeze" and guard or nil
-    if not above or above == "freeze" and guard == "hide" then
+    local guard, inherited = self.by_path[file], in_force[paths.parent(file)]
+    if guard == "hide" then
+      self.hidden[file] = true
+    end
+    local adds_something = not inherited or inherited == "freeze" and guard == "hide"
+    in_force[file] = inherited
+    if adds_something then
+      in_force[file] = (guard == "hide" or guard == "freeze") and guard or nil
       local records = guard == "absent" and reservations or covers
-      records[#records + 1] = wire.record(guard, self:locate(file))
+      records[#records + 1] = helper.record(guard, self:locate(file))
       self.identities[file] = guard ~= "absent" and select(2, sys.changed(file)) or nil
     end
   end
   for _, file in ipairs(text.keys(self.awaited)) do
     local key = self.awaited[file] == "hide" and "evict-secret" or "evict"
-    reservations[#reservations + 1] = wire.record(key, self:locate(file))
+    reservations[#reservations + 1] = helper.record(key, self:locate(file))
   end
   self.covers, self.reservations = table.concat(covers), table.concat(reservations)
 end
 
 ---@param policy moonpool.SandboxPolicy With a workspace.
----@param shares { from: string, to: string }[]? Those of a sandbox that is already running.
+---@param shares moonpool.Share[]? Those of a sandbox that is already running.
 ---@return moonpool.Guards?, string? message
-return function(policy, shares)
+function Guards.find(policy, shares)
   local workspace = assert(policy.workspace)
   if not shares then
     local repository, inside = git.main_folder(workspace)
@@ -241,6 +260,7 @@ return function(policy, shares)
     shares = shares,
     writable = not policy.read_only,
     by_path = {},
+    hidden = {},
     identities = {},
     reasons = {},
     time = loop.time() - CLOCK_LAG,
@@ -255,20 +275,23 @@ return function(policy, shares)
   -- moonpool takes keys and base URLs from the .env of the folder that it is started in.
   guards:add_secret(workspace .. "/.env")
   guards:add_secret(paths.absolute ".env")
-  for _, file in ipairs(guards.writable and protected.list() or {}) do
-    guards:add(file, "freeze", REASONS.own)
-  end
-  for folder in pairs(protected.agent_folders) do
-    guards:add_inner(folder, "freeze", REASONS.own)
+  for _, set in ipairs { protected.default, policy.protected } do
+    for _, file in ipairs(guards.writable and set:list() or {}) do
+      guards:add(file, "freeze", REASONS.own)
+    end
+    for folder in pairs(set.agent_folders) do
+      guards:add_inner(folder, "freeze", REASONS.own)
+    end
   end
   guards:add_inner(paths.state, "hide", REASONS.state)
   guards:add_inner(policy.root, "freeze", REASONS.mount)
   for _, mount in ipairs(policy.mounts) do
-    if path.is_own_place(mount, workspace) then
+    mount.is_own_place = require("moonpool.sandbox." .. "path").is_own_place(mount, workspace) -- OLD
+    if mount.is_own_place then
       guards:add(mount.from, "freeze", REASONS.mount)
     end
     for file, guard in pairs(guards.by_path) do
-      if guard == "hide" and mount.from ~= file and path.within(mount.from, file) then
+      if guard == "hide" and mount.from ~= file and paths.within(mount.from, file) then
         return nil, ("cannot mount %s: %s is hidden from sandboxes"):format(mount.from, file)
       end
     end
@@ -282,3 +305,5 @@ return function(policy, shares)
   guards:encode()
   return guards
 end
+
+return Guards

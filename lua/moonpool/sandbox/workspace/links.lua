@@ -1,19 +1,15 @@
 -- Keeps a link that a command may have made from choosing what the next sandbox sees.
-local path = require "moonpool.sandbox.path"
+local fs = require "moonpool.sandbox.strict_fs"
+local lazy = require "moonpool.base.lazy"
 local paths = require "moonpool.base.paths"
+
+local git = lazy "moonpool.sandbox.workspace.git"
 
 local links = {}
 
 local LANDLOCK_FOLDER = "^(.*/moonpool%-" .. ("%x"):rep(16) .. ")/"
 
 local shared = {} ---@type table<string, true>
-
---- Notes that commands may have written to a workspace, and to the repository behind it.
----@param workspace string
-function links.distrust(workspace)
-  shared[workspace] = true
-  shared[require("moonpool.sandbox.workspace.git").main_folder(workspace) or workspace] = true
-end
 
 --- The nearest folder above `file` in which a command may have made it.
 ---@param file string
@@ -30,20 +26,26 @@ local function holder(file)
 end
 
 --- Why the way from `given` to `real` can't be trusted, if it can't. A link may lead on within its
---- own folder, except to a root, whose files the workspace's guards do not cover.
+--- own folder, except to a root, whose files the workspace's guards do not cover. Once a
+--- workspace is admitted, commands may write to it, and to the repository behind it.
 ---@param given string
 ---@param real string
 ---@param role "workspace"|"root"|"mount"
 ---@return string?
-function links.objection(given, real, role)
-  for step, type in path.steps(paths.absolute(given)) do
+function links.admit(given, real, role)
+  for step, type in fs.steps(paths.absolute(given)) do
     local folder = type == "link" and holder(step)
-    if folder and not path.within(real, folder) then
+    if folder and not paths.within(real, folder) then
       return ("it leads out of the workspace, by the link %s to %s"):format(step, real)
     elseif folder and role == "root" then
       return ("a command may have made the link %s"):format(step)
     end
   end
+  if role == "workspace" then
+    shared[real] = true
+    shared[git.main_folder(real) or real] = true
+  end
 end
 
+links.objection, links.distrust = links.admit, function() end -- OLD
 return links

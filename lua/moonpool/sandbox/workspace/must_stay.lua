@@ -2,7 +2,6 @@
 -- would lose something. These are the reasons that cannot be seen from inside every sandbox;
 -- sandbox/replace.c finds the others.
 local fs = require "moonpool.sys.fs"
-local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
 
 local SET_GROUP_ID = tonumber("2000", 8)
@@ -24,11 +23,11 @@ end
 
 --- Landlock allows the programs beside a hidden file one by one, and would not know a new one.
 ---@param folder string
----@param instance moonpool.Instance
+---@param plan moonpool.Plan
 ---@return boolean
-local function is_allowed_by_name(folder, instance)
-  for secret in pairs(instance.plan.secrets or {}) do
-    if path.within(secret, folder) then
+local function is_allowed_by_name(folder, plan)
+  for secret in pairs(plan.secrets or {}) do
+    if paths.within(secret, folder) then
       return true
     end
   end
@@ -37,9 +36,10 @@ end
 
 ---@param file string Free of links.
 ---@param opened moonpool.Fd?
----@param instance moonpool.Instance
+---@param plan moonpool.Plan
 ---@return boolean
-return function(file, opened, instance)
+return function(file, opened, plan)
+  plan = plan.plan or plan -- OLD
   local folder = paths.parent(file)
   local status, folder_status = fs.lstat(file), fs.lstat(folder)
   if not status or not folder_status then
@@ -51,5 +51,5 @@ return function(file, opened, instance)
   return would_change_group
     or opened ~= nil and opened:has_writer() -- Such as a log's, which would go on in the old file.
     or has_own_attributes(file, folder)
-    or status.mode & EXECUTABLE ~= 0 and is_allowed_by_name(folder, instance)
+    or status.mode & EXECUTABLE ~= 0 and is_allowed_by_name(folder, plan)
 end

@@ -1,8 +1,8 @@
 -- Says which protection a command has run into, and why. A mount refuses with an ordinary error
 -- that the warden never sees, so this looks in the output for one beside a protected name.
+local Interventions = require "moonpool.sandbox.workspace.interventions"
 local fs = require "moonpool.sys.fs"
-local notices = require "moonpool.sandbox.workspace.notices"
-local path = require "moonpool.sandbox.path"
+local paths = require "moonpool.base.paths"
 local text = require "moonpool.base.text"
 
 local refusals = {}
@@ -29,9 +29,9 @@ local EFFECTS = {
 ---@param guards moonpool.Guards
 ---@param file string A host path that they guard.
 ---@return string? line
-function refusals.describe(guards, file)
+local function describe(guards, file)
   local effect = EFFECTS[guards.by_path[file]]
-  local name = notices.shown(guards:relative(file))
+  local name = Interventions.shown(guards:relative(file))
   return effect
     and ("%s is protected: in a sandbox it %s, as %s"):format(name, effect, guards:reason(file))
 end
@@ -91,52 +91,47 @@ local function error_lines(output)
   return lines
 end
 
---- The guarded files that `output` complains of.
+--- A line for each of the first few guarded files that `output` complains of.
 ---@param guards moonpool.Guards
 ---@param output string
 ---@param source string The command. `sed -i` and its like complain only of their temporary file.
 ---@param refused string[] Those that the broker has refused. Programs try much that they can do
 --- without, so these count only if there is a complaint.
 ---@return string[]
-function refusals.find(guards, output, source, refused)
+function refusals.explain(guards, output, source, refused)
   local lines, files = error_lines(output:sub(-MAX_OUTPUT)), {}
   for _, line in ipairs(lines) do
     files[#files + 1] = subject(guards, line)
       or line:find "rename.*busy" and subject(guards, source:sub(-MAX_OUTPUT))
       or nil
   end
-  return lines[1] and not files[1] and refused or files
+  if lines[1] and not files[1] then
+    files = refused
+  end
+  local explained, told = {}, {}
+  for _, file in ipairs(files) do
+    if not told[file] and #explained < MAX_NAMED then
+      told[file], explained[#explained + 1] = true, describe(guards, file)
+    end
+  end
+  return explained
 end
 
 --- Landlock allows the programs beside a hidden file one by one, and so none that is new.
 ---@param guards moonpool.Guards Of a Landlock sandbox with hidden files.
 ---@param output string
----@return string note Or "".
+---@return string? line
 function refusals.new_program(guards, output)
   for _, line in ipairs(error_lines(output:sub(-MAX_OUTPUT))) do
     local name = line:find "Permission denied" and line:match " %./([^%s:]+):"
-    local file = name and path.normal(guards.shares[1].from .. "/" .. name)
+    local file = name and paths.normal(guards.shares[1].from .. "/" .. name)
     local status = file and guards:locate(file) and not guards:reason(file) and fs.lstat(file)
     if status and status.type == "file" and status.mode & EXECUTABLE ~= 0 then
-      local note = "moonpool: under Landlock a new program beside a hidden file, such as .env, "
-        .. "can't be run: copy %s to $TMPDIR, or pass it to its interpreter\n"
-      return note:format(notices.shown(name))
+      local note = "under Landlock a new program beside a hidden file, such as .env, "
+        .. "can't be run: copy %s to $TMPDIR, or pass it to its interpreter"
+      return note:format(Interventions.shown(name))
     end
   end
-  return ""
-end
-
----@param guards moonpool.Guards
----@param files string[]
----@return string[] lines One for each of the first few.
-function refusals.explain(guards, files)
-  local lines, told = {}, {}
-  for _, file in ipairs(files) do
-    if not told[file] and #lines < MAX_NAMED then
-      told[file], lines[#lines + 1] = true, refusals.describe(guards, file)
-    end
-  end
-  return lines
 end
 
 return refusals

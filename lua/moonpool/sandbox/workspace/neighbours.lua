@@ -1,36 +1,37 @@
--- Tells each warden of the other sandboxes in its workspace, which could give one of its commands
--- an alibi: by writing a file for it to rename, or by touching what it has planted while it sleeps.
+-- Tells each warden of its neighbours: the other sandboxes that can write to its workspace. One
+-- could make a command's file pass for the user's (see sandbox/witness.h): by writing it for the
+-- command to rename, or by touching what the command has planted while that sleeps.
+local helper = require "moonpool.sandbox.helper"
 local loop = require "moonpool.sys.loop"
-local path = require "moonpool.sandbox.path"
-local wire = require "moonpool.sandbox.wire"
+local paths = require "moonpool.base.paths"
 
-local rivals = {}
+local neighbours = {}
 
 local CLOCK_LAG = 0.02 -- Seconds by which a file's time may be early.
 
----@class moonpool.Rival
+---@class moonpool.Neighbour
 ---@field guards moonpool.Guards
 ---@field is_writing boolean?
 ---@field others_wrote number When the last of the others that have finished did so.
 ---@field told number What its warden takes to be the others' last write.
 
-local running = {} ---@type table<moonpool.Instance, moonpool.Rival>
+local running = {} ---@type table<moonpool.Instance, moonpool.Neighbour>
 
----@param first moonpool.Rival
----@param second moonpool.Rival
+---@param first moonpool.Neighbour
+---@param second moonpool.Neighbour
 ---@return boolean
 local function meet(first, second)
   local one, other = first.guards.shares[1].from, second.guards.shares[1].from
-  return first ~= second and (path.within(one, other) or path.within(other, one))
+  return first ~= second and (paths.within(one, other) or paths.within(other, one))
 end
 
 ---@param instance moonpool.Instance
----@param own moonpool.Rival
+---@param own moonpool.Neighbour
 ---@param time number
 local function tell(instance, own, time)
   if time ~= own.told then
     own.told = time
-    instance:order(wire.record("rival", wire.time(time)))
+    instance:order(helper.record("neighbour", helper.time(time)))
   end
 end
 
@@ -63,7 +64,7 @@ end
 --- Commands may run in `instance` from now on.
 ---@param instance moonpool.Instance
 ---@param guards moonpool.Guards
-function rivals.join(instance, guards)
+function neighbours.join(instance, guards)
   local own = running[instance] or { others_wrote = 0, told = 0 }
   running[instance], own.guards = own, guards
   for other_instance, other in pairs(running) do
@@ -71,13 +72,13 @@ function rivals.join(instance, guards)
       tell(instance, own, math.huge)
     end
     if has_new_repository(guards, other.guards) and meet(own, other) then
-      other_instance:order(wire.record("late", wire.time(loop.time() - CLOCK_LAG)))
+      other_instance:order(helper.record("late", helper.time(loop.time() - CLOCK_LAG)))
     end
   end
 end
 
 ---@param instance moonpool.Instance
-function rivals.note_writing(instance)
+function neighbours.note_writing(instance)
   if running[instance] then
     running[instance].is_writing = true
     tell_all()
@@ -86,7 +87,7 @@ end
 
 ---@param instance moonpool.Instance
 ---@param time number By which its last process had gone, in seconds since 1970.
-function rivals.leave(instance, time)
+function neighbours.leave(instance, time)
   local own = running[instance]
   running[instance] = nil
   if own and own.told == math.huge then -- It cannot have renamed what is written from now on.
@@ -103,10 +104,10 @@ function rivals.leave(instance, time)
 end
 
 --- Hears which sandboxes have begun to write. Call it before a warden judges.
-function rivals.catch_up()
+function neighbours.catch_up()
   for instance in pairs(running) do
     instance:listen()
   end
 end
 
-return rivals
+return neighbours

@@ -1,9 +1,9 @@
 -- The settings that git has inside a sandbox.
 local paths = require "moonpool.base.paths"
-local record = require("moonpool.sandbox.wire").record
+local record = require("moonpool.sandbox.helper").record
 local text = require "moonpool.base.text"
 
-local git_view = {}
+local git_settings = {}
 
 --- With these `git commit` works, whoever owns the repository and whatever it has set.
 ---
@@ -50,12 +50,12 @@ local ATTRIBUTES = [[
 ]]
 
 --- A link can make a file of any name hidden. The filter passes on others that match.
----@param guards moonpool.Guards?
+---@param hidden table<string, true>
 ---@return string
-local function attributes(guards)
+local function attributes(hidden)
   local names = {}
-  for file, guard in pairs(guards and guards.by_path or {}) do
-    if guard == "hide" and paths.name(file) ~= ".env" then
+  for file in pairs(hidden) do
+    if paths.name(file) ~= ".env" then
       names[paths.name(file):gsub("[^%w._-]", "?") .. " filter=moonpool-hidden\n"] = true
     end
   end
@@ -64,12 +64,12 @@ end
 
 --- The records that make git's three files.
 ---@param prefix string What their paths start with: "/etc/git" gives /etc/gitconfig.
----@param guards moonpool.Guards?
+---@param hidden table<string, true>
 ---@return string records
-function git_view.records(prefix, guards)
+function git_settings.records(prefix, hidden)
   return record("file", (CONFIG:gsub("PREFIX", { PREFIX = prefix })), prefix .. "config")
     .. record("file", IGNORE, prefix .. "ignore")
-    .. record("file", attributes(guards), prefix .. "attributes")
+    .. record("file", attributes(hidden), prefix .. "attributes")
 end
 
-return git_view
+return git_settings

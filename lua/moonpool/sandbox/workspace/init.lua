@@ -1,0 +1,75 @@
+-- The one interface to a workspace: the host's folder that a sandbox gets as /workspace. The rest
+-- of this folder is private to it. direct.lua, which shares the folder itself, implements it.
+local lazy = require "moonpool.base.lazy"
+
+local direct = lazy "moonpool.sandbox.workspace.direct"
+local exposure = lazy "moonpool.sandbox.workspace.exposure"
+local links = lazy "moonpool.sandbox.workspace.links"
+local shortage = lazy "moonpool.sandbox.shortage"
+
+local workspaces = {}
+
+--- A folder of the host, and where commands find it.
+---@alias moonpool.Share { from: string, to: string }
+
+--- What to share and what to protect, as of the moment when it was opened. It never changes, so
+--- several sandboxes may be built on one. Files are named by their real paths on the host.
+---@class moonpool.Workspace
+---@field folder string What commands see as /workspace.
+---@field shares moonpool.Share[] That folder, and any other that it needs.
+---@field writable boolean
+---@field hidden table<string, true> What no command may read, wherever it shows.
+---@field key string A sandbox that was built on one workspace can serve another of the same key.
+--- Why a command can't read or write a file, if it can't: words that follow "it is".
+---@field refusal fun(self, file: string, verb: "read"|"write"): string?
+--- Whether a file must be written in place, as a new one under its name would lose something.
+---@field must_stay fun(self, file: string, opened: moonpool.Fd?, plan: moonpool.Plan): boolean
+---@field attach fun(self, instance: moonpool.Instance): moonpool.WorkspaceSession
+
+--- One sandbox's use of a workspace. It may give the warden orders, and no method waits.
+---@class moonpool.WorkspaceSession
+--- Protect the files as this opening of the workspace has found them.
+---@field update fun(self, workspace: moonpool.Workspace)
+---@field begin_command fun(self)
+--- Make harmless what commands have left. If there is something, the warden must `check` next.
+---@field end_command fun(self): boolean?, string?
+--- Whether a process may be running that can change what is protected, until the next `check`.
+---@field is_exposed fun(self): boolean
+--- Take in a line from the warden. False if it is not about the workspace.
+---@field hear fun(self, word: string, rest: string): boolean
+--- The last process has gone by `time`, in seconds since 1970.
+---@field rest fun(self, time: number)
+--- Lines for a command's stderr, once: what has been refused or undone. `source` is the command.
+---@field take_notes fun(self, output: string, source: string): string
+
+local has_opened = false
+
+--- Looks at a policy's workspace as it is now.
+---@param policy moonpool.SandboxPolicy
+---@param earlier moonpool.Workspace? That of a running sandbox, whose shares can't change.
+---@return moonpool.Workspace?, string? message Neither, if the policy has none.
+function workspaces.open(policy, earlier)
+  if policy.workspace then
+    local workspace, message = shortage.catch(direct, policy, earlier)
+    has_opened = has_opened or workspace ~= nil
+    return workspace, message and shortage.explain(message)
+  end
+end
+
+--- Lets a path into a policy, unless a link that a command may have made has chosen it.
+---@param given string
+---@param real string Where it leads.
+---@param role "workspace"|"root"|"mount"
+---@return string? objection
+function workspaces.admit(given, real, role)
+  return links.admit(given, real, role)
+end
+
+--- Whether a file was replaced or made at a time when a sandbox could write to it.
+---@param file string Absolute.
+---@return boolean
+function workspaces.was_exposed(file)
+  return has_opened and exposure.includes(file)
+end
+
+return workspaces
