@@ -33,6 +33,6 @@ def test_an_edit_counts_at_once(copy):
     ids=["empty", "cut", "of another Lua"],
 )
 def test_unusable_bytecode_is_passed_over(copy, damage):
-    path = copy.root / "prefix/libexec/moonpool/compiled/moonpool.text"
+    path = copy.root / "prefix/libexec/moonpool/compiled/moonpool.base.text"
     path.write_bytes(damage(path.read_bytes()))
     assert copy.script(PROBE).stdout == "@\tx\n"

@@ -60,7 +60,15 @@ local metatable = { __index = Agent, __name = "agent" }
 agent.methods = Agent
 
 -- OLD
-local OLD = { _tools = "tools", _sources = "sources", _skills = "skills", _output = "output", _path = "script", _origin = "live", _slot = "slot" }
+local OLD = {
+  _tools = "tools",
+  _sources = "sources",
+  _skills = "skills",
+  _output = "output",
+  _path = "script",
+  _origin = "live",
+  _slot = "slot",
+}
 function metatable.__index(self, key)
   return Agent[key] or OLD[key] and self._details[OLD[key]] or nil
 end

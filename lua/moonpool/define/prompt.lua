@@ -198,8 +198,7 @@ function Prompt:render(values, context)
         missing[#missing + 1] = NO_VALUE:format(part.where, part.name, part.name)
       end
     end
-    pieces[index] = type(value) == "table" and json.encode(value)
-      or tostring(value)
+    pieces[index] = type(value) == "table" and json.encode(value) or tostring(value)
     bytes = bytes + #pieces[index]
     if bytes > limits.TEXT then
       error(("with its values, the prompt is larger than %s"):format(limits.shown(limits.TEXT)), 0)

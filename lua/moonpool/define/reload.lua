@@ -18,7 +18,7 @@ local reload = {}
 ---@class moonpool.Version
 ---@field live moonpool.Live? Absent for a program that is not itself reloaded.
 ---@field files table<string, string|false> What each path held; false if it was missing.
----@field checks table<string, fun(path: string)> Each raises if that file, by itself, has a mistake.
+---@field checks table<string, fun(path: string)> Each raises if its file has a mistake.
 ---@field agents table<string, moonpool.Agent> The agents that it made.
 ---@field code table<string, true>? The text of its scripts, and of the modules that they name.
 ---@field warnings string[]?
@@ -189,9 +189,9 @@ end
 function Live:_await_save(changed)
   local problem
   for tries = self._has_waited and SAVE_TRIES or 1, SAVE_TRIES do
-    local is_missing = false
+    local is_missing
     for path in pairs(changed) do
-      is_missing = is_missing or self.current.files[path] and not agent_files.type(path) or false
+      is_missing = is_missing or self.current.files[path] and not agent_files.type(path)
     end
     problem = self:_half_saved(changed)
     if not problem and not is_missing or tries == SAVE_TRIES then

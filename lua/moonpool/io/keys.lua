@@ -88,20 +88,6 @@ function Keys:redact(message)
   return message
 end
 
---- Whether some key is in `new` less often than in `old`.
----@param old string
----@param new string
----@return boolean
-function Keys:is_lost(old, new)
-  for _, secret in ipairs(self:_known_secrets()) do
-    local pattern = old:find(secret, 1, true) and secret:gsub("%p", "%%%0")
-    if pattern and select(2, new:gsub(pattern, "")) < select(2, old:gsub(pattern, "")) then
-      return true
-    end
-  end
-  return false
-end
-
 ---@param sources moonpool.VariableSource[] In the order in which they are searched.
 ---@return moonpool.Keys
 function keys.new(sources)
@@ -128,7 +114,7 @@ keys.default = keys.new {
   { name = keys.DOTENV, values = dotenv.values },
 }
 
-for _, name in ipairs { "find", "guard", "redact", "is_lost" } do -- OLD
+for _, name in ipairs { "find", "guard", "redact" } do -- OLD
   keys[name] = function(...)
     return Keys[name](keys.default, ...)
   end

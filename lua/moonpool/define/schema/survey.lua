@@ -65,7 +65,7 @@ function Survey:_visit(rules, place, base)
       for index, member in ipairs(value) do
         self:_visit(member, { above = inner, step = index - 1 }, base)
       end
-    elseif holds then
+    elseif holds == "map" then
       for _, name in ipairs(text.keys(value)) do
         self:_visit(value[name], { above = inner, step = name }, base)
       end

@@ -129,6 +129,7 @@ end
 ---@param timeout number
 ---@return moonpool.mcp.Session?, string? problem, boolean? died
 function Client:_open(opening, timeout)
+  ---@type moonpool.mcp.Transport?, string?
   local transport, problem = (self.config.url and Http or Stdio).open(self)
   if not transport then
     return nil, problem
@@ -156,19 +157,17 @@ function Client:_connect(timeout)
   return session, problem
 end
 
---- The open session, if there is one.
----@return moonpool.mcp.Session?
-function Client:_current()
-  local session = self._session
-  return session and session.transport.version and not session.transport.ended and session or nil
+---@return boolean
+function Client:_is_connected()
+  local transport = self._session and self._session.transport
+  return transport ~= nil and transport.version ~= nil and not transport.ended
 end
 
 ---@param timeout number
 ---@return moonpool.mcp.Session?, string? problem
 function Client:_connected(timeout)
-  local session = self:_current()
-  if session then
-    return session
+  if self:_is_connected() then
+    return self._session
   end
   return self:_share(self._connect, timeout)
 end
@@ -263,7 +262,7 @@ end
 ---@param timeout number
 ---@return moonpool.mcp.Definition[]?, string? problem
 function Client:tools(timeout)
-  local is_stale = task.now() >= self._fresh_until and self:_current()
+  local is_stale = task.now() >= self._fresh_until and self:_is_connected()
   if is_stale or not self.definitions then
     local _, problem = self:_share(self._list, timeout)
     return self.definitions, problem

@@ -45,7 +45,8 @@ local SPEC = {
 
 local DEFAULTS = { prefix = "", timeout = 60, max_output = "128k" }
 local NEEDS = { env = "command", cwd = "command", sandbox = "command", headers = "url" }
-local LAUNCHERS = text.set "node npx bun bunx deno uv uvx pipx python docker podman run exec sh bash env"
+local LAUNCHERS =
+  text.set "node npx bun bunx deno uv uvx pipx python docker podman run exec sh bash env"
 local SECRET_WORDS = { "key", "token", "secret", "password", "authorization" }
 
 ---@param given table

@@ -39,7 +39,7 @@ local COMBINATORS = { "allOf", "anyOf", "oneOf" }
 ---@return table|boolean
 local function repair(rules)
   if json.type(rules) ~= "object" then
-    return rules == true or rules ~= false and {}
+    return type(rules) ~= "boolean" and {} or rules
   end
   for keyword, value in pairs(rules) do
     local holds = not keywords.UNCHECKED[keyword] and keywords.holds(keyword, value)
@@ -183,11 +183,12 @@ function convert.schema(given)
   repair(whole)
   local root = flatten(whole, before.targets)
   local originals = rename_parameters(root)
-  local is_reduced = whole.allOf or whole.anyOf or whole.oneOf or whole.enum or whole["not"] ~= nil
+  local is_reduced = (whole.allOf or whole.anyOf or whole.oneOf or whole.enum) ~= nil
+    or whole["not"] ~= nil
   if next(originals) then
     root["$ref"] = nil -- It would ask for the server's names.
   end
-  mend_references(root, whole, before.targets, (is_reduced or next(originals)) and true or false)
+  mend_references(root, whole, before.targets, is_reduced or next(originals) ~= nil)
 
   local function restore(arguments)
     local restored = {}

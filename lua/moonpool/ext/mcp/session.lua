@@ -1,4 +1,5 @@
 -- One connection to a server: agrees on a revision, and makes requests in its style.
+local build = require "moonpool.sys.build"
 local json = require "moonpool.base.json"
 local options = require "moonpool.base.options"
 local protocol = require "moonpool.ext.mcp.protocol"
@@ -30,7 +31,7 @@ Session.__index = Session
 ---@field unseen boolean? The server did not act on it, so it can be sent again.
 
 local PROBE_PATIENCE = 2 -- Seconds. Some older servers ignore what comes before `initialize`.
-local IDENTITY = { name = "moonpool", version = require("moonpool.sys.build").version }
+local IDENTITY = { name = "moonpool", version = build.version }
 local META = {
   [protocol.META.version] = protocol.STATELESS,
   [protocol.META.capabilities] = {},
