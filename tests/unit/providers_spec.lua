@@ -84,7 +84,8 @@ describe("a provider's error", function()
   end)
 
   it("has only signs that are looked for, in patterns that can match", function()
-    local names = require("moonpool.base.text").set [[bad_call quota stale_reasoning overflow filtered
+    local names =
+      require("moonpool.base.text").set [[bad_call quota stale_reasoning overflow filtered
       container_expired thinking_missing auth model other rate_limit server]]
     for _, quirk in ipairs(require("moonpool.model.providers.quirks").LEARNT) do
       names[quirk.name] = true
@@ -288,7 +289,10 @@ describe("a history that changes between requests", function()
           conversation:apply({ type = "history", keep = keep, items = items })
         end
         local prompt = step % 7 > 0 and "prompt " .. step // 20 or nil
-        assert.equal(request({ table.unpack(history) }, prompt), request(conversation.items, prompt))
+        assert.equal(
+          request({ table.unpack(history) }, prompt),
+          request(conversation.items, prompt)
+        )
       end
     end)
   end

@@ -31,7 +31,9 @@ function approval.seek(run, call)
   local answer, reason = approver(call, run)
   if answer and answer ~= true and answer ~= "always" then
     local notice = 'the approver gave %s, which denies the call; give true, "always" or false'
-    events.notice(run, notice:format(type(answer) == "string" and ("%q"):format(answer) or "a " .. type(answer))
+    events.notice(
+      run,
+      notice:format(type(answer) == "string" and ("%q"):format(answer) or "a " .. type(answer))
     )
   end
   approvals.always[key] = answer == "always" or nil

@@ -138,7 +138,10 @@ local function admit(run, toolbox, work)
   if not refusal and run.agent.before_call then
     local allowed, reason = run.agent.before_call(work, run)
     if work.name ~= tool.name then
-      events.notice(run, "before_call cannot change a call's name; it can refuse, with false, reason")
+      events.notice(
+        run,
+        "before_call cannot change a call's name; it can refuse, with false, reason"
+      )
       work.name = tool.name -- What is approved must be what runs.
     elseif is_lost(allowed, work, work.arguments) then
       events.notice(run, BEFORE_CALL_RETURNED)
@@ -248,7 +251,10 @@ local function run_together(run, calls)
     run._resources.running[identified] = nil
   end)
   for index, given in ipairs(identified) do
-    events.emit(run, { type = "tool_call", id = given.id, name = given.name, arguments = given.arguments })
+    events.emit(
+      run,
+      { type = "tool_call", id = given.id, name = given.name, arguments = given.arguments }
+    )
     local work = options.merge(given)
     results[index] = guarded(admit, run, toolbox, work)
     if results[index] then

@@ -139,7 +139,11 @@ function compact.now(run)
       prompt = prompt,
       history = { { role = "user", text = passage } },
       tools = {},
-      settings = { retries = usual.retries, stall_timeout = usual.stall_timeout, extra = usual.extra },
+      settings = {
+        retries = usual.retries,
+        stall_timeout = usual.stall_timeout,
+        extra = usual.extra,
+      },
       on_delta = function() end,
     }))
     spent = usage.add(spent, reply and reply.usage)

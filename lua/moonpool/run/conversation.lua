@@ -60,7 +60,8 @@ Conversation.__index = Conversation
 
 ---@return moonpool.Conversation
 function Conversation.new()
-  local self = setmetatable({ items = {}, usage = usage.add(), prompt = "", own_calls = 0 }, Conversation)
+  local self =
+    setmetatable({ items = {}, usage = usage.add(), prompt = "", own_calls = 0 }, Conversation)
   self:_expect_results {}
   return self
 end

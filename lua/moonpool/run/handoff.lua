@@ -29,7 +29,8 @@ end
 ---@param agent moonpool.Agent
 function handoff.activate(run, agent)
   local from, before = run.agent, run._inherited
-  run._inherited = { model = from.model or before.model, output = agents.details(from).output or before.output }
+  run._inherited =
+    { model = from.model or before.model, output = agents.details(from).output or before.output }
   run.agent, run._message.toolbox, run._resources.reloads.rendered = agent, nil, nil
 end
 

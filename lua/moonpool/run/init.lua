@@ -185,7 +185,8 @@ function Run:close()
   resources:release()
 end
 
-Run._listen, Run._notice, Run._emit, Run._model_now = Run.listen, Run.notice, events.emit, model.current -- OLD
+Run._listen, Run._notice, Run._emit, Run._model_now =
+  Run.listen, Run.notice, events.emit, model.current -- OLD
 Run.__close, Run.__name = Run.close, "run"
 
 --- `history` is made when it is first asked for. Until then nobody can have edited it, so a turn

@@ -53,7 +53,10 @@ end
 function reasoning.drop_stale(run, model, request)
   local prompt, tools = request.prompt, assert(request.tools)
   local answered, known = run._resources.answered, run._conversation.items
-  if (prompt or "") ~= run._conversation.prompt or answered and not same_tools(answered.tools, tools) then
+  if
+    (prompt or "") ~= run._conversation.prompt
+    or answered and not same_tools(answered.tools, tools)
+  then
     reasoning.drop(run, model, 1)
   elseif answered and answered.history ~= known then -- An edited history is a new list.
     local first = 1

@@ -87,8 +87,10 @@ function resume.attach_journal(run)
   if given.journal == false then
     content, message = journal.read(path)
   else
-    local header =
-      options.merge(here, { agent = agent.name, script = agents.details(agent).script, vars = storable(run.vars) })
+    local header = options.merge(
+      here,
+      { agent = agent.name, script = agents.details(agent).script, vars = storable(run.vars) }
+    )
     local opened
     opened, message = journal.open(path, header, is_new, run._resources.scope.keys)
     run.journal, run._resources.journal, content = path, opened, opened and opened:take_content()

@@ -145,7 +145,8 @@ local function answer_message(run, text)
     if is_loops_own(run, text, answer) then
       table.insert(run.history, items.reply(answer))
     end
-    history.say(run,
+    history.say(
+      run,
       ("That answer cannot be used: %s. Give only the corrected JSON."):format(problem),
       "loop"
     )
@@ -173,7 +174,10 @@ local function conclude(run, text, ok, outcome)
   local cancelled = outcome == scheduler.CANCELLED
   local message = run._resources.scope.keys:redact(cancelled and "interrupted" or tostring(outcome))
   local wasted = spending.with_waste(run)
-  events.emit(run, { type = "error", message = message, interrupted = cancelled or nil, usage = wasted })
+  events.emit(
+    run,
+    { type = "error", message = message, interrupted = cancelled or nil, usage = wasted }
+  )
   return nil, message
 end
 

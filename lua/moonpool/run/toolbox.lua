@@ -52,7 +52,15 @@ function toolboxes.gather(run, without_handoffs)
   local toolbox = { list = {}, by_name = {}, disabled = {}, offered = {} }
   local function add(tools)
     for _, tool in ipairs(tools) do
-      tool.native = tool.native or tool._native and { provider = "openai", recover = tool._recover, offer = function(r) return tool._native(r).tool end } -- OLD
+      tool.native = tool.native
+        or tool._native
+          and {
+            provider = "openai",
+            recover = tool._recover,
+            offer = function(r)
+              return tool._native(r).tool
+            end,
+          } -- OLD
       if tool.runs_code and admin.unsafe_tools_disabled() then
         toolbox.disabled[tool.name] = true
       elseif toolbox.by_name[tool.name] then

@@ -34,7 +34,9 @@ function workspace.options(run, given)
   if not merged.workspace and run.agent.sees_current_folder then
     local here = fs.realpath "." or "/"
     if is_too_wide(here) then
-      events.notice(run, ("%s is not shared unasked; start in a project's folder, or give --workspace"):format(here)
+      events.notice(
+        run,
+        ("%s is not shared unasked; start in a project's folder, or give --workspace"):format(here)
       )
     else
       merged.workspace, merged.read_only = here, true
