@@ -152,6 +152,12 @@ function Instance:watch(timeout)
   self:order(helper.record("watch", timeout < 1e9 and math.ceil(timeout) + GRACE or 0))
 end
 
+--- Tells the warden that a command starts ahead of its call, and need be watched only until it
+--- has settled down to wait.
+function Instance:warm_up()
+  self:order(helper.record "doze")
+end
+
 --- Undoes one `watch`. After the last, only background processes may be left.
 function Instance:relax()
   self._running = self._running - 1
