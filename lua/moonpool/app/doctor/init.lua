@@ -1,5 +1,6 @@
 -- Finds out which of the sandbox's guarantees hold on this host, by trying them.
 local admin = require "moonpool.io.admin"
+local containers = require "moonpool.sandbox.container"
 local decoys = require "moonpool.app.doctor.decoys"
 local fixes = require "moonpool.app.doctor.fixes"
 local launcher = require "moonpool.sandbox.launcher"
@@ -27,7 +28,7 @@ local UNSAFE = "Do not run untrusted code this way. Try another --isolation, and
 ---@return moonpool.Isolation?, string? message
 local function try_start(isolation)
   local box <close>, message = sandbox.container { isolation = isolation }
-  return box and box._instance.isolation, message
+  return box and containers.isolation(box), message
 end
 
 ---@param probe moonpool.Probe

@@ -54,10 +54,11 @@ end
 ---@param number integer A standard stream.
 ---@return moonpool.OutputSink
 local function pass_on(number)
-  local output = assert(fd.duplicate(number))
+  local output ---@type moonpool.Fd?
   local is_terminal = terminal.width(number)
   local pending = "" -- The start of a character whose end has not come yet.
   local function write(data)
+    output = output or assert(fd.duplicate(number)) -- Late: the sandbox's start needs descriptors.
     data = is_terminal and text.printable(data) or data
     return stream.write(output, data) or false -- The command then gets its own SIGPIPE.
   end
