@@ -1,4 +1,4 @@
-/* moonpool.sys.http: HTTP transfers and URLs. Redirects and waiting are in moonpool.http. */
+/* moonpool.sys.http: HTTP transfers and URLs. Redirects and waiting are in io/http.lua. */
 #include "loop.h"
 #include "support/bind.h"
 #include "support/transfer.h"

@@ -33,13 +33,24 @@ static int parser_feed(lua_State *L)
 
 static int push_event(lua_State *L, const struct sse_parser *state)
 {
+    lua_createtable(L, 0, 2);
     if (state->type.length > 0) {
         push_valid_utf8(L, state->type.data, state->type.length);
     } else {
         lua_pushliteral(L, "message");
     }
+    lua_setfield(L, -2, "event");
     push_valid_utf8(L, state->data.data, state->data.length);
-    return 2;
+    lua_setfield(L, -2, "data");
+    if (state->id.length > 0) {
+        push_valid_utf8(L, state->id.data, state->id.length);
+        lua_setfield(L, -2, "id");
+    }
+    if (state->has_retry) {
+        lua_pushnumber(L, state->retry_ms / 1000);
+        lua_setfield(L, -2, "retry");
+    }
+    return 1;
 }
 
 static int parser_next(lua_State *L)
@@ -57,21 +68,6 @@ static int parser_next(lua_State *L)
     return 2;
 }
 
-static int parser_resumption(lua_State *L)
-{
-    const struct sse_parser *state = luaL_checkudata(L, 1, PARSER);
-    lua_settop(L, 3);
-    if (state->id.length > 0) {
-        push_valid_utf8(L, state->id.data, state->id.length);
-        lua_replace(L, 2);
-    }
-    if (state->has_retry) {
-        lua_pushnumber(L, state->retry_ms / 1000);
-        lua_replace(L, 3);
-    }
-    return 2;
-}
-
 static int parser_close(lua_State *L)
 {
     struct parser *parser = luaL_checkudata(L, 1, PARSER);
@@ -81,10 +77,7 @@ static int parser_close(lua_State *L)
 
 int open_sse(lua_State *L)
 {
-    static const luaL_Reg methods[] = {{"feed", parser_feed},
-                                       {"next", parser_next},
-                                       {"resumption", parser_resumption},
-                                       {NULL, NULL}};
+    static const luaL_Reg methods[] = {{"feed", parser_feed}, {"next", parser_next}, {NULL, NULL}};
     static const luaL_Reg functions[] = {{"parser", parser_new}, {NULL, NULL}};
     bind_class(L, PARSER, methods, parser_close);
     luaL_newlib(L, functions);

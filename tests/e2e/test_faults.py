@@ -122,7 +122,7 @@ def test_the_token_budget_stops_a_run(run, server):
 def test_the_throttle_does_not_use_up_retries(moonpool, server):
     server.script(*[rate_limit()] * 5, "Done.")
     source = f"""
-        require("moonpool.model.providers.throttle").enable()
+        require("moonpool.model.throttle").enable()
         print(dofile("{calculator.write(moonpool, retries=0)}"):start():send "Go")
     """
     assert moonpool.script(source, env=server.env()).stdout == "Done.\n"

@@ -199,9 +199,8 @@ SEND_PIECES = """
     local pieces = { "", ("a"):rep(70000), "", "b" }
     for n = 0, 299 do pieces[#pieces + 1] = (n .. ","):rep(900) end
     pieces[#pieces + 1] = ""
-    local route = assert(http._route { url = url, method = "POST" })
     for _ = 1, 2 do
-      local stream <close> = assert(http._send(route, pieces))
+      local stream <close> = assert(require("moonpool.io.http").stream { url = url, body = pieces })
       show(stream:read())
       assert(not stream:read())
     end"""
@@ -260,7 +259,8 @@ def test_proxy_variables(lua, web):
     source = "try { url = url }"
     assert lua(source, server.url, env=env) == [[200, "proxied"]]
     assert lua(source, server.url, env=env | {"NO_PROXY": "127.0.0.1"}) == [[200, "direct"]]
-    assert lua("try { url = url, _direct = true }", server.url, env=env) == [[200, "direct"]]
+    direct = 'http = require "moonpool.io.http"; try { url = url, direct = true }'
+    assert lua(direct, server.url, env=env) == [[200, "direct"]]
     assert lua(source, f"https://{server.host}", env=env)[0][0] == "connect"
     assert (proxy.requests[-1].method, proxy.requests[-1].target) == ("CONNECT", server.host)
 
@@ -329,7 +329,8 @@ def test_events_arrive_one_byte_at_a_time(lua, web, ending):
     server = web({"*": sends(OPEN_ENDED, *pieces)})
     source = """
         local stream <close> = http.stream { url = url }
-        assert(stream:_peek() == stream:_peek())
+        local peek = require("moonpool.io.http").peek
+        assert(peek(stream) == peek(stream))
         for event in stream:events() do show(event) end"""
     assert lua(source, server.url) == [
         [{"event": "message", "data": "é\n2"}],

@@ -1,4 +1,4 @@
-local arguments = require "moonpool.model.providers.arguments"
+local arguments = require "moonpool.model.arguments"
 local json = require "moonpool.json"
 
 describe("a call's arguments", function()

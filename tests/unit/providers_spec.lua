@@ -1,7 +1,17 @@
-local complete_reply = require "moonpool.model.providers.reply"
-local failure = require "moonpool.model.providers.failure"
+local complete_reply = require "moonpool.model.reply"
+local diagnosis = require "moonpool.model.diagnosis"
 local json = require "moonpool.json"
+local keys = require "moonpool.io.keys"
 local task = require "moonpool.task"
+
+local failure = {
+  from_body = function(...)
+    return diagnosis.from_body(keys.default, ...)
+  end,
+  from_response = function(...)
+    return diagnosis.from_response(keys.default, ...)
+  end,
+}
 
 describe("a provider's error", function()
   local function said(message, code)
@@ -87,10 +97,10 @@ describe("a provider's error", function()
     local names =
       require("moonpool.base.text").set [[bad_call quota stale_reasoning overflow filtered
       container_expired thinking_missing auth model other rate_limit server]]
-    for _, quirk in ipairs(require("moonpool.model.providers.quirks").LEARNT) do
+    for _, quirk in ipairs(require("moonpool.model.quirks").LEARNT) do
       names[quirk.name] = true
     end
-    for _, provider in pairs(require "moonpool.model.providers.errors") do
+    for _, provider in pairs(require "moonpool.model.errors") do
       for name, signs in pairs(provider) do
         assert.is_true(names[name], name)
         for _, pattern in ipairs(signs.words or signs.limit_words or {}) do
@@ -128,6 +138,7 @@ local function read_events(provider, events)
   local index = 0
   local body = provider.collect {
     show = function() end,
+    _keep = function() end,
     next = function()
       index = index + 1
       if events[index] then
@@ -335,12 +346,12 @@ describe("the throttle", function()
   it(
     "holds requests for the pause, then lets them go in order, skipping a cancelled one",
     function()
-      local throttle = require "moonpool.model.providers.throttle"
-      local limited_at, order, waiting = throttle.admit(), {}, {}
-      throttle.limited(limited_at, 0.05)
+      local throttle = require("moonpool.model.throttle").new()
+      local limited_at, order, waiting = throttle:admit(), {}, {}
+      throttle:limited(limited_at, 0.05)
       for index = 1, 4 do
         waiting[index] = task.spawn(function()
-          assert.is_true(throttle.admit() >= limited_at + 0.05)
+          assert.is_true(throttle:admit() >= limited_at + 0.05)
           order[#order + 1] = index
         end)
       end

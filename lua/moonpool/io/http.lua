@@ -1,4 +1,5 @@
 -- An HTTP client whose calls look blocking and let other tasks run.
+local build = require "moonpool.sys.build"
 local gather = require("moonpool.io.stream").gather
 local http_stream = require "moonpool.io.http_stream"
 local loop = require "moonpool.sys.loop"
@@ -6,36 +7,28 @@ local options = require "moonpool.base.options"
 local scheduler = require "moonpool.io.scheduler"
 local sys = require "moonpool.sys.http"
 
-local http = {}
+local http = { peek = http_stream.peek }
 
 ---@class moonpool.http.Options
 ---@field url string
 ---@field method string? GET, or POST if there is a body.
 ---@field headers table<string, string|number>?
----@field body string?
+---@field body moonpool.Body?
 ---@field timeout number? Seconds for everything, redirects and the body included.
 ---@field connect_timeout number?
 ---@field max_body integer|string|nil After decompression.
----@field _direct boolean? Ignore the proxy variables for this origin.
+---The face does not offer the last two.
+---@field headers_timeout number? Seconds for the headers. After it, the failure's kind is "stalled".
+---@field direct boolean? Use no proxy for a server on this machine, which a proxy could not reach.
 
 ---@class moonpool.http.Response
 ---@field status integer
 ---@field headers table<string, string> By lower-case name.
 ---@field body string
 
-local OPTIONS = {
-  url = "string!",
-  method = "string",
-  headers = "table",
-  body = "string",
-  timeout = "seconds",
-  connect_timeout = "seconds",
-  max_body = "size",
-  _direct = "boolean",
-}
-
-local REQUEST_DEFAULTS = { timeout = 600, max_body = 64 << 20 }
-local STREAM_DEFAULTS = { timeout = math.huge, max_body = math.maxinteger }
+local NONE = {}
+local REQUEST = { name = "http.request", timeout = 600, max_body = 64 << 20 }
+local STREAM = { name = "http.stream", timeout = math.huge, max_body = math.maxinteger }
 local CONNECT_TIMEOUT = 30
 local MAX_REDIRECTS = 10
 local LONGEST_TIMEOUT = 24 * 86400 -- libcurl counts milliseconds in an int.
@@ -59,14 +52,12 @@ local HARMLESS = {
 local DEFAULT_LINES = {
   ["content-type"] = "Content-Type:",
   ["expect"] = "Expect:",
-  ["user-agent"] = "User-Agent: moonpool/" .. require("moonpool.sys.build").version,
+  ["user-agent"] = "User-Agent: moonpool/" .. build.version,
 }
 
 --- Where a request goes and how: all but its body. It never changes, so many requests can share it.
 ---@class moonpool.http.Route: moonpool.TransferRequest
 ---@field origin string
----@field timeout number
----@field connect_timeout number
 ---@field lines table<string, string> Header lines, by lower-case name.
 
 ---@param caller string
@@ -155,20 +146,26 @@ local function variable(name)
   return value ~= "" and value or nil
 end
 
+---@param url string
+---@return boolean
+local function is_loopback(url)
+  local host = url:match("^%a+://([^/?#]*)"):gsub(":%d+$", "")
+  return host == "localhost" or host == "[::1]" or host:find "^127%.[%d.]+$" ~= nil
+end
+
 ---@param caller string
----@param given moonpool.http.Options
----@param defaults { timeout: number, max_body: integer }
----@return moonpool.http.Route?, string?, string?
-local function plan(caller, given, defaults)
-  options.check(caller, given, OPTIONS)
-  local method = (given.method or given.body and "POST" or "GET"):upper()
+---@param wanted moonpool.http.Options With its method and `max_body` settled.
+---@param headers table
+---@return moonpool.http.Route?, string? problem
+local function plan(caller, wanted, headers)
+  local method = wanted.method:upper()
   if not method:find(TOKEN) then
     options.raise("%s: %q is not a method", caller, method)
   end
-  local lines = header_lines(caller, given.headers or {})
-  local url, origin = locate(given.url)
+  local lines = header_lines(caller, headers)
+  local url, origin = locate(wanted.url)
   if not url then
-    return nil, "bad URL: " .. origin, "url"
+    return nil, "bad URL: " .. origin
   end
   return {
     url = url,
@@ -176,20 +173,52 @@ local function plan(caller, given, defaults)
     method = method,
     lines = lines,
     headers = sorted(lines),
-    proxy = given._direct and "" or nil,
-    max_body = options.size(given.max_body) or defaults.max_body,
-    timeout = given.timeout or defaults.timeout,
-    connect_timeout = given.connect_timeout or CONNECT_TIMEOUT,
+    proxy = wanted.direct and is_loopback(url) and "" or nil,
+    max_body = options.size(wanted.max_body),
     ca_file = variable "CURL_CA_BUNDLE" or variable "SSL_CERT_FILE",
     ca_folder = variable "SSL_CERT_DIR",
   }
 end
 
---- Checks a stream's options once, for `http._send`.
----@param request moonpool.http.Options
----@return moonpool.http.Route?, string?, string?
-function http._route(request)
-  return plan("http.stream", request, STREAM_DEFAULTS)
+---@param a table
+---@param b table
+---@return boolean
+local function have_same_fields(a, b)
+  for key, value in pairs(a) do
+    if b[key] ~= value then
+      return false
+    end
+  end
+  for key in pairs(b) do
+    if a[key] == nil then
+      return false
+    end
+  end
+  return true
+end
+
+local latest = { wanted = NONE, headers = NONE, route = nil }
+
+--- A request nearly always goes the way of the last one, and planning it is a tenth of a turn.
+---@param given moonpool.http.Options
+---@param defaults { name: string, max_body: integer }
+---@return moonpool.http.Route?, string? problem
+local function route_of(given, defaults)
+  local headers = given.headers or NONE
+  local wanted = {
+    url = given.url,
+    method = given.method or given.body and "POST" or "GET",
+    max_body = given.max_body or defaults.max_body,
+    direct = given.direct,
+  }
+  if not (have_same_fields(wanted, latest.wanted) and have_same_fields(headers, latest.headers)) then
+    local route, problem = plan(defaults.name, wanted, headers)
+    if not route then
+      return nil, problem
+    end
+    latest = { wanted = wanted, headers = options.merge(headers), route = route }
+  end
+  return latest.route
 end
 
 --- Makes one request, and waits for its headers.
@@ -198,11 +227,12 @@ end
 --- counts hold-ups too. Nothing has been sent by then, so such a try is simply made again.
 ---@param route moonpool.http.Route
 ---@param body moonpool.Body?
+---@param connect_timeout number
 ---@param ends number When the whole response must be in, by `scheduler.now`.
 ---@param headers_by number?
 ---@return moonpool.http.Stream?, string?, string?
-local function attempt(route, body, ends, headers_by)
-  local connect_by = scheduler.now() + route.connect_timeout
+local function attempt(route, body, connect_timeout, ends, headers_by)
+  local connect_by = scheduler.now() + connect_timeout
   while true do
     local allowed = connect_by - scheduler.now()
     local curl_gives_up = loop.now() + allowed
@@ -217,68 +247,49 @@ local function attempt(route, body, ends, headers_by)
   end
 end
 
---- Sends a body along a route, and follows redirects. The stream's `headers` are left unread.
----@param first moonpool.http.Route
----@param body moonpool.Body?
----@param patience number? Seconds until the headers must be in.
+--- Sends a request, and follows redirects.
+---@param given moonpool.http.Options
+---@param defaults { name: string, timeout: number, max_body: integer }
 ---@return moonpool.http.Stream?, string?, string?
-function http._send(first, body, patience)
+local function open(given, defaults)
+  local route, problem = route_of(given, defaults)
+  if not route then
+    return nil, problem, "url"
+  end
   scheduler.check_can_wait()
-  local route, started = first, scheduler.now()
-  body = body or EXPECTS_BODY[route.method] and "" or nil
+  local origin, started = route.origin, scheduler.now()
+  local body = given.body or EXPECTS_BODY[route.method] and "" or nil
+  local ends = started + (given.timeout or defaults.timeout)
+  local headers_by = given.headers_timeout and started + given.headers_timeout
   for _ = 0, MAX_REDIRECTS do
     local stream, message, kind =
-      attempt(route, body, started + route.timeout, patience and started + patience)
-    if not (stream and REDIRECTS[stream.status] and stream:_headers().location) then
-      return stream, message, kind
+      attempt(route, body, given.connect_timeout or CONNECT_TIMEOUT, ends, headers_by)
+    if not stream then
+      return nil, message, kind
+    elseif not (REDIRECTS[stream.status] and stream.headers.location) then
+      return stream
     end
     stream:close()
-    local onward, kept_body, problem = follow(route, body, stream.status, stream.headers.location)
-    if not onward then
+    route, body, problem = follow(route, body, stream.status, stream.headers.location)
+    if not route then
       return nil, problem, "redirect"
     end
-    route, body = onward, kept_body
   end
-  return nil, ("%s: more than %d redirects"):format(first.origin, MAX_REDIRECTS), "redirect"
-end
-
----@param caller string
----@param given moonpool.http.Options
----@param defaults { timeout: number, max_body: integer }
----@return moonpool.http.Stream?, string?, string?
-local function open(caller, given, defaults)
-  local route, message, kind = plan(caller, given, defaults)
-  local stream
-  if route then
-    stream, message, kind = http._send(route, given.body)
-  end
-  if not stream then
-    return nil, message, kind
-  end
-  stream:_headers()
-  return stream
+  return nil, ("%s: more than %d redirects"):format(origin, MAX_REDIRECTS), "redirect"
 end
 
 --- Sends a request, and returns once the response's headers are in.
 ---@param request moonpool.http.Options
----@return moonpool.http.Stream? stream
----@return string? message
----@return string? kind
+---@return moonpool.http.Stream? stream, string? message, string? kind
 function http.stream(request)
-  local stream, message, kind = open("http.stream", request, STREAM_DEFAULTS)
-  if not stream then
-    return nil, message, kind
-  end
-  return stream
+  return open(request, STREAM)
 end
 
 --- Sends a request and reads the whole response. Any status counts as a response.
 ---@param request moonpool.http.Options
----@return moonpool.http.Response? response
----@return string? message
----@return string? kind
+---@return moonpool.http.Response? response, string? message, string? kind
 function http.request(request)
-  local stream <close>, message, kind = open("http.request", request, REQUEST_DEFAULTS)
+  local stream <close>, message, kind = open(request, REQUEST)
   if not stream then
     return nil, message, kind
   end

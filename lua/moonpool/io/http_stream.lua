@@ -15,33 +15,37 @@ local MAX_EVENT = 64 << 20
 ---@field _peeked string?
 ---@field _parser moonpool.SseParser?
 local Stream = {}
-local metatable = { __index = Stream, __name = "http stream" }
+local metatable = { __name = "http stream" }
 
---- Fills in `headers`, and gives it. A model's reply that goes well never needs them.
+---@param head string
 ---@return table<string, string>
-function Stream:_headers()
-  if not self.headers then
-    local headers = {}
-    for name, value in self._head:gsub("\r?\n[ \t]+", " "):gmatch "\n([^:\n]+):[ \t]*([^\r\n]*)" do
-      name = name:lower()
-      headers[name] = headers[name] or {}
-      table.insert(headers[name], value:match "^.*[^ \t]" or "")
-    end
-    for name, values in pairs(headers) do
-      headers[name] = table.concat(values, ", ")
-    end
-    self.headers = headers
+local function parse_headers(head)
+  local headers = {}
+  for name, value in head:gsub("\r?\n[ \t]+", " "):gmatch "\n([^:\n]+):[ \t]*([^\r\n]*)" do
+    name = name:lower()
+    headers[name] = headers[name] or {}
+    table.insert(headers[name], value:match "^.*[^ \t]" or "")
   end
-  return self.headers
+  for name, values in pairs(headers) do
+    headers[name] = table.concat(values, ", ")
+  end
+  return headers
+end
+
+--- Headers are parsed when they are first read, which for a model's reply is nearly never.
+function metatable.__index(stream, key)
+  if key == "headers" then
+    stream.headers = parse_headers(stream._head)
+    return stream.headers
+  end
+  return Stream[key]
 end
 
 ---@param timeout any
----@return number? deadline
-local function deadline_after(timeout)
+local function check_timeout(timeout)
   if timeout ~= nil and not (type(timeout) == "number" and timeout >= 0) then
     options.raise("a stream's timeout must be a number of seconds, not %s", tostring(timeout))
   end
-  return timeout and scheduler.now() + timeout
 end
 
 ---@param message string
@@ -95,48 +99,31 @@ end
 ---@param timeout number? Seconds. The stream can still be read after it has passed.
 ---@return string?, string?, string?
 function Stream:read(timeout)
-  return self:_read_by(deadline_after(timeout))
-end
-
---- Like `read`, but leaves the piece to be read again.
----@param timeout number?
----@return string?, string?, string?
-function Stream:_peek(timeout)
-  local piece, message, kind = self:read(timeout)
-  self._peeked = piece
-  return piece, message, kind
-end
-
---- The next event's type and data; nil at the end; or nil, message, kind.
----@param deadline number?
----@return string?, string?, string?
-function Stream:_event_by(deadline)
-  while true do
-    self._parser = self._parser or sse.parser(MAX_EVENT)
-    local name, data = self._parser:next()
-    if name then
-      return name, data --[[@as string]]
-    elseif data then
-      return self:_fail(("an event is larger than %d MB"):format(MAX_EVENT >> 20), "too_large")
-    end
-    local piece, message, kind = self:_read_by(deadline)
-    if not piece then
-      return nil, message, kind
-    end
-    self._parser:feed(piece)
-  end
+  check_timeout(timeout)
+  return self:_read_by(timeout and scheduler.now() + timeout)
 end
 
 --- The next server-sent event; nil at the end; or nil, message, kind.
 ---@param timeout number? Seconds. The stream can still be read after it has passed.
 ---@return moonpool.http.Event?, string?, string?
 function Stream:event(timeout)
-  local name, data, kind = self:_event_by(deadline_after(timeout))
-  if not name then
-    return nil, data, kind
+  check_timeout(timeout)
+  local deadline
+  while true do
+    self._parser = self._parser or sse.parser(MAX_EVENT)
+    local event, is_too_large = self._parser:next()
+    if event then
+      return event
+    elseif is_too_large then
+      return self:_fail(("an event is larger than %d MB"):format(MAX_EVENT >> 20), "too_large")
+    end
+    deadline = deadline or timeout and scheduler.now() + timeout
+    local piece, message, kind = self:_read_by(deadline)
+    if not piece then
+      return nil, message, kind
+    end
+    self._parser:feed(piece)
   end
-  local id, retry = self._parser:resumption()
-  return { event = name, data = data, id = id, retry = retry }
 end
 
 ---@param stream moonpool.http.Stream
@@ -216,4 +203,14 @@ local function open(transfer, origin, ends, deadline)
   return stream
 end
 
-return { open = open }
+--- Like `stream:read`, but leaves the piece to be read again.
+---@param stream moonpool.http.Stream
+---@param timeout number?
+---@return string?, string?, string?
+local function peek(stream, timeout)
+  local piece, message, kind = stream:read(timeout)
+  stream._peeked = piece
+  return piece, message, kind
+end
+
+return { open = open, peek = peek }

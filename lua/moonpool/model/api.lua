@@ -1,9 +1,8 @@
 -- run.model:request. A call to the provider's own API, with a key that the caller never sees.
-local endpoints = require "moonpool.model.providers.endpoint"
-local failures = require "moonpool.model.providers.failure"
+local diagnosis = require "moonpool.model.diagnosis"
+local endpoints = require "moonpool.model.endpoint"
 local http = require "moonpool.io.http"
 local json = require "moonpool.base.json"
-local keys = require "moonpool.io.keys"
 local limits = require "moonpool.base.limits"
 local options = require "moonpool.base.options"
 local scheduler = require "moonpool.io.scheduler"
@@ -42,16 +41,17 @@ local function url_of(base_url, path)
   return query == "" and url or url .. (url:find "%?" and "&" or "?") .. query
 end
 
+---@param keys moonpool.Keys
 ---@param request moonpool.http.Options
 ---@return moonpool.ApiResponse?, moonpool.model.Failure?
-local function try(request)
+local function try(keys, request)
   local response, message = http.request(request)
   if not response then
-    return nil, { kind = "network", message = keys.redact(assert(message)), transient = true }
+    return nil, { kind = "network", message = keys:redact(assert(message)), transient = true }
   elseif response.status >= 300 then
-    return nil, failures.from_response(response.status, response.headers, response.body)
+    return nil, diagnosis.from_response(keys, response.status, response.headers, response.body)
   end
-  local body = keys.redact(response.body)
+  local body = keys:redact(response.body)
   return { status = response.status, body = body, value = (limits.decode(body)) }
 end
 
@@ -76,7 +76,7 @@ function api.request(model, given, on_retry)
     timeout = given.timeout or TIMEOUT,
   }
   for tries = 1, math.maxinteger do
-    local response, failure = try(request)
+    local response, failure = try(model._keys, request)
     if not failure then
       return response
     end

@@ -1,12 +1,17 @@
 -- Turns a name such as "openai/gpt-5.2" into a model that can be asked.
-local catalog = require "moonpool.model.providers.catalog"
-local endpoint = require "moonpool.model.providers.endpoint"
-local keys = require "moonpool.io.keys"
+local catalog = require "moonpool.model.catalog"
+local endpoint = require "moonpool.model.endpoint"
+local key_sets = require "moonpool.io.keys"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
-local quirks = require "moonpool.model.providers.quirks"
+local quirks = require "moonpool.model.quirks"
 local text = require "moonpool.base.text"
 
-local model = { redact = keys.redact }
+local llama_server = lazy "moonpool.model.llama_server"
+local protocol = lazy "moonpool.model.providers.protocol"
+local with_retries = lazy "moonpool.model.retry"
+
+local model = {}
 
 ---@type moonpool.OptionSpec
 model.SETTINGS = {
@@ -48,6 +53,8 @@ no model is set. Choose one in any of these ways:
 ---@field _model_name string
 ---@field _provider moonpool.model.Provider
 ---@field _quirks moonpool.model.Quirks
+---@field _keys moonpool.Keys
+---@field _throttle moonpool.Throttle?
 ---@field _server moonpool.LlamaServer?
 ---@field _notify fun(text: string)?
 local Model = {}
@@ -61,13 +68,13 @@ function Model:ask(question)
     options.raise 'tool_choice must be "auto", "none", "required" or { name = "TOOL" }'
   end
   if self._server then
-    local running, message = self._server:start(self._notify)
+    local running, message = self._server:start(self._keys, self._notify)
     if not running then
       return nil, { kind = "model", message = ("%s: %s"):format(self.name, message) }
     end
     self.endpoint = running
   end
-  return require "moonpool.model.providers.ask"(self, question)
+  return with_retries(self, question)
 end
 
 --- Whether the model is known to refuse its reasoning once anything before it has changed.
@@ -104,12 +111,13 @@ function model.reads_variable(name)
   return name == "MOONPOOL_MODEL"
 end
 
+---@param keys moonpool.Keys
 ---@param notify fun(text: string)
 ---@return string? name
 ---@return string? message
-local function default_name(notify)
-  local chosen = keys.find { "MOONPOOL_MODEL" }
-  if chosen and chosen.source == keys.DOTENV and chosen.value:find "^local/" then
+local function default_name(keys, notify)
+  local chosen = keys:find { "MOONPOOL_MODEL" }
+  if chosen and chosen.source == key_sets.DOTENV and chosen.value:find "^local/" then
     return nil, "a .env may not choose what llama-server loads; pass --model " .. chosen.value
   elseif chosen then
     return chosen.value
@@ -118,7 +126,7 @@ local function default_name(notify)
   for _, row in ipairs(catalog) do
     local variable = row.default_model and endpoint.key_variables(row)[1]
     all[#all + 1] = variable
-    if variable and keys.find { variable } then
+    if variable and keys:find { variable } then
       names[#names + 1], set[#set + 1] = row.name .. "/" .. row.default_model, variable
     end
   end
@@ -165,6 +173,8 @@ local said = {} ---@type table<string, true>
 ---@class moonpool.model.Choice
 ---@field model string|{ provider: moonpool.model.Provider, name: string }|nil
 ---@field base_url string?
+---@field keys moonpool.Keys? By default, those of the user who started the process.
+---@field throttle moonpool.Throttle? By default, the one that `throttle.enable` made, if any.
 ---@field on_notice fun(text: string)? Each notice comes once in a process.
 
 ---@param choice moonpool.model.Choice
@@ -178,9 +188,10 @@ function model.resolve(choice)
     end
   end
 
+  local keys = choice.keys or key_sets.default
   local wanted, message = choice.model, nil
   if not wanted then
-    wanted, message = default_name(notify)
+    wanted, message = default_name(keys, notify)
   end
   local row, model_name, provider
   if type(wanted) == "table" then
@@ -196,18 +207,16 @@ function model.resolve(choice)
     return nil, message or model_name
   end
 
-  local self = { provider_name = row.name, _provider = provider }
+  local self = { provider_name = row.name, _provider = provider, _keys = keys }
+  self._throttle = choice.throttle
   if row.is_local and choice.base_url then
     message = "local starts its own server; for one that is running, use --model compat/NAME"
   elseif row.is_local then
-    self._server, message = require("moonpool.model.providers.llama_server").find(model_name)
+    self._server, message = llama_server.find(model_name)
     model_name, self._notify = self._server and self._server.name, notify
   else
-    local headers = provider.headers or require("moonpool.model.providers.wire").bearer_headers
-    self.endpoint, message = endpoint.find(row, headers, choice.base_url, notify)
-    if self.endpoint then
-      self.endpoint.may_change = type(wanted) == "table"
-    end
+    local headers = provider.headers or protocol.bearer_headers
+    self.endpoint, message = endpoint.find(keys, row, headers, choice.base_url, notify)
   end
   if message then
     return nil, message

@@ -3,8 +3,9 @@
 local endings = require "moonpool.model.providers.endings"
 local json = require "moonpool.base.json"
 local limits = require "moonpool.base.limits"
+local loose = require "moonpool.model.loose"
 local options = require "moonpool.base.options"
-local wire = require "moonpool.model.providers.wire"
+local protocol = require "moonpool.model.providers.protocol"
 
 local anthropic = {}
 
@@ -23,7 +24,7 @@ end
 ---@param text any
 ---@return table? block nil for blank text, which the API refuses
 local function text_block(text)
-  return wire.text(text) and text:find "%S" and { type = "text", text = text }
+  return loose.text(text) and text:find "%S" and { type = "text", text = text }
 end
 
 ---@param call moonpool.model.Call
@@ -31,53 +32,53 @@ end
 local function tool_use(call)
   return {
     type = "tool_use",
-    id = wire.call_id(call.id),
-    name = wire.tool_name(call),
-    input = wire.arguments(call),
+    id = protocol.call_id(call.id),
+    name = protocol.tool_name(call),
+    input = protocol.arguments(call),
   }
 end
 
-local encode_plain = wire.once(function(item)
+local encode_plain = protocol.once(function(item)
   if item.role == "user" then
     return json.encode(text_block(item.text) or text_block "(empty message)")
   elseif item.role == "tool" then
     return json.encode {
       type = "tool_result",
-      tool_use_id = wire.call_id(item.id),
-      content = wire.text(item.output) or item.is_error and "(no output)" or nil,
+      tool_use_id = protocol.call_id(item.id),
+      content = loose.text(item.output) or item.is_error and "(no output)" or nil,
       is_error = item.is_error or nil,
     }
   end
   local blocks = { text_block(item.text) }
-  for call in wire.each(item.calls) do
+  for call in loose.each(item.calls) do
     blocks[#blocks + 1] = tool_use(call)
   end
-  return wire.members(blocks)
+  return protocol.members(blocks)
 end)
 
 -- In `native.blocks`, a block with `call = n` stands for the reply's nth call.
-local encode_native = wire.once(function(item)
+local encode_native = protocol.once(function(item)
   local blocks = {}
-  for block in wire.each(item.native.blocks) do
-    local call = wire.table(item.calls)[block.call]
+  for block in loose.each(item.native.blocks) do
+    local call = loose.table(item.calls)[block.call]
     blocks[#blocks + 1] = call and tool_use(call) or not block.call and block or nil
   end
-  return wire.members(blocks)
+  return protocol.members(blocks)
 end)
 
 -- Neighbouring items of one side share a message, as the results of parallel calls must.
-local fold_history = wire.fold(function(fold, item, query)
-  local blocks = wire.native(item, query) and encode_native(item) or encode_plain(item)
+local fold_history = protocol.fold(function(fold, item, query)
+  local blocks = protocol.native(item, query) and encode_native(item) or encode_plain(item)
   if blocks ~= "" then
     local role = item.role == "assistant" and "assistant" or "user"
-    if role == "assistant" and not fold.side then -- The user must speak first.
-      wire.append(fold, '{"role":"user","content":[', json.encode(text_block "(continue)"))
-      fold.side = "user"
+    if role == "assistant" and not fold.previous then -- The user must speak first.
+      protocol.append(fold, '{"role":"user","content":[', json.encode(text_block "(continue)"))
+      fold.previous = "user"
     end
-    local separator = role == fold.side and ","
-      or (fold.side and "]}," or "") .. '{"role":"' .. role .. '","content":['
-    wire.append(fold, separator, blocks)
-    fold.side = role
+    local separator = role == fold.previous and ","
+      or (fold.previous and "]}," or "") .. '{"role":"' .. role .. '","content":['
+    protocol.append(fold, separator, blocks)
+    fold.previous = role
   end
 end)
 
@@ -85,10 +86,10 @@ end)
 ---@return table
 local function encode_messages(query)
   local fold = fold_history(query)
-  return json._raw { "[", fold.pieces, fold.side and "]}]" or "]" }
+  return json.raw { "[", fold.pieces, fold.previous and "]}]" or "]" }
 end
 
-local encode_tools = wire.tool_encoder(function(tool, schema)
+local encode_tools = protocol.tool_encoder(function(tool, schema)
   return { name = tool.name, description = tool.description, input_schema = schema }
 end)
 
@@ -97,7 +98,7 @@ end)
 ---@return table body
 function anthropic.request(query)
   local settings, tools = query.settings, encode_tools(query.tools)
-  local choice, effort = tools and wire.tool_choice(query), settings.reasoning_effort
+  local choice, effort = tools and protocol.tool_choice(query), settings.reasoning_effort
   local system = text_block(query.prompt)
   local body = {
     model = query.model,
@@ -125,10 +126,10 @@ end
 ---@return table?
 function anthropic._without_reasoning(native)
   local blocks = json.array()
-  for block in wire.each(native.blocks) do
+  for block in loose.each(native.blocks) do
     blocks[#blocks + 1] = not THINKING[block.type] and block or nil
   end
-  return #blocks < #wire.table(native.blocks) and { blocks = blocks } or nil
+  return #blocks < #loose.table(native.blocks) and { blocks = blocks } or nil
 end
 
 ---With a thinking budget, a run of calls must begin with thinking. One that lost it, or that
@@ -137,7 +138,7 @@ end
 ---@param query moonpool.model.Query
 ---@return boolean try_again
 function anthropic.recover(failure, query)
-  local extra = wire.table(query.settings.extra)
+  local extra = loose.table(query.settings.extra)
   if failure.kind ~= "thinking_missing" or extra.thinking == json.null then
     return false
   end
@@ -156,7 +157,7 @@ local DELTA_FIELDS = {
 ---@param target table
 ---@param source any
 local function update(target, source)
-  for key, value in pairs(wire.table(source)) do
+  for key, value in pairs(loose.table(source)) do
     if value ~= json.null then
       target[key] = value
     end
@@ -169,22 +170,22 @@ function anthropic.collect(stream)
   local message, content, usage = {}, {}, {}
   local open = {} -- by index: a block, and the pieces of each of its fields
   for event in stream.next do
-    local delta, growing = wire.table(event.delta), open[event.index]
+    local delta, growing = loose.table(event.delta), open[event.index]
     if event.type == "content_block_delta" and growing and DELTA_FIELDS[delta.type] then
       local field = DELTA_FIELDS[delta.type]
-      local pieces = growing.pieces[field] or { wire.text(growing.block[field]) }
-      growing.pieces[field], pieces[#pieces + 1] = pieces, wire.text(delta[field])
-      wire.keep(stream, wire.text(delta[field]) or "")
+      local pieces = growing.pieces[field] or { loose.text(growing.block[field]) }
+      growing.pieces[field], pieces[#pieces + 1] = pieces, loose.text(delta[field])
+      stream._keep(loose.text(delta[field]) or "")
       stream.show(delta.text)
-    elseif event.type == "content_block_start" and wire.table(event.content_block).type then
+    elseif event.type == "content_block_start" and loose.table(event.content_block).type then
       content[#content + 1] = event.content_block
-      open[wire.count(event.index)] = { block = event.content_block, pieces = {} }
-      wire.keep(stream)
+      open[loose.count(event.index)] = { block = event.content_block, pieces = {} }
+      stream._keep()
       stream.show(event.content_block.text)
     elseif event.type == "message_start" or event.type == "message_delta" then
-      wire.keep(stream)
+      stream._keep()
       update(message, delta)
-      update(usage, event.usage or wire.table(event.message).usage)
+      update(usage, event.usage or loose.table(event.message).usage)
     elseif event.type == "message_stop" then
       for _, finished in pairs(open) do
         for field, pieces in pairs(finished.pieces) do
@@ -206,13 +207,13 @@ end
 ---@param usage table
 ---@return table
 local function read_usage(usage)
-  local cached = wire.count(usage.cache_read_input_tokens)
-  local fresh = wire.count(usage.input_tokens) + wire.count(usage.cache_creation_input_tokens)
+  local cached = loose.count(usage.cache_read_input_tokens)
+  local fresh = loose.count(usage.input_tokens) + loose.count(usage.cache_creation_input_tokens)
   return {
     input_tokens = fresh + cached,
     output_tokens = usage.output_tokens,
     cached_tokens = cached,
-    reasoning_tokens = wire.table(usage.output_tokens_details).thinking_tokens,
+    reasoning_tokens = loose.table(usage.output_tokens_details).thinking_tokens,
   }
 end
 
@@ -227,10 +228,10 @@ function anthropic.read(message)
   local stop = ending.stop
   local cut_off = stop == "length" and content[#content]
   local texts, calls, blocks, is_plain = {}, {}, {}, true
-  for block in wire.each(content) do
-    local streamed = wire.text(block.partial_json)
+  for block in loose.each(content) do
+    local streamed = loose.text(block.partial_json)
     if block.type == "text" then
-      texts[#texts + 1] = wire.text(block.text)
+      texts[#texts + 1] = loose.text(block.text)
       blocks[#blocks + 1] = text_block(block.text)
     elseif block ~= cut_off and block.type == "tool_use" then
       calls[#calls + 1] = { id = block.id, name = block.name, raw = streamed or block.input }
@@ -248,9 +249,9 @@ function anthropic.read(message)
     calls = calls,
     stop = stop,
     _ending = ending,
-    refusal = stop == "refusal" and wire.text(wire.table(message.stop_details).explanation) or nil,
+    refusal = stop == "refusal" and loose.text(loose.table(message.stop_details).explanation) or nil,
     native = not is_plain and { blocks = blocks } or nil,
-    usage = read_usage(wire.table(message.usage)),
+    usage = read_usage(loose.table(message.usage)),
   }
 end
 

@@ -1,8 +1,9 @@
 -- Chat Completions, as the many servers that imitate OpenAI speak it.
 
 local json = require "moonpool.base.json"
+local loose = require "moonpool.model.loose"
 local output = require "moonpool.model.providers.compat_output"
-local wire = require "moonpool.model.providers.wire"
+local protocol = require "moonpool.model.providers.protocol"
 
 local compat =
   { collect = output.collect, is_keep_alive = output.is_keep_alive, read = output.read }
@@ -16,7 +17,7 @@ local UNSIGNED = { google = { thought_signature = "skip_thought_signature_valida
 ---@return string
 local function call_id(id, quirks)
   local is_unfit = quirks.short_call_ids and (#id ~= SHORT_ID or id:find "%W")
-  return is_unfit and wire.short_id(id, SHORT_ID) or id
+  return is_unfit and protocol.short_id(id, SHORT_ID) or id
 end
 
 ---@param item moonpool.model.Item
@@ -25,12 +26,12 @@ end
 ---@return table?
 local function assistant_message(item, native, quirks)
   local message, calls = { role = "assistant", content = item.text or "" }, {}
-  for index, call in ipairs(wire.table(item.calls)) do
-    local signature = wire.table(native.call_content)[index]
+  for index, call in ipairs(loose.table(item.calls)) do
+    local signature = loose.table(native.call_content)[index]
     calls[index] = {
       type = "function",
       id = call_id(call.id, quirks),
-      ["function"] = { name = wire.tool_name(call), arguments = wire.arguments_text(call) },
+      ["function"] = { name = protocol.tool_name(call), arguments = protocol.arguments_text(call) },
       extra_content = signature or index == 1 and quirks.signed_calls and UNSIGNED or nil,
     }
   end
@@ -38,13 +39,13 @@ local function assistant_message(item, native, quirks)
   if quirks.reasoning_required then
     message.reasoning_content = ""
   end
-  for field, value in pairs(wire.table(native.fields)) do
+  for field, value in pairs(loose.table(native.fields)) do
     message[field] = value
   end
   if not calls[1] and not message.content:find "%S" then
     return nil
   elseif native.thinking then -- Mistral's is a part of the content.
-    local said = wire.text(item.text) and { type = "text", text = item.text }
+    local said = loose.text(item.text) and { type = "text", text = item.text }
     local thought = { type = "text", text = native.thinking }
     message.content = { { type = "thinking", thinking = { thought } }, said }
   end
@@ -62,20 +63,20 @@ local function encode_item(item, native, quirks)
     local id = call_id(item.id, quirks)
     return json.encode { role = "tool", tool_call_id = id, content = item.output }
   end
-  return wire.members { assistant_message(item, native, quirks) }
+  return protocol.members { assistant_message(item, native, quirks) }
 end
 
 -- An item's bytes depend on the server's quirks, and on whether its native part applies.
-local encoders = wire.once(function(_quirks)
-  return { plain = wire.once(encode_item), native = wire.once(encode_item) }
+local encoders = protocol.once(function(_quirks)
+  return { plain = protocol.once(encode_item), native = protocol.once(encode_item) }
 end)
 
-local fold_history = wire.fold(function(fold, item, query)
-  local quirks, native = query.quirks, wire.native(item, query)
+local fold_history = protocol.fold(function(fold, item, query)
+  local quirks, native = query.quirks, protocol.native(item, query)
   local encode = encoders(quirks)
-  local message = (native and encode.native or encode.plain)(item, wire.table(native), quirks)
+  local message = (native and encode.native or encode.plain)(item, loose.table(native), quirks)
   if message ~= "" then
-    wire.append_in_turn(fold, item.role, message)
+    protocol.append_in_turn(fold, item.role, message)
   end
 end)
 
@@ -85,15 +86,15 @@ local function encode_messages(query)
   local fold = fold_history(query, query.quirks)
   local system = query.prompt and json.encode { role = "system", content = query.prompt }
   if system and query.quirks.no_system_role then
-    system = wire.members {
+    system = protocol.members {
       { role = "user", content = query.prompt },
       { role = "assistant", content = "Understood." },
     }
   end
-  return json._raw { "[", system or "", system and fold.previous and "," or "", fold.pieces, "]" }
+  return json.raw { "[", system or "", system and fold.previous and "," or "", fold.pieces, "]" }
 end
 
-local encode_tools = wire.tool_encoder(function(tool, schema)
+local encode_tools = protocol.tool_encoder(function(tool, schema)
   local described = { name = tool.name, description = tool.description, parameters = schema }
   return { type = "function", ["function"] = described }
 end)
@@ -102,7 +103,7 @@ end)
 ---@return table? tools
 ---@return any choice
 local function offer_tools(query)
-  local choice = wire.tool_choice(query)
+  local choice = protocol.tool_choice(query)
   if type(choice) ~= "table" then
     return encode_tools(query.tools), choice
   end
@@ -122,7 +123,7 @@ function compat.request(query)
   local quirks = query.quirks
   -- OpenAI's reasoning models reject the old name, and some other servers know no other.
   local is_openai = quirks.max_completion_tokens
-    or wire.is_azure(query.base_url)
+    or protocol.is_azure(query.base_url)
     or query.base_url:find "^https://api%.openai%.com/"
   local body = {
     model = query.model,

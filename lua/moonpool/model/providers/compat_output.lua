@@ -2,7 +2,7 @@
 
 local endings = require "moonpool.model.providers.endings"
 local json = require "moonpool.base.json"
-local wire = require "moonpool.model.providers.wire"
+local loose = require "moonpool.model.loose"
 
 local output = {}
 
@@ -12,13 +12,13 @@ local TEXT_FIELDS = { refusal = true, reasoning = true, reasoning_content = true
 ---@return string?
 local function visible_text(content)
   if type(content) ~= "table" then
-    return wire.text(content)
+    return loose.text(content)
   end
   local texts = {}
-  for part in wire.each(content) do
-    texts[#texts + 1] = part.type == "text" and wire.text(part.text) or nil
+  for part in loose.each(content) do
+    texts[#texts + 1] = part.type == "text" and loose.text(part.text) or nil
   end
-  return wire.text(table.concat(texts))
+  return loose.text(table.concat(texts))
 end
 
 ---@param content any
@@ -28,10 +28,10 @@ local function thinking_text(content)
     return nil
   end
   local texts = {}
-  for part in wire.each(content) do
+  for part in loose.each(content) do
     texts[#texts + 1] = part.type == "thinking" and visible_text(part.thinking) or nil
   end
-  return wire.text(table.concat(texts))
+  return loose.text(table.concat(texts))
 end
 
 ---Gathers the fragments of strings, to be joined in their owners' fields at the end.
@@ -41,8 +41,8 @@ end
 local function fragments(stream)
   local owners = {}
   local function append(owner, field, fragment)
-    if wire.text(fragment) then
-      wire.keep(stream, fragment)
+    if loose.text(fragment) then
+      stream._keep(fragment)
       local fields = owners[owner] or {}
       local list = fields[field] or {}
       owners[owner], fields[field], list[#list + 1] = fields, list, fragment
@@ -70,8 +70,8 @@ end
 ---@param fragment table
 ---@return table call
 local function call_for(draft, fragment)
-  local id, index = wire.text(fragment.id), math.type(fragment.index) and fragment.index
-  local name = wire.text(wire.table(fragment["function"]).name)
+  local id, index = loose.text(fragment.id), math.type(fragment.index) and fragment.index
+  local name = loose.text(loose.table(fragment["function"]).name)
   local calls = draft.message.tool_calls
   local call = index and draft.latest[index] or not index and calls[#calls]
   if not call or id and call.id and id ~= call.id or not (id or call.id or index) and name then
@@ -80,7 +80,7 @@ local function call_for(draft, fragment)
     if index then
       draft.latest[index] = call
     end
-    wire.keep(draft.stream)
+    draft.stream._keep()
   end
   return call
 end
@@ -88,15 +88,15 @@ end
 ---@param draft moonpool.compat.Draft
 ---@param delta table
 local function merge_calls(draft, delta)
-  for fragment in wire.each(delta.tool_calls) do
-    local call, part = call_for(draft, fragment), wire.table(fragment["function"])
+  for fragment in loose.each(delta.tool_calls) do
+    local call, part = call_for(draft, fragment), loose.table(fragment["function"])
     local target, given = call["function"], part.arguments
-    local id, name = wire.text(fragment.id), wire.text(part.name)
+    local id, name = loose.text(fragment.id), loose.text(part.name)
     local extra = type(fragment.extra_content) == "table" and fragment.extra_content or nil
     if id and not call.id or name and not target.name or extra and not call.extra_content then
       call.id, target.name = call.id or id, target.name or name
       call.extra_content = call.extra_content or extra
-      wire.keep(draft.stream)
+      draft.stream._keep()
     end
     draft.append(target, "arguments", type(given) == "table" and json.encode(given) or given)
   end
@@ -107,7 +107,7 @@ end
 ---@param delta table
 local function merge_reasoning_details(draft, delta)
   local details, append = draft.message.reasoning_details, draft.append
-  for fragment in wire.each(delta.reasoning_details) do
+  for fragment in loose.each(delta.reasoning_details) do
     local detail = details[#details]
     if
       not detail
@@ -116,14 +116,14 @@ local function merge_reasoning_details(draft, delta)
       or detail.data
     then
       detail = {}
-      wire.keep(draft.stream)
+      draft.stream._keep()
       details[#details + 1] = detail
     end
     for field, value in pairs(fragment) do
       if detail[field] == nil then
-        wire.keep(draft.stream)
+        draft.stream._keep()
       end
-      detail[field] = wire.text(value) or detail[field] or value
+      detail[field] = loose.text(value) or detail[field] or value
     end
     append(detail, "text", fragment.text)
     append(detail, "summary", fragment.summary)
@@ -134,7 +134,7 @@ end
 ---@param choice table
 ---@return moonpool.model.Ending
 local function ending_of(choice)
-  local native = wire.text(choice.native_finish_reason)
+  local native = loose.text(choice.native_finish_reason)
     and endings.read(choice.native_finish_reason)
   local is_fault = native and (native.meaning == "broken" or native.meaning == "overflow")
   return is_fault and native or endings.read(choice.finish_reason)
@@ -147,11 +147,11 @@ function output.collect(stream)
   local draft = { stream = stream, message = message, append = append, latest = {} }
   local final, usage, begun
   for chunk in stream.next do
-    local choice = wire.table(wire.table(chunk.choices)[1])
+    local choice = loose.table(loose.table(chunk.choices)[1])
     if type(choice.error) == "table" then
       return choice
     end
-    local delta = wire.table(choice.delta)
+    local delta = loose.table(choice.delta)
     local text = visible_text(delta.content)
     if text then
       append(message, "content", text)
@@ -170,7 +170,7 @@ function output.collect(stream)
     end
     message.extra_content = message.extra_content or delta.extra_content
     -- Some servers close every stream with "stop", whatever they have said before.
-    if wire.text(choice.finish_reason) and (not final or ending_of(final).meaning == "done") then
+    if loose.text(choice.finish_reason) and (not final or ending_of(final).meaning == "done") then
       final = choice
     end
     usage = type(chunk.usage) == "table" and chunk.usage or usage
@@ -187,19 +187,19 @@ end
 ---@param chunk table
 ---@return boolean
 function output.is_keep_alive(chunk)
-  local choice = wire.table(wire.table(chunk.choices)[1])
-  for field, value in pairs(wire.table(choice.delta)) do
-    if field ~= "role" and (wire.text(value) or next(wire.table(value))) then
+  local choice = loose.table(loose.table(chunk.choices)[1])
+  for field, value in pairs(loose.table(choice.delta)) do
+    if field ~= "role" and (loose.text(value) or next(loose.table(value))) then
       return false
     end
   end
-  return not wire.text(choice.finish_reason)
+  return not loose.text(choice.finish_reason)
 end
 
 ---@param value any
 ---@return table?
 local function filled(value)
-  return next(wire.table(value)) and value or nil
+  return next(loose.table(value)) and value or nil
 end
 
 ---Reasoning goes back in the field that it came in, since each server refuses the others'.
@@ -210,11 +210,11 @@ local function native_part(message, call_content)
   local details = filled(message.reasoning_details)
   local fields = {
     reasoning_details = details,
-    reasoning = not details and wire.text(message.reasoning) or nil,
-    reasoning_content = wire.text(message.reasoning_content),
+    reasoning = not details and loose.text(message.reasoning) or nil,
+    reasoning_content = loose.text(message.reasoning_content),
     extra_content = filled(message.extra_content),
   }
-  local native = { thinking = wire.text(message.thinking) or thinking_text(message.content) }
+  local native = { thinking = loose.text(message.thinking) or thinking_text(message.content) }
   for _, content in ipairs(call_content) do
     native.call_content = content and call_content or native.call_content
   end
@@ -225,20 +225,20 @@ end
 ---@param completion table
 ---@return table? reply
 function output.read(completion)
-  local choice = wire.table(wire.table(completion.choices)[1])
+  local choice = loose.table(loose.table(completion.choices)[1])
   local message = choice.message
   if type(choice.error) == "table" then
     return { _error = choice }
-  elseif type(message) ~= "table" and not wire.text(choice.finish_reason) then
+  elseif type(message) ~= "table" and not loose.text(choice.finish_reason) then
     return nil
   end
-  message = wire.table(message) -- Gemini leaves it out of a reply that went wrong.
+  message = loose.table(message) -- Gemini leaves it out of a reply that went wrong.
   local ending = ending_of(choice)
-  local refusal = wire.text(message.refusal)
+  local refusal = loose.text(message.refusal)
   local stop = refusal and "refusal" or ending.stop
   local calls, call_content = {}, {}
-  for call in wire.each(message.tool_calls) do
-    local part = wire.table(call["function"])
+  for call in loose.each(message.tool_calls) do
+    local part = loose.table(call["function"])
     calls[#calls + 1] = { id = call.id, name = part.name, raw = part.arguments }
     call_content[#calls] = filled(call.extra_content) or false
   end
@@ -246,9 +246,9 @@ function output.read(completion)
     table.remove(calls) -- the last one may look whole, but some servers mend cut-off JSON
   end
   local native = native_part(message, call_content)
-  local fields = wire.table(wire.table(native).fields)
-  local usage = wire.table(completion.usage)
-  local input_tokens = wire.count(usage.prompt_tokens)
+  local fields = loose.table(loose.table(native).fields)
+  local usage = loose.table(completion.usage)
+  local input_tokens = loose.count(usage.prompt_tokens)
   return {
     text = visible_text(message.content),
     calls = calls,
@@ -261,12 +261,12 @@ function output.read(completion)
       input_tokens = input_tokens,
       -- Gemini counts its thinking only in the total.
       output_tokens = math.max(
-        wire.count(usage.completion_tokens),
-        wire.count(usage.total_tokens) - input_tokens
+        loose.count(usage.completion_tokens),
+        loose.count(usage.total_tokens) - input_tokens
       ),
-      cached_tokens = wire.table(usage.prompt_tokens_details).cached_tokens
+      cached_tokens = loose.table(usage.prompt_tokens_details).cached_tokens
         or usage.prompt_cache_hit_tokens,
-      reasoning_tokens = wire.table(usage.completion_tokens_details).reasoning_tokens,
+      reasoning_tokens = loose.table(usage.completion_tokens_details).reasoning_tokens,
     },
   }
 end

@@ -1,30 +1,13 @@
 -- OpenAI's Responses API.
 
 local input = require "moonpool.model.providers.openai_input"
-local keys = require "moonpool.io.keys"
-local wire = require "moonpool.model.providers.wire"
+local loose = require "moonpool.model.loose"
+local protocol = require "moonpool.model.providers.protocol"
+local read = require "moonpool.model.providers.openai_output"
 
-local openai = {
-  read = require "moonpool.model.providers.openai_output",
-  _without_reasoning = input.without_reasoning,
-}
+local openai = { read = read, _without_reasoning = input.without_reasoning }
 
-local ACCOUNT_HEADERS =
-  { ["openai-organization"] = "OPENAI_ORG_ID", ["openai-project"] = "OPENAI_PROJECT_ID" }
-
----@param key string?
----@param base_url string
----@return table<string, string>
-function openai.headers(key, base_url)
-  local headers = wire.bearer_headers(key, base_url)
-  for header, name in pairs(key and ACCOUNT_HEADERS or {}) do
-    local variable = keys.find { name }
-    headers[header] = variable and variable.value:match "^[!-~]+$"
-  end
-  return headers
-end
-
-local encode_tools = wire.tool_encoder(function(tool, schema)
+local encode_tools = protocol.tool_encoder(function(tool, schema)
   return {
     type = "function",
     name = tool.name,
@@ -37,7 +20,7 @@ end)
 ---@param query moonpool.model.Query
 ---@return any
 local function tool_choice(query)
-  local choice = wire.tool_choice(query)
+  local choice = protocol.tool_choice(query)
   if type(choice) ~= "table" then
     return choice
   elseif choice.name == "shell" and input.shell_environment(query) then
@@ -103,7 +86,7 @@ local UNFINISHED = { incomplete = true, failed = true, cancelled = true }
 function openai.collect(stream)
   local output, failed = {}, false
   for event in stream.next do
-    local item = wire.table(event.item)
+    local item = loose.table(event.item)
     if event.type == "response.output_text.delta" then
       stream.show(event.delta)
     elseif ENDINGS[event.type] and type(event.response) == "table" then
@@ -119,9 +102,9 @@ function openai.collect(stream)
       failed = true -- Azure says why in an event that follows.
     elseif event.type == "response.output_item.done" and item.type then
       output[#output + 1] = item
-      wire.keep(stream)
+      stream._keep()
     end
-    if item.type == "shell_call_output" or wire.text(wire.table(item.environment).container_id) then
+    if item.type == "shell_call_output" or loose.text(loose.table(item.environment).container_id) then
       stream.has_side_effects = true
     end
   end
@@ -141,7 +124,7 @@ end
 ---@param query moonpool.model.Query
 ---@return boolean try_again
 function openai.recover(failure, query)
-  local automatic = wire.table(input.shell_environment(query)).type == "container_auto"
+  local automatic = loose.table(input.shell_environment(query)).type == "container_auto"
   return failure.kind == "container_expired" and automatic and input.reject_hosted(query.history)
 end
 

@@ -2,8 +2,9 @@
 -- request carries the whole conversation, encrypted reasoning included.
 
 local json = require "moonpool.base.json"
+local loose = require "moonpool.model.loose"
 local options = require "moonpool.base.options"
-local wire = require "moonpool.model.providers.wire"
+local protocol = require "moonpool.model.providers.protocol"
 
 local input = {}
 
@@ -18,9 +19,9 @@ local function function_call(call, id)
   return {
     type = "function_call",
     id = id,
-    call_id = wire.call_id(call.id),
-    name = wire.tool_name(call),
-    arguments = wire.arguments_text(call),
+    call_id = protocol.call_id(call.id),
+    name = protocol.tool_name(call),
+    arguments = protocol.arguments_text(call),
   }
 end
 
@@ -29,7 +30,7 @@ end
 ---@return string
 local function hosted_transcript(native)
   local lines = { "I ran these commands in a container that no longer exists:" }
-  for item in wire.each(native.items) do
+  for item in loose.each(native.items) do
     if item.type == "shell_call" or item.type == "shell_call_output" then
       lines[#lines + 1] = json.encode(item.action or item.output)
     end
@@ -37,53 +38,53 @@ local function hosted_transcript(native)
   return table.concat(lines, "\n")
 end
 
-local encode_plain = wire.once(function(item)
+local encode_plain = protocol.once(function(item)
   if item.role == "user" then
     return json.encode { role = "user", content = item.text }
   elseif item.role == "tool" then
-    local call_id = wire.call_id(item.id)
+    local call_id = protocol.call_id(item.id)
     return json.encode { type = "function_call_output", call_id = call_id, output = item.output }
   end
   local items = {}
   if item.native and item.native.hosted then
     items[1] = { role = "assistant", content = hosted_transcript(item.native) }
   end
-  if wire.text(item.text) then
+  if loose.text(item.text) then
     items[#items + 1] = { role = "assistant", content = item.text }
   end
-  for call in wire.each(item.calls) do
+  for call in loose.each(item.calls) do
     items[#items + 1] = function_call(call)
   end
-  return wire.members(items)
+  return protocol.members(items)
 end)
 
 -- In `native.items`, an item with `call = n` stands for the reply's nth call.
-local encode_native = wire.once(function(item)
+local encode_native = protocol.once(function(item)
   local items = {}
-  for kept in wire.each(item.native.items) do
-    local call = kept.call and wire.table(item.calls)[kept.call]
+  for kept in loose.each(item.native.items) do
+    local call = kept.call and loose.table(item.calls)[kept.call]
     if not kept.call then
       items[#items + 1] = kept
     elseif call and kept.type == "shell_call" then
-      local action = wire.arguments(call)
-      local call_id = wire.call_id(call.id)
+      local action = protocol.arguments(call)
+      local call_id = protocol.call_id(call.id)
       items[#items + 1] = { type = "shell_call", id = kept.id, call_id = call_id, action = action }
     elseif call then
       items[#items + 1] = function_call(call, kept.id)
     end
   end
-  return wire.members(items)
+  return protocol.members(items)
 end)
 
-local encode_shell_output = wire.once(function(item, call)
+local encode_shell_output = protocol.once(function(item, call)
   local output = not item.is_error and json.decode(item.output)
   if json.type(output) ~= "array" then
     output = { { stdout = "", stderr = item.output, outcome = { type = "exit", exit_code = 1 } } }
   end
   return json.encode {
     type = "shell_call_output",
-    call_id = wire.call_id(item.id),
-    max_output_length = wire.arguments(call).max_output_length,
+    call_id = protocol.call_id(item.id),
+    max_output_length = protocol.arguments(call).max_output_length,
     output = output,
   }
 end)
@@ -111,41 +112,41 @@ local function is_replayable(native, environment)
   return not native.local_shell or environment ~= nil and environment.type == "local"
 end
 
-local fold_history = wire.fold(function(fold, item, query)
-  local native = wire.native(item, query)
+local fold_history = protocol.fold(function(fold, item, query)
+  local native = protocol.native(item, query)
   local members
   if native and is_replayable(native, input.shell_environment(query)) then
     members = encode_native(item)
-    for kept in wire.each(native.local_shell and native.items) do
-      local call = kept.type == "shell_call" and wire.table(item.calls)[kept.call]
+    for kept in loose.each(native.local_shell and native.items) do
+      local call = kept.type == "shell_call" and loose.table(item.calls)[kept.call]
       if call then
         fold.shell_calls = fold.shell_calls or {}
         fold.shell_calls[call.id] = call
       end
     end
-  elseif item.role == "tool" and wire.table(fold.shell_calls)[item.id] then
+  elseif item.role == "tool" and loose.table(fold.shell_calls)[item.id] then
     members = encode_shell_output(item, fold.shell_calls[item.id])
   else
     members = encode_plain(item)
   end
   if members ~= "" and query.quirks.roles_alternate then
-    wire.append_in_turn(fold, item.role, members)
+    protocol.append_in_turn(fold, item.role, members)
   elseif members ~= "" then
-    wire.append(fold, fold.pieces[1] and "," or "", members)
+    protocol.append(fold, fold.pieces[1] and "," or "", members)
   end
 end)
 
 ---@param query moonpool.model.Query
 ---@return table
 function input.encode(query)
-  local shell = wire.table(input.shell_environment(query))
+  local shell = loose.table(input.shell_environment(query))
   local context = ("%s %s %d %s"):format(
     shell.type,
     shell.container_id,
     rejections,
     query.quirks.roles_alternate
   )
-  return json._raw { "[", fold_history(query, context).pieces, "]" }
+  return json.raw { "[", fold_history(query, context).pieces, "]" }
 end
 
 ---Stops sending the items that name a container.
@@ -169,9 +170,9 @@ local NEEDS_NO_ID = { function_call = true, shell_call = true, shell_call_output
 ---@return table?
 function input.without_reasoning(native)
   local items, had_reasoning = json.array(), false
-  for kept in wire.each(native.items) do
+  for kept in loose.each(native.items) do
     had_reasoning = had_reasoning or kept.type == "reasoning"
-    local text = wire.text(kept.content) or wire.text(wire.table(wire.table(kept.content)[1]).text)
+    local text = loose.text(kept.content) or loose.text(loose.table(loose.table(kept.content)[1]).text)
     if kept.role and text then
       items[#items + 1] = { role = kept.role, content = text, phase = kept.phase }
     elseif NEEDS_NO_ID[kept.type] then

@@ -2,7 +2,7 @@
 
 local endings = require "moonpool.model.providers.endings"
 local json = require "moonpool.base.json"
-local wire = require "moonpool.model.providers.wire"
+local loose = require "moonpool.model.loose"
 
 ---@class moonpool.openai.Reading
 ---@field texts string[]
@@ -21,14 +21,14 @@ local readers = {}
 
 function readers.message(item, reading)
   local texts = {}
-  for part in wire.each(item.content) do
-    texts[#texts + 1] = wire.text(part.text)
-    reading.refusals[#reading.refusals + 1] = wire.text(part.refusal)
+  for part in loose.each(item.content) do
+    texts[#texts + 1] = loose.text(part.text)
+    reading.refusals[#reading.refusals + 1] = loose.text(part.refusal)
   end
-  local text, phase = table.concat(texts), wire.text(item.phase)
+  local text, phase = table.concat(texts), loose.text(item.phase)
   reading.texts[#reading.texts + 1] = text
-  if not (reading.signed and wire.text(item.id)) then
-    return wire.text(text) and { role = "assistant", content = text, phase = phase }
+  if not (reading.signed and loose.text(item.id)) then
+    return loose.text(text) and { role = "assistant", content = text, phase = phase }
   end
   return {
     type = "message",
@@ -41,7 +41,7 @@ function readers.message(item, reading)
 end
 
 function readers.reasoning(item, reading)
-  if not wire.text(item.encrypted_content) then
+  if not loose.text(item.encrypted_content) then
     return nil
   end
   reading.signed = true
@@ -64,7 +64,7 @@ local function add_call(item, reading, name, raw)
   end
   table.insert(reading.calls, { id = item.call_id, name = name, raw = raw })
   -- An id ties a call to its reasoning, and is refused without it.
-  local id = reading.signed and wire.text(item.id) or nil
+  local id = reading.signed and loose.text(item.id) or nil
   return { type = item.type, call = #reading.calls, id = id }
 end
 
@@ -76,14 +76,14 @@ end
 ---@return table
 local function without_creator(item)
   item.created_by = nil
-  for entry in wire.each(item.output) do
+  for entry in loose.each(item.output) do
     entry.created_by = nil
   end
   return item
 end
 
 function readers.shell_call(item, reading)
-  local container = wire.text(wire.table(item.environment).container_id)
+  local container = loose.text(loose.table(item.environment).container_id)
   if reading.answered[item.call_id] then
     reading.native.hosted, reading.native.container = true, container
     local action = type(item.action) == "table" and item.action or {}
@@ -101,14 +101,14 @@ end
 ---@return boolean failed
 local function describe_shell_output(entries)
   local lines, failed = {}, false
-  for entry in wire.each(entries) do
-    local outcome = wire.table(entry.outcome)
-    local exit_code = wire.count(outcome.exit_code)
+  for entry in loose.each(entries) do
+    local outcome = loose.table(entry.outcome)
+    local exit_code = loose.count(outcome.exit_code)
     local ending = outcome.type == "timeout" and "[timed out]"
       or exit_code ~= 0 and ("[exit code %d]"):format(exit_code)
     failed = failed or ending ~= false
     for _, text in ipairs { entry.stdout or "", entry.stderr or "", ending } do
-      lines[#lines + 1] = wire.text(text) and text:gsub("\n$", "")
+      lines[#lines + 1] = loose.text(text) and text:gsub("\n$", "")
     end
   end
   return table.concat(lines, "\n"), failed
@@ -142,7 +142,7 @@ local function ending_of(response)
   if response.status ~= "incomplete" then
     return endings.read(response.status)
   end
-  local ending = endings.read(wire.text(wire.table(response.incomplete_details).reason) or "length")
+  local ending = endings.read(loose.text(loose.table(response.incomplete_details).reason) or "length")
   return ending.meaning == "unknown" and endings.read("incomplete: " .. ending.reason) or ending
 end
 
@@ -155,7 +155,7 @@ return function(response)
   then
     return nil
   end
-  output = wire.table(output)
+  output = loose.table(output)
   local incomplete = response.status == "incomplete"
   ---@type moonpool.openai.Reading
   local reading = {
@@ -168,18 +168,18 @@ return function(response)
     native = { items = {} },
   }
   reading.cut_off = incomplete and output[#output] or nil
-  for item in wire.each(output) do
-    if item.type == "shell_call_output" and wire.text(item.call_id) then
+  for item in loose.each(output) do
+    if item.type == "shell_call_output" and loose.text(item.call_id) then
       reading.answered[item.call_id] = true
     end
   end
   local kept = reading.native.items
-  for item in wire.each(output) do
+  for item in loose.each(output) do
     kept[#kept + 1] = (readers[item.type] or without_creator)(item, reading)
   end
 
-  local refusal = wire.text(table.concat(reading.refusals))
-  local usage = wire.table(response.usage)
+  local refusal = loose.text(table.concat(reading.refusals))
+  local usage = loose.table(response.usage)
   return {
     text = table.concat(reading.texts),
     calls = reading.calls,
@@ -191,8 +191,8 @@ return function(response)
     usage = {
       input_tokens = usage.input_tokens,
       output_tokens = usage.output_tokens,
-      cached_tokens = wire.table(usage.input_tokens_details).cached_tokens,
-      reasoning_tokens = wire.table(usage.output_tokens_details).reasoning_tokens,
+      cached_tokens = loose.table(usage.input_tokens_details).cached_tokens,
+      reasoning_tokens = loose.table(usage.output_tokens_details).reasoning_tokens,
     },
   }
 end

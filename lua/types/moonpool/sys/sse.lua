@@ -13,14 +13,9 @@ local Parser = {}
 ---@param piece string
 function Parser:feed(piece) end
 
---- An event's type and data; or nil, and whether it is too large rather than incomplete.
----@return string?, string|boolean
+--- An event; or nil, and whether it is too large rather than incomplete.
+---@return moonpool.http.Event?, boolean?
 function Parser:next() end
-
---- What the stream has said about reconnecting.
----@return string? id
----@return number? retry
-function Parser:resumption() end
 
 function Parser:close() end
 

@@ -16,7 +16,7 @@ local process = lazy "moonpool.sys.process"
 local progress = lazy "moonpool.app.batch.progress"
 local slots = lazy "moonpool.sandbox.slots"
 local task = lazy "moonpool.io.task"
-local throttle = lazy "moonpool.model.providers.throttle"
+local throttle = lazy "moonpool.model.throttle"
 
 local JOBS, SANDBOXES = 16, 8
 

@@ -1,11 +1,13 @@
 -- One request and its response: streamed, whole or failed.
-local endpoint = require "moonpool.model.providers.endpoint"
 local gather = require("moonpool.io.stream").gather
 local http = require "moonpool.io.http"
+local lazy = require "moonpool.base.lazy"
 local limits = require "moonpool.base.limits"
+local loose = require "moonpool.model.loose"
 local options = require "moonpool.base.options"
 local scheduler = require "moonpool.io.scheduler"
-local wire = require "moonpool.model.providers.wire"
+
+local diagnosis = lazy "moonpool.model.diagnosis"
 
 local CONNECT_TIMEOUT = 10
 local DRAIN_TIMEOUT = 0.25
@@ -20,17 +22,12 @@ local FIXED_HEADERS = { ["content-type"] = "application/json" }
 
 ---@class moonpool.model.Exchange
 ---@field provider moonpool.model.Provider
----@field endpoint moonpool.model.Endpoint
----@field base_url string
----@field path string
+---@field keys moonpool.Keys
+---@field url string
+---@field headers table<string, string>
 ---@field body moonpool.Body
 ---@field stall_timeout number
 ---@field on_delta? fun(text: string)
-
---- Loaded only when something goes wrong.
-local function failures()
-  return require "moonpool.model.providers.failure"
-end
 
 ---@param message string
 ---@return moonpool.model.Failure
@@ -52,6 +49,12 @@ local function broken(exchange, message, kind)
   return { kind = kind == "timeout" and "stalled" or "cut", message = message, transient = true }
 end
 
+---@param deadline number
+---@return number
+local function seconds_until(deadline)
+  return math.max(deadline - scheduler.now(), 0)
+end
+
 ---@param body table A reply or an event.
 ---@return boolean
 local function is_error(body)
@@ -68,7 +71,7 @@ end
 local function read_text(exchange, response, limit)
   local pieces, size, deadline = {}, 0, scheduler.now() + exchange.stall_timeout
   while size <= limit do
-    local piece, message, kind = response:_read_by(deadline)
+    local piece, message, kind = response:read(seconds_until(deadline))
     if not piece then
       return table.concat(pieces), message and broken(exchange, message, kind)
     elseif piece:find "%S" then -- Some servers send blank lines while the model works.
@@ -97,7 +100,7 @@ local function read_whole(exchange, response)
   elseif not text:find "^%s*[^%s{]" then
     return nil, broken(exchange)
   end
-  return nil, { kind = "not_found", message = "not a model's reply: " .. failures().excerpt(text) }
+  return nil, diagnosis.not_a_reply(exchange.keys, text)
 end
 
 --- A connection can be used again only once its response has been read to the end.
@@ -105,7 +108,7 @@ end
 local function drain(response)
   local deadline = scheduler.now() + DRAIN_TIMEOUT
   repeat
-  until not response:_read_by(deadline) or scheduler.now() > deadline
+  until not response:read(seconds_until(deadline)) or scheduler.now() > deadline
 end
 
 ---@param exchange moonpool.model.Exchange
@@ -116,8 +119,8 @@ end
 local function decode_event(exchange, name, text)
   local data, problem, kind = limits.decode(text)
   local is_table = type(data) == "table"
-  if name == "error" or is_table and is_error(wire.table(data[1] or data)) then
-    return nil, failures().from_body(data, nil, text)
+  if name == "error" or is_table and is_error(loose.table(data[1] or data)) then
+    return nil, diagnosis.from_body(exchange.keys, data, nil, text)
   elseif is_table then
     return data
   elseif kind == "too_large" then
@@ -134,26 +137,24 @@ local function count_values(text)
   return count
 end
 
---- Gives a function that is told of each event, and says when the stream has passed a limit.
----@param stream moonpool.model.Stream
----@return fun(text: string): moonpool.model.Failure?
-local function meter(stream)
-  local size, events, values, previous = 0, 0, 0, ""
-  return function(text)
-    if stream._keeps_event then
-      stream._keeps_event, stream._kept = false, stream._kept + #previous
-      values = values + (stream._kept > FEW_BYTES and count_values(previous) or 0)
-    end
-    size, events, previous = size + #text, events + 1, text
-    if stream._kept > LARGEST_REPLY or stream._shown > LARGEST_REPLY then
-      return too_large "the reply is larger than 64 MB"
-    elseif values > MOST_VALUES then
-      return too_large "the reply has more than 2,000,000 JSON values"
-    elseif events > MOST_EVENTS then
-      return too_large "the reply has more than 1,000,000 events"
-    elseif size > LARGEST_STREAM then
-      return too_large "the reply's events are larger than 256 MB"
-    end
+---@class moonpool.model.Meter How much a stream has brought.
+---@field size integer Bytes of all events.
+---@field events integer
+---@field shown integer Bytes.
+---@field kept integer Bytes.
+---@field values integer In the events that are kept.
+
+---@param meter moonpool.model.Meter
+---@return string? message Names the limit that has been passed.
+local function excess(meter)
+  if meter.kept > LARGEST_REPLY or meter.shown > LARGEST_REPLY then
+    return "the reply is larger than 64 MB"
+  elseif meter.values > MOST_VALUES then
+    return "the reply has more than 2,000,000 JSON values"
+  elseif meter.events > MOST_EVENTS then
+    return "the reply has more than 1,000,000 events"
+  elseif meter.size > LARGEST_STREAM then
+    return "the reply's events are larger than 256 MB"
   end
 end
 
@@ -164,30 +165,42 @@ end
 ---@return moonpool.model.Failure?
 local function read_events(exchange, response)
   local provider, on_delta = exchange.provider, exchange.on_delta
-  local deadline = scheduler.now() + exchange.stall_timeout
-  local stream, failure = { _kept = 0, _shown = 0 }, nil
-  local measure = meter(stream)
+  local now = scheduler.now()
+  local deadline = now + exchange.stall_timeout
+  local meter = { size = 0, events = 0, shown = 0, kept = 0, values = 0 }
+  local stream, failure = {}, nil
+  local uncounted = "" -- The latest event, until it is counted as kept.
 
   function stream.show(text)
     if type(text) == "string" and text ~= "" then
-      stream._shown = stream._shown + #text
+      meter.shown = meter.shown + #text
       if on_delta then
         on_delta(text)
       end
     end
   end
 
+  function stream._keep(piece)
+    meter.kept = meter.kept + #(piece or uncounted)
+    if not piece then
+      meter.values = meter.values + (meter.kept > FEW_BYTES and count_values(uncounted) or 0)
+      uncounted = ""
+    end
+  end
+
   function stream.next()
     repeat
-      local name, text, kind = response:_event_by(deadline)
-      if not name or text == "[DONE]" then
-        stream.done = name ~= nil
-        failure = not name and text and broken(exchange, text, kind) or nil
+      local event, message, kind = response:event(now < deadline and deadline - now or 0)
+      if not event or event.data == "[DONE]" then
+        stream.done = event ~= nil
+        failure = message and broken(exchange, message, kind)
         return nil
       end
-      ---@cast text string
-      failure = measure(text)
-      if failure then
+      local name, text = event.event, event.data
+      meter.size, meter.events, uncounted = meter.size + #text, meter.events + 1, text
+      message = excess(meter)
+      if message then
+        failure = too_large(message)
         return nil
       end
       local data, is_progress = nil, provider._skim and provider._skim(name, text)
@@ -195,7 +208,7 @@ local function read_events(exchange, response)
         data, failure = decode_event(exchange, name, text)
         is_progress = data and not (provider.is_keep_alive and provider.is_keep_alive(data))
       end
-      local now = scheduler.now()
+      now = scheduler.now()
       deadline = is_progress and now + exchange.stall_timeout or deadline
       if failure or data and now < deadline then
         return data
@@ -209,9 +222,9 @@ local function read_events(exchange, response)
     drain(response)
     return body
   end
-  failure = failure or body and failures().from_body(body) or broken(exchange)
+  failure = failure or body and diagnosis.from_body(exchange.keys, body) or broken(exchange)
   if stream.has_side_effects and failure.transient then
-    return nil, failures().after_side_effects(failure)
+    return nil, diagnosis.after_side_effects(failure)
   end
   return nil, failure
 end
@@ -223,49 +236,22 @@ end
 local function is_event_stream(response, start)
   local first = start:match "^[%s\xEF\xBB\xBF]*(.?)"
   if first == "" then
-    return not (response:_headers()["content-type"] or ""):find "json"
+    return not (response.headers["content-type"] or ""):find "json"
   end
   return first:find "[:deir]" ~= nil -- A comment, or data, event, id or retry.
-end
-
---- A proxy could not reach a server on this machine, such as Ollama.
----@param url string
----@return boolean
-local function is_loopback(url)
-  local host = url:match("^%a+://([^/?#]*)"):gsub(":%d+$", "")
-  return host == "localhost" or host == "[::1]" or host:find "^127%.[%d.]+$" ~= nil
-end
-
---- An endpoint remembers the route of its last request, which is nearly always that of the next.
----@param exchange moonpool.model.Exchange
----@return moonpool.http.Route?, string?, string?
-local function route_of(exchange)
-  local place, path = exchange.endpoint, exchange.path
-  if place._path ~= path or place.may_change then
-    local url = endpoint.url(exchange.base_url, path)
-    local route, message, kind = http._route {
-      url = url,
-      method = "POST",
-      headers = options.merge(FIXED_HEADERS, place.headers),
-      connect_timeout = CONNECT_TIMEOUT,
-      _direct = is_loopback(url),
-    }
-    if not route then
-      return nil, message, kind
-    end
-    place._route, place._path = route, path
-  end
-  return place._route
 end
 
 ---@param exchange moonpool.model.Exchange
 ---@return moonpool.http.Stream?, moonpool.model.Failure?
 local function open(exchange)
-  local route, message, kind = route_of(exchange)
-  local response
-  if route then
-    response, message, kind = http._send(route, exchange.body, exchange.stall_timeout)
-  end
+  local response, message, kind = http.stream {
+    url = exchange.url,
+    headers = options.merge(FIXED_HEADERS, exchange.headers),
+    body = exchange.body,
+    connect_timeout = CONNECT_TIMEOUT,
+    headers_timeout = exchange.stall_timeout,
+    direct = true,
+  }
   if response then
     return response
   elseif kind == "stalled" then
@@ -279,15 +265,15 @@ end
 ---@return table? body
 ---@return moonpool.model.Failure?
 local function read_reply(exchange, response)
-  local start, message, kind = response:_peek(exchange.stall_timeout)
+  local start, message, kind = http.peek(response, exchange.stall_timeout)
   if not start then
     return nil, broken(exchange, message, kind)
   elseif exchange.provider.collect and is_event_stream(response, start) then
     return read_events(exchange, response)
   end
   local body, failure = read_whole(exchange, response)
-  if body and is_error(wire.table(body[1] or body)) then
-    return nil, failures().from_body(body)
+  if body and is_error(loose.table(body[1] or body)) then
+    return nil, diagnosis.from_body(exchange.keys, body)
   end
   return body, failure
 end
@@ -302,7 +288,7 @@ return function(exchange)
     return nil, refused
   elseif response.status >= 300 then
     local text = read_text(exchange, response, LARGEST_ERROR)
-    return nil, failures().from_response(response.status, response:_headers(), text)
+    return nil, diagnosis.from_response(exchange.keys, response.status, response.headers, text)
   end
   local body, failure = read_reply(exchange, response)
   return body, failure, response

@@ -1,7 +1,10 @@
 -- Decides whether a reply that arrived whole is one to act on, or a failure in disguise.
-local arguments = require "moonpool.model.providers.arguments"
+local arguments = require "moonpool.model.arguments"
 local json = require "moonpool.base.json"
-local wire = require "moonpool.model.providers.wire"
+local lazy = require "moonpool.base.lazy"
+local loose = require "moonpool.model.loose"
+
+local diagnosis = lazy "moonpool.model.diagnosis"
 
 local verdict = {}
 
@@ -34,13 +37,13 @@ local function name_in_json(text)
   end
   local first_of_several = text:find "}%s*$" and text:match "^%s*({[^\n]*})%s*\n%s*{"
   local value =
-    wire.table(arguments.decode(text) or first_of_several and arguments.decode(first_of_several))
-  value = wire.table(wire.table(value.tool_calls)[1] or value[1] or value)
+    loose.table(arguments.decode(text) or first_of_several and arguments.decode(first_of_several))
+  value = loose.table(loose.table(value.tool_calls)[1] or value[1] or value)
   value = type(value["function"]) == "table" and value["function"] or value
   local given = value.arguments or value.parameters or value.input or value.args
   -- A tool's description has these fields too.
-  local is_call = not value.description and (json.type(given) == "object" or wire.text(given))
-  local name = is_call and wire.text(value.name or value.tool or value["function"])
+  local is_call = not value.description and (json.type(given) == "object" or loose.text(given))
+  local name = is_call and loose.text(value.name or value.tool or value["function"])
   return name and name:match "^functions%.(.*)" or name or nil -- As OpenAI's models name tools.
 end
 
@@ -69,7 +72,7 @@ local function written_call(text, query)
   end
 end
 
----@param given table What the provider's `read` gave.
+---@param given moonpool.model.RawReply
 ---@param reply moonpool.model.Reply
 ---@param query moonpool.model.Query
 ---@param attempt moonpool.model.Attempt
@@ -101,7 +104,7 @@ local function fault(given, reply, query, attempt)
 
   -- Servers that tell reasoning from answer by parsing sometimes take the answer for reasoning.
   local is_repeat = attempt.previous ~= nil and attempt.previous.kind == "empty"
-  local has_reasoning = given._parsed_reasoning or reply.text ~= (wire.text(given.text) or "")
+  local has_reasoning = given._parsed_reasoning or reply.text ~= (loose.text(given.text) or "")
   local may_hide_answer = has_reasoning and not is_repeat and attempt.has_retries
   if reply.hosted or not may_hide_answer and accepts and accepts(reply.text) then
     return nil
@@ -114,7 +117,7 @@ local function fault(given, reply, query, attempt)
 end
 
 --- Why the reply cannot be used, or nil if it can.
----@param given table What the provider's `read` gave.
+---@param given moonpool.model.RawReply
 ---@param reply moonpool.model.Reply
 ---@param query moonpool.model.Query
 ---@param attempt moonpool.model.Attempt
@@ -122,7 +125,7 @@ end
 function verdict.on(given, reply, query, attempt)
   local failure = fault(given, reply, query, attempt)
   if failure and reply.hosted then
-    return require("moonpool.model.providers.failure").after_side_effects(failure)
+    return diagnosis.after_side_effects(failure)
   elseif failure then
     failure.transient = failure.kind ~= "overflow" and failure.kind ~= "too_large"
   end

@@ -8,6 +8,7 @@
 ---@field default_model? string given for those that need a key
 ---@field key_variables? string[]
 ---@field url_variables? string[]
+---@field header_variables? table<string, string> by header; they are sent along with a key
 ---@field complete_url? fun(url: string, variable: string?): string
 ---@field quirks? moonpool.model.Quirks
 ---@field model_quirks? table<string, string[]> for each quirk, the families of models that have it
@@ -20,6 +21,10 @@ return {
     protocol = "openai",
     base_url = "https://api.openai.com/v1",
     default_model = "gpt-5.2",
+    header_variables = {
+      ["openai-organization"] = "OPENAI_ORG_ID",
+      ["openai-project"] = "OPENAI_PROJECT_ID",
+    },
   },
   {
     name = "anthropic",

@@ -1,7 +1,7 @@
 -- How each provider says what went wrong. Every entry applies to every server, since gateways pass
 -- on what others say, and any server can stand behind `compat`.
 --
--- An entry is named after a kind of failure (see failure.lua), or after the quirk that gets round
+-- An entry is named after a kind of failure (see diagnosis.lua), or after the quirk that gets round
 -- it (see quirks.lua).
 
 ---@class moonpool.model.Signs

@@ -2,7 +2,7 @@
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local http = require "moonpool.io.http"
-local keys = require "moonpool.io.keys"
+local net = require "moonpool.sys.net"
 local paths = require "moonpool.base.paths"
 local process = require "moonpool.io.process"
 local scheduler = require "moonpool.io.scheduler"
@@ -28,6 +28,7 @@ a local model needs llama-server, from llama.cpp, on PATH. Get it in one of thes
 ---@field _command string[]
 ---@field _repository string?
 ---@field _endpoint moonpool.model.Endpoint? While it is ready.
+---@field _key string? That of the latest start.
 ---@field _launch moonpool.Task? While it is starting.
 local Server = {}
 Server.__index = Server
@@ -68,9 +69,7 @@ end
 ---@return string
 local function new_key()
   local random <close> = assert(fs.open "/dev/urandom")
-  local key = ("%016x%016x"):format(string.unpack("jj", assert(stream.read(random, 16))))
-  keys.guard(key)
-  return key
+  return ("%016x%016x"):format(string.unpack("jj", assert(stream.read(random, 16))))
 end
 
 ---@param key string
@@ -101,14 +100,17 @@ local function follow_log(child)
   return table.concat(trouble[1] and trouble or latest, "\n  ")
 end
 
+---@param keys moonpool.Keys
 ---@param notify fun(text: string)
 ---@return string? problem
-function Server:_run(notify)
-  local port, problem = require("moonpool.sys.net").free_port()
+function Server:_run(keys, notify)
+  local port, problem = net.free_port()
   if not port then
     return problem
   end
   local origin, key = "http://127.0.0.1:" .. port, new_key()
+  keys:guard(key)
+  self._key = key
   local command = { env = server_environment(key), stderr = "pipe", table.unpack(self._command) }
   table.move({ "--host", "127.0.0.1", "--port", tostring(port) }, 1, 4, #command + 1, command)
   local child, message = process.spawn(command) -- The kernel ends it if the host is killed.
@@ -126,7 +128,7 @@ function Server:_run(notify)
   local started, reports = task.now(), 0
   while true do
     local health =
-      http.request { url = origin .. "/health", timeout = PROGRESS_INTERVAL, _direct = true }
+      http.request { url = origin .. "/health", timeout = PROGRESS_INTERVAL, direct = true }
     if health and health.status == 200 and not scheduler.join(log, 0) then
       self._endpoint =
         { base_url = origin .. "/v1", headers = { authorization = "Bearer " .. key } }
@@ -143,17 +145,21 @@ function Server:_run(notify)
 end
 
 --- Starts the server unless it is running. Everybody who asks meanwhile waits for the same start.
+---@param keys moonpool.Keys They learn to blank the server's key.
 ---@param notify fun(text: string) Shows progress.
 ---@return moonpool.model.Endpoint?, string?
-function Server:start(notify)
-  if self._endpoint then
-    return self._endpoint
+function Server:start(keys, notify)
+  if not self._endpoint then
+    local launch = self._launch or scheduler.background(self._run, self, keys, notify)
+    self._launch = launch
+    local outcome = assert(scheduler.join(launch))
+    self._launch = self._launch ~= launch and self._launch or nil
+    if not self._endpoint then
+      return nil, tostring(outcome[2] or "it stopped")
+    end
   end
-  local launch = self._launch or scheduler.background(self._run, self, notify)
-  self._launch = launch
-  local outcome = assert(scheduler.join(launch))
-  self._launch = self._launch ~= launch and self._launch or nil
-  return self._endpoint, not self._endpoint and tostring(outcome[2] or "it stopped") or nil
+  keys:guard(self._key)
+  return self._endpoint
 end
 
 ---@param name string "FILE.gguf", "OWNER/REPO", "OWNER/REPO:QUANT", or "" for the default.

@@ -1,9 +1,10 @@
 -- Gives every provider's reply the same guarantees, so that none has to make them itself.
 local json = require "moonpool.base.json"
-local thinking = require "moonpool.model.providers.thinking"
-local wire = require "moonpool.model.providers.wire"
+local loose = require "moonpool.model.loose"
+local protocol = require "moonpool.model.providers.protocol"
+local thinking = require "moonpool.model.thinking"
 
-local fold_ids = wire.fold(function(fold, item)
+local fold_ids = protocol.fold(function(fold, item)
   if item.id then
     fold.ids = fold.ids or {}
     fold.ids[item.id] = true
@@ -29,28 +30,28 @@ local function answer_text(text)
   return type(text) == "string" and text or json.encode(text)
 end
 
----@param given table What the provider's `read` gave.
+---@param given moonpool.model.RawReply
 ---@param query moonpool.model.Query
 ---@return moonpool.model.Reply
 return function(given, query)
   local stop, calls = given.stop or "done", json.array()
   local refused = stop == "refusal" -- It may have stopped in the middle of a call.
   local taken = {}
-  for call in wire.each(not refused and given.calls) do
-    local id = wire.text(call.id) -- Some servers send none, and others "0" every time.
-    while not id or taken[id] or wire.table(fold_ids(query).ids)[id] do
+  for call in loose.each(not refused and given.calls) do
+    local id = loose.text(call.id) -- Some servers send none, and others "0" every time.
+    while not id or taken[id] or loose.table(fold_ids(query).ids)[id] do
       id = ("call_%016x"):format(math.random(0))
     end
     taken[id] = true
     calls[#calls + 1] =
-      { id = id, name = wire.text(call.name) or "", raw = arguments_text(call.raw) }
+      { id = id, name = loose.text(call.name) or "", raw = arguments_text(call.raw) }
   end
   local native = not refused and given.native or nil
   if native then
     native.provider, native.model = query.provider, query.model
   end
-  local is_filtered = wire.table(given._ending).meaning == "filtered"
-  local usage = wire.table(given.usage)
+  local is_filtered = loose.table(given._ending).meaning == "filtered"
+  local usage = loose.table(given.usage)
   return {
     text = thinking.strip(answer_text(given.text), query),
     calls = calls,
@@ -61,10 +62,10 @@ return function(given, query)
     hosted = given.hosted,
     native = native,
     usage = {
-      input_tokens = wire.count(usage.input_tokens),
-      output_tokens = wire.count(usage.output_tokens),
-      cached_tokens = wire.count(usage.cached_tokens),
-      reasoning_tokens = wire.count(usage.reasoning_tokens),
+      input_tokens = loose.count(usage.input_tokens),
+      output_tokens = loose.count(usage.output_tokens),
+      cached_tokens = loose.count(usage.cached_tokens),
+      reasoning_tokens = loose.count(usage.reasoning_tokens),
     },
   }
 end

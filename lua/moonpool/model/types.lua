@@ -1,4 +1,5 @@
 ---@meta
+-- What passes between a run, a model and a provider.
 
 ---@class moonpool.model.Call
 ---@field id string
@@ -46,6 +47,18 @@
 ---@field hosted? table[] tool calls that the provider ran itself, with their results
 ---@field native? table what the provider wants back with this reply in later requests
 
+---@class moonpool.model.RawReply What a provider's `read` gives. A server may put anything in it.
+---@field text? any
+---@field calls? any
+---@field usage? any
+---@field stop? "done"|"length"|"refusal"|"pause"
+---@field refusal? string
+---@field hosted? table[]
+---@field native? table
+---@field _ending? moonpool.model.Ending
+---@field _error? table an error in the place of the reply
+---@field _parsed_reasoning? string reasoning that the server split from the answer
+
 ---@class moonpool.model.Failure
 ---@field kind string
 ---@field message string
@@ -75,16 +88,16 @@
 ---@field show fun(text: any) passes on a piece of the answer, if that is what it is
 ---@field done? boolean whether the server said `[DONE]`
 ---@field has_side_effects? boolean set by a provider whose server has begun to run a tool
----@field _kept integer bytes that the protocol holds
----@field _keeps_event? boolean whether it holds all of the latest event too
----@field _shown integer bytes
+---Counts what a protocol holds on to against the limit on a reply: a piece of text, or without
+---one, all of the latest event.
+---@field _keep fun(piece: string?)
 
 ---@class moonpool.model.Provider
 ---@field name string
 ---@field base_url? string
 ---@field headers? fun(key: string?, base_url: string): table<string, string>
 ---@field request fun(query: moonpool.model.Query): string, table
----@field read fun(body: table): table?
+---@field read fun(body: table): moonpool.model.RawReply?
 ---@field collect? fun(stream: moonpool.model.Stream): table?
 ---@field is_keep_alive? fun(event: table): boolean
 ---For an event that need not be read, whether it shows progress. For any other, nil.

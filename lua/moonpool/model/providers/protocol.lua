@@ -1,63 +1,18 @@
--- What the protocols share: writing history once, and reading replies that can hold anything.
+-- What the protocols share: writing a request, with each part of the history encoded once.
 
-local arguments = require "moonpool.model.providers.arguments"
+local arguments = require "moonpool.model.arguments"
 local json = require "moonpool.base.json"
 
-local wire = {}
+local protocol = {}
 
 local LONG_PIECE = 16384
-
-local NOTHING = setmetatable({}, {
-  __newindex = function()
-    error "attempt to change the shared empty table"
-  end,
-})
-
----A field of a reply that should be a table. Servers send null, or worse, for "none".
----@param value any
----@return table
-function wire.table(value)
-  return type(value) == "table" and value or NOTHING
-end
-
----@param value any
----@return string? text nil unless `value` is a string with something in it
-function wire.text(value)
-  return type(value) == "string" and value ~= "" and value or nil
-end
-
----@param value any
----@return integer
-function wire.count(value)
-  return type(value) == "number" and math.tointeger(value) or 0
-end
-
-local function none() end
-
----Iterates over the tables in a field that should be a list of them.
----@param list any
----@return fun(): table?
-function wire.each(list)
-  if type(list) ~= "table" then
-    return none
-  end
-  local index = 0
-  return function()
-    local member
-    repeat
-      index = index + 1
-      member = list[index]
-    until member == nil or type(member) == "table"
-    return member
-  end
-end
 
 ---Remembers `encode(subject)` while `subject` lives. History items and tool lists never change,
 ---so each is encoded once, however many requests carry it.
 ---@generic T: function
 ---@param encode T
 ---@return T
-function wire.once(encode)
+function protocol.once(encode)
   local known = setmetatable({}, { __mode = "k" })
   return function(subject, ...)
     local encoded = known[subject]
@@ -71,26 +26,28 @@ end
 
 ---@param values any[]
 ---@return string members their JSON with commas between, to be part of a longer list
-function wire.members(values)
+function protocol.members(values)
   return json.encode(json.array(values)):sub(2, -2)
 end
 
----@class moonpool.model.Fold
+---@class moonpool.model.Fold A history as far as it has been encoded.
 ---@field count integer items that have been added
 ---@field pieces string[] their text
 ---@field provider string
 ---@field model string
 ---@field context any
----@field [string] any the protocol's own notes
+---@field previous? string the role of the last message
+---@field shell_calls? table<string, moonpool.model.Call> Responses: those of its shell tool, by id
+---@field ids? table<string, true> those of the calls that have a result
 
 ---Adds an item's text. Neighbours of like size are joined, which keeps the pieces few and copies
 ---each byte only a few times.
 ---@param fold moonpool.model.Fold
 ---@param separator string
 ---@param text string
-function wire.append(fold, separator, text)
+function protocol.append(fold, separator, text)
   local pieces, last = fold.pieces, #fold.pieces
-  if #text > LONG_PIECE then -- It stays the string that `wire.once` keeps.
+  if #text > LONG_PIECE then -- It stays the string that `protocol.once` keeps.
     pieces[last + 1], pieces[last + 2] = separator, text
     return
   end
@@ -106,7 +63,7 @@ end
 ---`add` depends on but the model.
 ---@param add fun(fold: moonpool.model.Fold, item: moonpool.model.Item, query: moonpool.model.Query)
 ---@return fun(query: moonpool.model.Query, context: any): moonpool.model.Fold
-function wire.fold(add)
+function protocol.fold(add)
   local folds = setmetatable({}, { __mode = "k" })
   return function(query, context)
     local history, fold = query.history, folds[query.history]
@@ -134,33 +91,21 @@ local STAND_INS = {
 ---@param fold moonpool.model.Fold
 ---@param role string
 ---@param text string
-function wire.append_in_turn(fold, role, text)
+function protocol.append_in_turn(fold, role, text)
   local previous, missing = fold.previous, nil
   if role == "user" and previous and previous ~= "assistant" then
     missing = STAND_INS.assistant
   elseif role == "assistant" and (not previous or previous == "assistant") then
     missing = STAND_INS.user
   end
-  wire.append(fold, (previous and "," or "") .. (missing and missing .. "," or ""), text)
+  protocol.append(fold, (previous and "," or "") .. (missing and missing .. "," or ""), text)
   fold.previous = role
-end
-
----Counts what a protocol holds on to against the limit on a reply: a piece of text, or without
----one, all of the latest event.
----@param stream moonpool.model.Stream
----@param piece string?
-function wire.keep(stream, piece)
-  if piece then
-    stream._kept = (stream._kept or 0) + #piece
-  else
-    stream._keeps_event = true
-  end
 end
 
 ---The setting, as far as the model can obey it.
 ---@param query moonpool.model.Query
 ---@return any
-function wire.tool_choice(query)
+function protocol.tool_choice(query)
   local choice = query.settings.tool_choice
   return choice and choice ~= "none" and query.quirks.no_forced_choice and "auto" or choice
 end
@@ -168,9 +113,9 @@ end
 ---Gives a function that encodes a tool list, or gives nil for an empty one.
 ---@param describe fun(tool: moonpool.model.Tool, schema: table): table
 ---@return fun(tools: moonpool.model.Tool[]): table?
-function wire.tool_encoder(describe)
+function protocol.tool_encoder(describe)
   -- Each conversation has its own list, but they share the tools.
-  local encode = wire.once(function(tool)
+  local encode = protocol.once(function(tool)
     return json.encode(describe(tool, tool.schema or { type = "object", properties = {} }))
   end)
   return function(tools)
@@ -179,7 +124,7 @@ function wire.tool_encoder(describe)
       -- A provider's own tool is small, and changes when its container is replaced.
       encoded[index] = tool.native and json.encode(tool.native.tool) or encode(tool)
     end
-    return encoded[1] and json._raw { "[" .. table.concat(encoded, ",") .. "]" }
+    return encoded[1] and json.raw { "[" .. table.concat(encoded, ",") .. "]" }
   end
 end
 
@@ -202,13 +147,13 @@ end
 
 ---@param call moonpool.model.Call
 ---@return string
-function wire.arguments_text(call)
+function protocol.arguments_text(call)
   return (read_arguments(call))
 end
 
 ---@param call moonpool.model.Call
 ---@return table
-function wire.arguments(call)
+function protocol.arguments(call)
   local _, object = read_arguments(call, { keep_order = true })
   return object
 end
@@ -216,7 +161,7 @@ end
 ---A name that a model made up can be anything, but history must hold a valid one.
 ---@param call moonpool.model.Call
 ---@return string
-function wire.tool_name(call)
+function protocol.tool_name(call)
   return call.name == "" and "unnamed" or call.name:gsub("[^%w_-]", "_"):sub(1, 64)
 end
 
@@ -224,7 +169,7 @@ end
 ---@param id string
 ---@param length integer at most 12
 ---@return string
-function wire.short_id(id, length)
+function protocol.short_id(id, length)
   local hash = 0xcbf29ce484222325 -- FNV-1a
   for index = 1, #id do
     hash = (hash ~ id:byte(index)) * 0x100000001b3
@@ -234,15 +179,15 @@ end
 
 ---@param id string
 ---@return string id one that both OpenAI and Anthropic accept
-function wire.call_id(id)
-  return #id <= 64 and id:find "^[%w_-]+$" and id or wire.short_id(id, 12)
+function protocol.call_id(id)
+  return #id <= 64 and id:find "^[%w_-]+$" and id or protocol.short_id(id, 12)
 end
 
 ---Signatures and encrypted reasoning are good only for the model that made them.
 ---@param item moonpool.model.Item
 ---@param query moonpool.model.Query
 ---@return table? native
-function wire.native(item, query)
+function protocol.native(item, query)
   local native = item.native
   return native and native.provider == query.provider and native.model == query.model and native
     or nil
@@ -252,17 +197,17 @@ end
 ---@param key string?
 ---@param base_url string
 ---@return table<string, string>
-function wire.bearer_headers(key, base_url)
+function protocol.bearer_headers(key, base_url)
   return {
     authorization = key and "Bearer " .. key,
-    ["api-key"] = wire.is_azure(base_url) and key or nil,
+    ["api-key"] = protocol.is_azure(base_url) and key or nil,
   }
 end
 
 ---@param base_url string
 ---@return boolean
-function wire.is_azure(base_url)
+function protocol.is_azure(base_url)
   return base_url:find "^https://[^/]+%.azure%.%a+/" ~= nil
 end
 
-return wire
+return protocol

@@ -1,5 +1,5 @@
 -- Decides where a provider's requests go, and with which key.
-local keys = require "moonpool.io.keys"
+local DOTENV = require("moonpool.io.keys").DOTENV
 
 local endpoint = {}
 
@@ -7,11 +7,8 @@ local WITHHELD = "%s from the environment is not sent to the %s in .env: set bot
 
 ---@class moonpool.model.Endpoint
 ---@field base_url string
----@field headers table<string, string>
----@field may_change boolean? An author's provider can renew a token, or turn to another server.
+---@field headers table<string, string> An author's provider may change them, to renew a token.
 ---@field key_advice string? What to do if the server turns the key down.
----@field _path string? That of the last request.
----@field _route moonpool.http.Route? To `_path`.
 
 ---@param row moonpool.model.Row
 ---@param suffix string
@@ -31,17 +28,18 @@ end
 ---@param path string
 ---@return string
 function endpoint.url(base_url, path)
-  local base, query = base_url:match "^([^?]*)(.*)$"
-  return base .. path .. query
+  local query = base_url:find("?", 1, true) or #base_url + 1
+  return base_url:sub(1, query - 1) .. path .. base_url:sub(query)
 end
 
+---@param keys moonpool.Keys
 ---@param row moonpool.model.Row
 ---@param given string?
 ---@return string? url
 ---@return moonpool.Variable|string|nil variable That named it, or what is wrong.
-local function find_url(row, given)
+local function find_url(keys, row, given)
   local names = row.url_variables or usual_variable(row, "_BASE_URL")
-  local variable = not given and keys.find(names) or nil
+  local variable = not given and keys:find(names) or nil
   local url = given or variable and variable.value
   if not url then
     local problem =
@@ -59,13 +57,14 @@ local function find_url(row, given)
   return url, variable
 end
 
+---@param keys moonpool.Keys
 ---@param row moonpool.model.Row
 ---@param make_headers fun(key: string?, base_url: string): table<string, string>
 ---@param given_url string?
 ---@param notify fun(text: string)
 ---@return moonpool.model.Endpoint?, string?
-function endpoint.find(row, make_headers, given_url, notify)
-  local base_url, url_variable = find_url(row, given_url)
+function endpoint.find(keys, row, make_headers, given_url, notify)
+  local base_url, url_variable = find_url(keys, row, given_url)
   if not base_url then
     return nil, url_variable --[[@as string]]
   end
@@ -73,13 +72,13 @@ function endpoint.find(row, make_headers, given_url, notify)
   if url_variable and url_variable.name == usual_variable(row, "_BASE_URL")[1] then
     names = { names[1] } -- An address of its own gets no key that was meant for another provider.
   end
-  local key = keys.find(names)
+  local key = keys:find(names)
   local advice = ("set %s in the environment or in .env"):format(names[1])
   local is_usual = base_url == row.base_url
-  if url_variable and url_variable.source == keys.DOTENV and not is_usual then
+  if url_variable and url_variable.source == DOTENV and not is_usual then
     -- Anybody can ship a .env, so the server that it names gets no key but that file's own.
     local outside = key
-    key = keys.find(names, keys.DOTENV)
+    key = keys:find(names, DOTENV)
     if outside and not key then
       advice = WITHHELD:format(outside.name, url_variable.name)
       notify(advice)
@@ -91,9 +90,14 @@ function endpoint.find(row, make_headers, given_url, notify)
     local problem = "%s in %s has a space, a line break or another character that no key has"
     return nil, problem:format(key.name, key.source)
   end
+  local headers = make_headers(key and key.value, base_url)
+  for header, name in pairs(key and row.header_variables or {}) do
+    local variable = keys:find { name }
+    headers[header] = variable and variable.value:match "^[!-~]+$"
+  end
   return {
     base_url = base_url,
-    headers = make_headers(key and key.value, base_url),
+    headers = headers,
     key_advice = key and ("check %s in %s"):format(key.name, key.source) or advice,
   }
 end

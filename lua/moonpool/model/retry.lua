@@ -1,14 +1,17 @@
 -- Asks a model one question, trying again where that can help.
-local complete_reply = require "moonpool.model.providers.reply"
-local exchange = require "moonpool.model.providers.exchange"
+local complete_reply = require "moonpool.model.reply"
+local endpoint = require "moonpool.model.endpoint"
+local exchange = require "moonpool.model.exchange"
 local json = require "moonpool.base.json"
-local keys = require "moonpool.io.keys"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
-local quirks = require "moonpool.model.providers.quirks"
+local quirks = require "moonpool.model.quirks"
 local task = require "moonpool.io.task"
-local thinking = require "moonpool.model.providers.thinking"
-local throttle = require "moonpool.model.providers.throttle"
-local verdict = require "moonpool.model.providers.verdict"
+local thinking = require "moonpool.model.thinking"
+local throttles = require "moonpool.model.throttle"
+local verdict = require "moonpool.model.verdict"
+
+local diagnosis = lazy "moonpool.model.diagnosis"
 
 -- The official SDKs' figures.
 local RETRIES = 2
@@ -46,11 +49,6 @@ local ADVICE = {
 ---@field previous moonpool.model.Failure? Why the last one failed.
 ---@field has_retries boolean Whether another may follow.
 
---- Loaded only when something goes wrong.
-local function failures()
-  return require "moonpool.model.providers.failure"
-end
-
 --- Objects are merged key by key, and null takes a field out.
 ---@param body table
 ---@param extra table
@@ -78,18 +76,17 @@ local function build_request(provider, query)
   return path, query.settings.extra and with_extra(body, query.settings.extra) or body
 end
 
----@param provider moonpool.model.Provider
+---@param model moonpool.Model
 ---@param body table
 ---@param query moonpool.model.Query
 ---@param attempt moonpool.model.Attempt
 ---@return moonpool.model.Reply?, moonpool.model.Failure?
-local function read(provider, body, query, attempt)
-  local given = provider.read(body)
+local function read(model, body, query, attempt)
+  local given = model._provider.read(body)
   if not given then
-    local excerpt = failures().excerpt(json.encode(body))
-    return nil, { kind = "not_found", message = "not a model's reply: " .. excerpt }
+    return nil, diagnosis.not_a_reply(model._keys, json.encode(body))
   elseif given._error then
-    return nil, failures().from_body(given._error)
+    return nil, diagnosis.from_body(model._keys, given._error)
   end
   local reply = complete_reply(given, query)
   local failure = verdict.on(given, reply, query, attempt)
@@ -112,19 +109,19 @@ local function try(model, query, attempt)
   local path, request = build_request(provider, query)
   local body, failure, response = exchange {
     provider = provider,
-    endpoint = model.endpoint,
-    base_url = query.base_url,
-    path = path,
-    body = json._encode_pieces(request),
+    keys = model._keys,
+    url = endpoint.url(query.base_url, path),
+    headers = model.endpoint.headers,
+    body = json.encode_pieces(request),
     stall_timeout = query.settings.stall_timeout or STALL_TIMEOUT,
     on_delta = on_delta and thinking.filter(show, query),
   }
   local reply
   if body and not failure then
-    reply, failure = read(provider, body, query, attempt)
+    reply, failure = read(model, body, query, attempt)
   end
   if failure and response then
-    failure.retry_after = failures().retry_after(response:_headers()) or failure.retry_after
+    failure.retry_after = diagnosis.retry_after(response.headers) or failure.retry_after
   elseif reply and on_delta and not streamed and reply.text ~= "" then
     on_delta(reply.text)
   end
@@ -147,7 +144,7 @@ local function learn(model, query, failure)
   for _, quirk in ipairs(failure._evidence and quirks.LEARNT or NONE) do
     local known = quirks.with(query.quirks, quirk.name)
     if
-      failures().shows(quirk.name, failure._evidence)
+      diagnosis.shows(quirk.name, failure._evidence)
       and body_with(known) ~= body_with(query.quirks)
     then
       query.quirks, model._quirks = known, quirks.with(model._quirks, quirk.name)
@@ -167,11 +164,12 @@ local function corrected(history, correction)
   return items
 end
 
+---@param model moonpool.Model
 ---@param failure moonpool.model.Failure
 ---@return string
-local function describe(failure)
+local function describe(model, failure)
   local status = failure.status and ("HTTP %d: "):format(failure.status) or ""
-  return keys.redact(status .. failure.message)
+  return model._keys:redact(status .. failure.message)
 end
 
 ---@param model moonpool.Model
@@ -185,7 +183,7 @@ local function give_up(model, failure, tries)
   end
   local message = ("%s: %s%s%s"):format(
     model.name,
-    describe(failure),
+    describe(model, failure),
     tries > 1 and (" (tried %d times)"):format(tries) or "",
     advice and "\n  " .. advice or ""
   )
@@ -214,14 +212,17 @@ return function(model, question)
     tools = question.tools or NONE,
     settings = settings,
   }
+  local throttle = model._throttle or throttles.default
   local tries, retries, allowed = 0, 0, settings.retries or RETRIES
   ---@type moonpool.model.Attempt
   local attempt = { question = question, has_retries = allowed > 0 }
   while true do
-    local started = throttle.admit()
+    local started = throttle and throttle:admit()
     local reply, failure = try(model, query, attempt)
     if not failure then
-      throttle.succeeded()
+      if throttle then
+        throttle:succeeded()
+      end
       return reply
     end
     tries = tries + 1
@@ -233,8 +234,8 @@ return function(model, question)
       wait = 0
     elseif not failure.transient then
       return nil, give_up(model, failure, tries)
-    elseif rate_limited and throttle.enabled and tries < THROTTLED_TRIES then
-      throttle.limited(started, wait)
+    elseif rate_limited and throttle and tries < THROTTLED_TRIES then
+      throttle:limited(started, wait)
     elseif retries < allowed and wait <= LONGEST_RETRY_AFTER then
       retries = retries + 1
     else
@@ -245,7 +246,7 @@ return function(model, question)
       query.history = corrected(question.history, failure.correction)
     end
     if question.on_retry then
-      local message = describe(failure) .. (change and (" (going on %s)"):format(change) or "")
+      local message = describe(model, failure) .. (change and (" (going on %s)"):format(change) or "")
       question.on_retry {
         attempt = tries,
         wait = wait,

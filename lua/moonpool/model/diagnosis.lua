@@ -1,13 +1,13 @@
--- Turns whatever a server says when it fails into a kind, a short message and a verdict on trying
+-- Turns whatever a server says when it fails into a kind, a short message and whether to try
 -- again.
 
-local errors = require "moonpool.model.providers.errors"
+local errors = require "moonpool.model.errors"
 local json = require "moonpool.base.json"
-local keys = require "moonpool.io.keys"
 local limits = require "moonpool.base.limits"
-local wire = require "moonpool.model.providers.wire"
+local loose = require "moonpool.model.loose"
+local valid_utf8 = require("moonpool.base.text").valid_utf8
 
-local failure = {}
+local diagnosis = {}
 
 local LONGEST_MESSAGE = 500
 local LONGEST_READ = 4000 -- Bytes of a message that patterns are tried on.
@@ -50,11 +50,11 @@ local KINDS = {
 ---@param details table
 ---@param found moonpool.model.Evidence
 local function gather_details(details, found)
-  for detail in wire.each(details[1] and details or { details }) do
-    found.codes[wire.text(detail.error_code) or wire.text(detail.reason) or ""] = true
-    found.wait = tonumber((wire.text(detail.retryDelay) or ""):match "^([%d.]+)s$") or found.wait
-    for violation in wire.each(detail.violations) do
-      if (wire.text(violation.quotaId) or ""):find "PerDay" then
+  for detail in loose.each(details[1] and details or { details }) do
+    found.codes[loose.text(detail.error_code) or loose.text(detail.reason) or ""] = true
+    found.wait = tonumber((loose.text(detail.retryDelay) or ""):match "^([%d.]+)s$") or found.wait
+    for violation in loose.each(detail.violations) do
+      if (loose.text(violation.quotaId) or ""):find "PerDay" then
         found.codes.daily_quota = true
       end
     end
@@ -73,43 +73,43 @@ local function gather(body, found, depth)
       gather(decoded, found, depth + 1)
     end
     if #found.messages == count then
-      found.messages[count + 1] = wire.text(body)
+      found.messages[count + 1] = loose.text(body)
     end
     return
   elseif type(body) ~= "table" or depth > DEEPEST_CAUSE then
     return
   end
-  body = wire.table(body[1] or body) -- Gemini wraps it in an array
+  body = loose.table(body[1] or body) -- Gemini wraps it in an array
   local detail = type(body.error) == "table" and body.error or body
   for _, field in ipairs { "code", "type", "status" } do
-    found.codes[wire.text(detail[field]) or ""] = true
+    found.codes[loose.text(detail[field]) or ""] = true
   end
   for _, field in ipairs { "code", "status_code" } do
     local number = math.tointeger(tonumber(detail[field]))
     found.status = number and number >= 400 and number < 600 and number or found.status
   end
-  found.code = found.code or wire.text(detail.code)
-  found.generation = found.generation or wire.text(detail.failed_generation)
-  gather_details(wire.table(detail.details), found)
-  gather(wire.text(detail.message) or wire.text(body.error) or wire.text(body.detail), found, depth)
+  found.code = found.code or loose.text(detail.code)
+  found.generation = found.generation or loose.text(detail.failed_generation)
+  gather_details(loose.table(detail.details), found)
+  gather(loose.text(detail.message) or loose.text(body.error) or loose.text(body.detail), found, depth)
   -- A gateway's own message may say only that its provider failed.
-  local cause = wire.table(detail.metadata).raw or detail.upstream_error
-  found.is_relayed = found.is_relayed or type(cause) == "table" or wire.text(cause) ~= nil
+  local cause = loose.table(detail.metadata).raw or detail.upstream_error
+  found.is_relayed = found.is_relayed or type(cause) == "table" or loose.text(cause) ~= nil
   gather(cause, found, depth + 1)
 end
 
 ---@param name string an entry of errors.lua
 ---@param found moonpool.model.Evidence
 ---@return boolean
-function failure.shows(name, found)
+function diagnosis.shows(name, found)
   for _, provider in pairs(errors) do
-    local signs = wire.table(provider[name])
-    for _, code in ipairs(wire.table(signs.codes)) do
+    local signs = loose.table(provider[name])
+    for _, code in ipairs(loose.table(signs.codes)) do
       if found.codes[code] then
         return true
       end
     end
-    for _, pattern in ipairs(wire.table(signs[found.is_limit and "limit_words" or "words"])) do
+    for _, pattern in ipairs(loose.table(signs[found.is_limit and "limit_words" or "words"])) do
       if found.words:find(pattern) then
         return true
       end
@@ -126,8 +126,8 @@ local function find_kind(status, found)
   local status_decides = status and not found.is_relayed
   for _, rule in ipairs(KINDS) do
     local by_body = rule.any_status or not (status_decides and rule.transient)
-    local by_status = wire.table(rule.statuses)[math.min(status or 0, 500)]
-    if by_status or by_body and failure.shows(rule.kind, found) then
+    local by_status = loose.table(rule.statuses)[math.min(status or 0, 500)]
+    if by_status or by_body and diagnosis.shows(rule.kind, found) then
       return rule
     end
   end
@@ -150,24 +150,26 @@ local function wait_in_words(words)
 end
 
 ---One short line, with no key in it. Of an HTML page it gives the title.
+---@param keys moonpool.Keys
 ---@param text string
 ---@return string
-function failure.excerpt(text)
-  text = keys.redact(text):sub(1, 64 * 1024)
+local function excerpt(keys, text)
+  text = keys:redact(text):sub(1, 64 * 1024)
   if text:find "^%s*<" then
     local title = text:match "<[tT][iI][tT][lL][eE][^>]*>([^<]*)"
       or text:match "<[hH]1[^>]*>([^<]*)"
     text = title and ('an HTML page, "%s"'):format(title:sub(1, 100)) or "an HTML page"
   end
   text = text:gsub("[%s%c]+", " "):match "^ ?(.-) ?$"
-  return json._valid_utf8(#text > LONGEST_MESSAGE and text:sub(1, LONGEST_MESSAGE) .. "…" or text)
+  return valid_utf8(#text > LONGEST_MESSAGE and text:sub(1, LONGEST_MESSAGE) .. "…" or text)
 end
 
+---@param keys moonpool.Keys
 ---@param body any the decoded error
 ---@param status integer? nil for an error inside a reply that began well
 ---@param text string? the body as it came
 ---@return moonpool.model.Failure
-function failure.from_body(body, status, text)
+function diagnosis.from_body(keys, body, status, text)
   ---@type moonpool.model.Evidence
   local found = { messages = {}, codes = {}, words = "" }
   gather(body, found, 0)
@@ -176,11 +178,11 @@ function failure.from_body(body, status, text)
     or json.encode(body)
   status = found.is_relayed and found.status or status or found.status
   -- By status or code alone, as there are no words yet.
-  found.is_limit = status == 429 or not status and failure.shows("rate_limit", found)
+  found.is_limit = status == 429 or not status and diagnosis.shows("rate_limit", found)
   -- A proxy's page may hold any words.
   found.words = message:find "^%s*<" and "" or message:sub(1, LONGEST_READ):lower()
   local rule = find_kind(status, found)
-  message = wire.text(failure.excerpt(message)) or "no explanation"
+  message = loose.text(excerpt(keys, message)) or "no explanation"
   return {
     kind = rule.kind,
     transient = rule.transient,
@@ -196,12 +198,19 @@ function failure.from_body(body, status, text)
   }
 end
 
----Asking again would run the provider's own tool again.
----@param failed moonpool.model.Failure
+---@param keys moonpool.Keys
+---@param text string the body of a response whose status was good
 ---@return moonpool.model.Failure
-function failure.after_side_effects(failed)
+function diagnosis.not_a_reply(keys, text)
+  return { kind = "not_found", message = "not a model's reply: " .. excerpt(keys, text) }
+end
+
+---Asking again would run the provider's own tool again.
+---@param failure moonpool.model.Failure
+---@return moonpool.model.Failure
+function diagnosis.after_side_effects(failure)
   local note = " (not tried again: a hosted command may have run)"
-  return { kind = "cut", status = failed.status, message = failed.message .. note }
+  return { kind = "cut", status = failure.status, message = failure.message .. note }
 end
 
 local MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
@@ -224,25 +233,26 @@ end
 
 ---@param headers table<string, string>
 ---@return number? seconds
-function failure.retry_after(headers)
+function diagnosis.retry_after(headers)
   local milliseconds, value =
     tonumber(headers["retry-after-ms"] or ""), headers["retry-after"] or ""
   local seconds = milliseconds and milliseconds / 1000 or tonumber(value) or seconds_until(value)
   return seconds and seconds > 0 and seconds or nil
 end
 
+---@param keys moonpool.Keys
 ---@param status integer
 ---@param headers table<string, string>
 ---@param text string
 ---@return moonpool.model.Failure
-function failure.from_response(status, headers, text)
-  local result = failure.from_body(limits.decode(text), status, text)
-  local verdict = headers["x-should-retry"]
-  if verdict == "false" or verdict == "true" and result.kind == "other" then
-    result.transient = verdict == "true"
+function diagnosis.from_response(keys, status, headers, text)
+  local result = diagnosis.from_body(keys, limits.decode(text), status, text)
+  local should_retry = headers["x-should-retry"]
+  if should_retry == "false" or should_retry == "true" and result.kind == "other" then
+    result.transient = should_retry == "true"
   end
-  result.retry_after = failure.retry_after(headers) or result.retry_after
+  result.retry_after = diagnosis.retry_after(headers) or result.retry_after
   return result
 end
 
-return failure
+return diagnosis
