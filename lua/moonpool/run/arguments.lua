@@ -1,5 +1,5 @@
 -- Reads the arguments that a model sent with a call.
-local decode = require("moonpool.model.providers.arguments").decode
+local decode = require("moonpool.model.arguments").decode
 local json = require "moonpool.base.json"
 local text = require "moonpool.base.text"
 

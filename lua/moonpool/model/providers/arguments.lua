@@ -1,1 +1,0 @@
-return require "moonpool.model.arguments" -- OLD
