@@ -3,6 +3,7 @@ local Capture = require "moonpool.io.capture"
 local Frames = require "moonpool.io.frames"
 local Pump = require "moonpool.io.pump"
 local fd = require "moonpool.sys.fd"
+local files = require "moonpool.io.files"
 local loop = require "moonpool.sys.loop"
 local options = require "moonpool.base.options"
 local process = require "moonpool.io.process"
@@ -49,6 +50,9 @@ end
 ---@param spec moonpool.ProcessOptions
 ---@return moonpool.Process?, string? message
 local function start(spec)
+  if spec.cwd and files.type(spec.cwd) ~= "directory" then -- The kernel would blame the program.
+    return nil, ("cannot start %s in %s: it is not a folder"):format(spec[1], spec.cwd)
+  end
   local how = { env = environment(spec), stdin = "pipe", stdout = "pipe", stderr = "pipe" }
   if not spec.merge_stderr then
     return process.spawn(options.merge(spec, how))
