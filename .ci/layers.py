@@ -51,7 +51,9 @@ class Module:
         return f"{self.path}:{line}: {problem}"
 
     def imports(self) -> list[re.Match[str]]:
-        return list(IMPORT.finditer(self.without("comments")))
+        """Not those within a string, such as the source of an agent that is to be written."""
+        code = self.without("comments", "strings")
+        return [match for match in IMPORT.finditer(self.source) if code[match.start()] != " "]
 
 
 def layer_of(name: str) -> str:

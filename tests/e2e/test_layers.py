@@ -50,6 +50,7 @@ def test_what_keeps_the_rules_passes(tmp_path):
         "init": 'local tools = lazy "moonpool.tools"',
         "tools/init": 'local mp = require "moonpool"\nlocal json = require "moonpool.json"',
         "app/a": 'local run = require "moonpool.run"\nprint(run)',
+        "app/b": 'return [[\nlocal mp = require "moonpool"\n]]',
         "run/init": '---@field _own table\nlocal fs = require "moonpool.sys.fs"',
         "run/a": 'return run._own, "print(a._b)" -- print, require "moonpool.app"',
         "model/a": 'do\n  return require("moonpool.model.providers." .. name)\nend',
