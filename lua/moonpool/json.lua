@@ -9,5 +9,4 @@ return {
   object = json.object,
   type = json.type,
   _keys = json.keys,
-  _valid_utf8 = json._valid_utf8,
 }

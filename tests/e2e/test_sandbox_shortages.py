@@ -213,13 +213,13 @@ def test_a_limit_on_processes_is_named(ordinary):
 def test_a_dotenv_that_could_not_be_read_is_not_taken_for_none(moonpool):
     moonpool.write(".env", "SHOP_API_KEY=sk-fake-key-of-the-shop\n")
     source = """
-        local keys = require "moonpool.io.keys"
+        local keys = require("moonpool.io.keys").default
         require "moonpool.io.dotenv"
         require "moonpool.io.files"
         local hoard = {}
         repeat local file = io.open "/dev/null"; hoard[#hoard + 1] = file until not file
-        pcall(keys.find, { "SHOP_API_KEY" })
+        pcall(keys.find, keys, { "SHOP_API_KEY" })
         for _, file in ipairs(hoard) do file:close() end
-        print(keys.redact "it is sk-fake-key-of-the-shop")"""
+        print(keys:redact "it is sk-fake-key-of-the-shop")"""
     result = moonpool.script(source, wrap=["prlimit", "--nofile=64"])
     assert result.stdout == "it is [redacted]\n"

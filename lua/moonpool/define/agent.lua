@@ -59,24 +59,6 @@ local metatable = { __index = Agent, __name = "agent" }
 --- The methods need a run, which is a layer above, so the module `moonpool` puts them here.
 agent.methods = Agent
 
--- OLD
-local OLD = {
-  _tools = "tools",
-  _sources = "sources",
-  _skills = "skills",
-  _output = "output",
-  _path = "script",
-  _origin = "live",
-  _slot = "slot",
-}
-function metatable.__index(self, key)
-  return Agent[key] or OLD[key] and self._details[OLD[key]] or nil
-end
-function Agent:_latest()
-  return agent.latest(self)
-end
--- END OLD
-
 ---@type moonpool.OptionSpec
 local SPEC = {
   name = "string",

@@ -3,11 +3,11 @@ local json = require "moonpool.base.json"
 local keywords = require "moonpool.define.schema.keywords"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
-local schema = require "moonpool.define.schema"
 local text = require "moonpool.base.text"
 
 local pattern = lazy "moonpool.define.schema.pattern"
 local review = lazy "moonpool.define.schema.review"
+local schema = lazy "moonpool.define.schema"
 
 local params = {}
 

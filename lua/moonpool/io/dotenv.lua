@@ -117,7 +117,6 @@ local skipped ---@type table<string, true>? Until the file has been reviewed.
 function dotenv.values()
   if not values then
     values, skipped = dotenv.parse(read())
-    dotenv.review(require("moonpool.model").reads_variable) -- OLD
   end
   return values
 end

@@ -231,10 +231,6 @@ end
 --- For the MCP client, which keeps its own time and needs the command's pipes.
 containers.use, containers.guard = Container._use, Container._guard
 
-function Container:_spawn(spec) -- OLD
-  return containers.start(self, spec)
-end
-
 --- Starts a command, as `box:spawn` does.
 ---@param box moonpool.Container
 ---@param spec moonpool.SandboxOptions

@@ -11,6 +11,7 @@ local stream = require "moonpool.io.stream"
 local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
 
+local containers = lazy "moonpool.sandbox.container"
 local sandbox = lazy "moonpool.sandbox.api"
 
 ---@class moonpool.mcp.Stdio: moonpool.mcp.Transport
@@ -122,8 +123,8 @@ end
 ---@param message moonpool.mcp.Message
 ---@return moonpool.mcp.Message? response, string? problem
 function Stdio:request(message)
-  if self._box and self._box._guards and not self.ended then
-    local guarded, problem = self._box:_guard()
+  if self._box and not self.ended then
+    local guarded, problem = containers.guard(self._box)
     if not guarded then
       self:_end("was stopped, as " .. problem)
     end
@@ -161,9 +162,9 @@ local function spawn_in_sandbox(config)
   if not box then
     return nil, message
   end
-  box:_use() -- For good: the administrator may have capped `idle`.
+  containers.use(box) -- For good: the administrator may have capped `idle`.
   local how = { env = config.env, cwd = config.cwd, merge_stderr = false }
-  local child, reason = box:_spawn(options.merge(config.command, how))
+  local child, reason = containers.start(box, options.merge(config.command, how))
   if not child then
     box:close()
   end

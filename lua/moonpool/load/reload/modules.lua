@@ -1,1 +1,0 @@
-return require "moonpool.load.modules" -- OLD
