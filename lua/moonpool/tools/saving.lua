@@ -55,7 +55,7 @@ local function save(target, folder, wanted, content, before)
       end
     until not is_taken or name == tried
   end
-  return saved and { name = name, version = host_folder.version(folder, name) }, problem
+  return saved and name and { name = name, version = host_folder.version(folder, name) }, problem
 end
 
 --- Saves files, and says what became of each. Only a file saved by this run is ever replaced.
