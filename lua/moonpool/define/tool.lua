@@ -9,7 +9,7 @@ local tool = {}
 ---@field description (string|fun(run: moonpool.Run): string)? A function is asked at each request.
 ---@field params moonpool.Param[]?
 ---@field schema table? A full JSON Schema, in place of `params`.
----@field run fun(args: table, run: moonpool.Run): any, string? `nil, message` is an error result.
+---@field run fun(args: table, run: moonpool.Run): any, any `nil, message` is an error result.
 ---@field approve (boolean|fun(args: table, run: moonpool.Run): boolean)? Ask the user first.
 ---@field prepare fun(run: moonpool.Run)? Runs while the model thinks, to get ready for a call.
 ---@field runs_code boolean? The administrator's switch turns it off.
@@ -17,8 +17,8 @@ local tool = {}
 
 ---@class moonpool.NativeOptions
 ---@field provider string With any other, a request fails.
----@field offer fun(run: moonpool.Run): table The provider's entry for it, sent in place of a function's.
----@field recover (fun(failure: moonpool.model.Failure, run: moonpool.Run): boolean)? True to ask again.
+---@field offer fun(run: moonpool.Run): table Its entry in the request's `tools`.
+---@field recover (fun(failure: moonpool.model.Failure, run: moonpool.Run): boolean)? Ask again?
 
 --- What a tool returns when it has more to give than text.
 ---@class moonpool.ToolResult
@@ -30,7 +30,7 @@ local tool = {}
 
 --- Stands in an agent's `tools` for tools that are known only at run time.
 ---@class moonpool.ToolSource
----@field list fun(run: moonpool.Run, taken: table<string, moonpool.Tool>): moonpool.Tool[]
+---@field _list fun(run: moonpool.Run, taken: table<string, moonpool.Tool>): moonpool.Tool[]
 
 ---@type moonpool.OptionSpec
 local SPEC = {
@@ -98,7 +98,15 @@ end
 ---@param list fun(run: moonpool.Run, taken: table<string, moonpool.Tool>): moonpool.Tool[]
 ---@return moonpool.ToolSource
 function tool.source(list)
-  return setmetatable({ list = list }, Source)
+  return setmetatable({ _list = list }, Source)
+end
+
+---@param source moonpool.ToolSource
+---@param run moonpool.Run
+---@param taken table<string, moonpool.Tool>
+---@return moonpool.Tool[]
+function tool.of_source(source, run, taken)
+  return source._list(run, taken)
 end
 
 --- Checks an agent's `tools`, in which lists may nest.

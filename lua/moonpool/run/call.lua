@@ -28,8 +28,9 @@ local call = {}
 ---@field is_error boolean
 ---@field data table? From `mp.result`. Neither the model nor the journal gets it.
 ---@field refused boolean? The user did not approve it.
----@field interrupted boolean? It was not run to its end.
 
+local DISABLED = "the administrator has disabled tools that run code, such as '%s'."
+local NAME_CHANGED = "before_call cannot change a call's name; it can refuse, with false, reason"
 local BEFORE_CALL_RETURNED = "what before_call returned is ignored, and the call runs; "
   .. "change call.arguments, or refuse with false, reason"
 local AFTER_CALL_RETURNED = "what after_call returned is ignored; change result.output"
@@ -111,17 +112,11 @@ end
 local function admit(run, toolbox, work)
   local tool = toolbox.by_name[work.name]
   if toolbox.disabled[work.name] then
-    return error_result(
-      "the administrator has disabled tools that run code, such as '%s'.",
-      work.name
-    )
+    return error_result(DISABLED, work.name)
   elseif not tool then
     local name = text.head(work.name, 80)
-    return error_result(
-      "there is no tool '%s'; %s",
-      name,
-      text.suggest(name, text.keys(toolbox.by_name))
-    )
+    local hint = text.suggest(name, text.keys(toolbox.by_name))
+    return error_result("there is no tool '%s'; %s", name, hint)
   elseif work.raw and next(work.arguments) == nil then
     local _, problem = arguments.parse(work.raw)
     if problem then
@@ -138,10 +133,7 @@ local function admit(run, toolbox, work)
   if not refusal and run.agent.before_call then
     local allowed, reason = run.agent.before_call(work, run)
     if work.name ~= tool.name then
-      events.notice(
-        run,
-        "before_call cannot change a call's name; it can refuse, with false, reason"
-      )
+      events.notice(run, NAME_CHANGED)
       work.name = tool.name -- What is approved must be what runs.
     elseif is_lost(allowed, work, work.arguments) then
       events.notice(run, BEFORE_CALL_RETURNED)
@@ -169,17 +161,27 @@ local function execute(run, tool, work)
   local value, problem = tool.run(work.arguments, run)
   -- What a finished tool has kept is the author's, and outlives a cancelled turn.
   scheduler.let_go()
+  local data = tools.is_result(problem) and problem.data or nil
   if tools.is_result(value) then
-    return { output = value.text, is_error = false, data = value.data }
-  elseif value == nil and tools.is_result(problem) then
-    return options.merge(error_result("%s", problem.text), { data = problem.data })
+    value, data = value.text, value.data
   elseif value == nil and problem ~= nil then
-    return error_result("%s", tostring(problem))
+    local message = tools.is_result(problem) and problem.text or tostring(problem)
+    return options.merge(error_result("%s", message), { data = data })
   elseif value == false and type(problem) == "string" then
     events.notice(run, TOOL_RETURNED_FALSE:format(tool.name))
   end
-  local data = tools.is_result(problem) and problem.data or nil
   return { output = as_output(value), is_error = false, data = data }
+end
+
+---@param run moonpool.Run
+---@param after_call function
+---@param work moonpool.Call
+---@param result moonpool.Result
+local function review(run, after_call, work, result)
+  if is_lost(after_call(work, result, run), result, result.output) then
+    events.notice(run, AFTER_CALL_RETURNED)
+  end
+  result.output = as_output(result.output)
 end
 
 ---@param run moonpool.Run
@@ -195,7 +197,6 @@ local function report(run, given, result)
     output = result.output,
     is_error = not not result.is_error,
     refused = result.refused,
-    interrupted = result.interrupted,
   }
   events.emit(run, event)
   if run._resources.replay then
@@ -241,7 +242,8 @@ end
 ---@param calls moonpool.Call[]
 ---@return moonpool.Result[]
 local function run_together(run, calls)
-  local toolbox, agent = toolboxes.current(run), run.agent
+  local toolbox = toolboxes.current(run)
+  local after_call = run.agent.after_call -- A handoff among these calls must not change it.
   local identified, results, jobs = {}, {}, {}
   for index, given in ipairs(calls) do
     identified[index] = identify(run, given)
@@ -251,25 +253,16 @@ local function run_together(run, calls)
     run._resources.running[identified] = nil
   end)
   for index, given in ipairs(identified) do
-    events.emit(
-      run,
-      { type = "tool_call", id = given.id, name = given.name, arguments = given.arguments }
-    )
+    local id, name = given.id, given.name
+    events.emit(run, { type = "tool_call", id = id, name = name, arguments = given.arguments })
     local work = options.merge(given)
     results[index] = guarded(admit, run, toolbox, work)
     if results[index] then
       report(run, given, results[index])
     else
       jobs[#jobs + 1] = function()
-        local result = assert(guarded(execute, run, toolbox.by_name[given.name], work))
-        results[index] = agent.after_call
-            and guarded(function()
-              if is_lost(agent.after_call(work, result, run), result, result.output) then
-                events.notice(run, AFTER_CALL_RETURNED)
-              end
-              result.output = as_output(result.output)
-            end)
-          or result
+        local result = assert(guarded(execute, run, toolbox.by_name[name], work))
+        results[index] = after_call and guarded(review, run, after_call, work, result) or result
         report(run, given, results[index])
       end
     end

@@ -22,7 +22,7 @@ local function consult(agent, input, parent)
   if above.depth >= MAX_DEPTH then
     return nil, ("sub-agents are nested %d deep; do this task yourself"):format(MAX_DEPTH)
   end
-  local id = call.running[assert(scheduler.current())].id
+  local id = call.running[assert(scheduler.current())].id --[[@as string]]
   local given = options.merge(parent._options, { journal = false, vars = parent.vars })
   given.continue, given.replay, given.on_event = nil, nil, nil
 

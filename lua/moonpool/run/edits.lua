@@ -139,8 +139,8 @@ local function has_stale_native(item)
   return item.text ~= original.text or item.role ~= original.role
 end
 
---- How `history` differs from the conversation: how many to keep, and what follows them. Nil if it doesn't.
---- What an edit has outdated is taken out of `history` too.
+--- How `history` differs from the conversation: how many items to keep, and what follows them.
+--- Nil if it doesn't. What an edit has outdated is taken out of `history` too.
 ---@param conversation moonpool.Conversation
 ---@param history any
 ---@return integer? keep, moonpool.Item[]? rest
@@ -176,7 +176,7 @@ function edits.find(conversation, history)
   return keep, rest
 end
 
---- Takes a user's message out of `history`, even if it has been moved, changed or wrapped in another.
+--- Takes a user's message out of `history`, even if it was moved, changed or wrapped in another.
 ---@param history moonpool.Item[]
 ---@param message moonpool.Item The conversation's.
 function edits.take_back(history, message)

@@ -1,4 +1,4 @@
--- A run's event stream. Each event is folded into the conversation, journalled, and only then shown.
+-- A run's events. Each is folded into the conversation, journalled, and only then shown.
 local failure = require "moonpool.run.failure"
 local json = require "moonpool.base.json"
 local loop = require "moonpool.sys.loop"
@@ -6,6 +6,8 @@ local scheduler = require "moonpool.io.scheduler"
 local usage = require "moonpool.run.usage"
 
 local events = {}
+
+local NONE = {}
 
 --- `run.state` rides on the next event after it changes, so the two are saved together.
 ---@param run moonpool.Run
@@ -90,8 +92,8 @@ end
 ---@param run moonpool.Run
 ---@param messages string[]?
 function events.notices(run, messages)
-  for index = 1, messages and #messages or 0 do
-    events.notice(run, assert(messages)[index])
+  for _, message in ipairs(messages or NONE) do
+    events.notice(run, message)
   end
 end
 

@@ -52,7 +52,7 @@ local runs = {}
 ---@field _resources moonpool.Resources
 ---@field _options moonpool.RunOptions
 ---@field _root moonpool.Agent The one that it began with.
----@field _inherited { model: (string|table)?, output: table? } From the agents before the active one.
+---@field _inherited { model: (string|table)?, output: table? } From the agents before it.
 local Run = {}
 
 local REPLAY_NOTICE = "This is a replay of %s: no model is asked, but the tools really run."
@@ -175,7 +175,6 @@ function Run:close()
   local resources = self._resources
   local is_whole = resources.journal and not resources.is_closed and not self._message.is_open
   resources.is_closed = true
-  self._closed = true -- OLD
   if is_whole then
     local saved, problem = pcall(history.save_last_changes, self)
     if not saved then
@@ -185,8 +184,6 @@ function Run:close()
   resources:release()
 end
 
-Run._listen, Run._notice, Run._emit, Run._model_now =
-  Run.listen, Run.notice, events.emit, model.current -- OLD
 Run.__close, Run.__name = Run.close, "run"
 
 --- `history` is made when it is first asked for. Until then nobody can have edited it, so a turn
@@ -214,13 +211,12 @@ end
 ---@return moonpool.Run?, string? message
 function runs.start(agent, given, scope, parent)
   options.check("agent:start", given, SPEC)
-  local conversation, resources = Conversation.new(), Resources.new(scope or scopes.DEFAULT, parent)
+  local conversation, resources = Conversation.new(), Resources.new(scope or scopes.default, parent)
   local self = setmetatable({
     agent = agent,
     state = {},
     usage = conversation.usage,
     _conversation = conversation,
-    _ledger = conversation, -- OLD
     _message = messages.new(false),
     _resources = resources,
     _options = options.merge(given),

@@ -2,7 +2,7 @@
 local usage = require "moonpool.run.usage"
 
 ---@class moonpool.Message
----@field is_open boolean `run:send` is answering it. `run:ask` and `run:call` also work outside one.
+---@field is_open boolean `run:send` is answering it. A script can also ask and call outside one.
 ---@field turns integer Requests so far.
 ---@field handoffs integer
 ---@field is_handed_off boolean? One of the calls that are running has passed the conversation on.

@@ -20,7 +20,7 @@ local model = {}
 ---@class moonpool.RunModel
 ---@field name string
 ---@field provider string
----@field request function As `api.request`.
+---@field request fun(self, given: moonpool.ApiRequest): moonpool.ApiResponse?, string?, ...
 
 --- The model that the run's agent should use now. Raises if there is none.
 ---@param run moonpool.Run
@@ -28,6 +28,9 @@ local model = {}
 function model.current(run)
   local resources = run._resources
   local wanted = run._options.model or run.agent.model or run._inherited.model
+  if rawget(run, "model") then
+    events.notice(run, "setting run.model changes nothing; give `model` to agent:start")
+  end
   if resources.model and resources.model.wanted == wanted then
     return resources.model.model
   end
@@ -46,7 +49,10 @@ function model.current(run)
         events.notice(run, notice)
       end,
     }
-    last = { wanted = wanted, base_url = base_url, model = found or failure.raise("%s", message) }
+    if not found then
+      failure.raise("%s", message)
+    end
+    last = { wanted = wanted, base_url = base_url, model = assert(found) }
   end
   resources.model, resources.scope.last_model = last, last
   resources.base_url_owner = owner or last.model.provider_name

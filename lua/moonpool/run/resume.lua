@@ -71,7 +71,10 @@ end
 ---@return true?, string? message
 function resume.attach_journal(run)
   local given, agent = run._options, run._root
-  local path, message = type(given.journal) == "string" and given.journal or nil, nil
+  local path, message ---@type string?, string?
+  if type(given.journal) == "string" then
+    path = given.journal --[[@as string]]
+  end
   local is_new, is_latest = not path and not given.continue, not path and given.continue
   local here = place.here(given.workspace)
   if is_new then

@@ -109,7 +109,7 @@ local function is_loops_own(run, text, answer)
   if index == 0 or known[index].role == "user" then
     return index > 0
   end
-  local said, rules = known[index].text, refresh.output_schema(run)
+  local said, rules = assert(known[index].text), refresh.output_schema(run)
   if trim(said) == trim(answer) or not is_remembered(run, text, known[index]) then
     return false
   end

@@ -5,6 +5,7 @@ local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local refresh = require "moonpool.run.refresh"
 local scheduler = require "moonpool.io.scheduler"
+local tools = require "moonpool.define.tool"
 
 local admin = lazy "moonpool.io.admin"
 local handoff = lazy "moonpool.run.handoff"
@@ -50,17 +51,8 @@ end
 function toolboxes.gather(run, without_handoffs)
   local agent = run.agent
   local toolbox = { list = {}, by_name = {}, disabled = {}, offered = {} }
-  local function add(tools)
-    for _, tool in ipairs(tools) do
-      tool.native = tool.native
-        or tool._native
-          and {
-            provider = "openai",
-            recover = tool._recover,
-            offer = function(r)
-              return tool._native(r).tool
-            end,
-          } -- OLD
+  local function add(list)
+    for _, tool in ipairs(list) do
       if tool.runs_code and admin.unsafe_tools_disabled() then
         toolbox.disabled[tool.name] = true
       elseif toolbox.by_name[tool.name] then
@@ -75,7 +67,7 @@ function toolboxes.gather(run, without_handoffs)
     add(handoff.tools(agent))
   end
   for _, source in ipairs(agents.details(agent).sources) do
-    add(source.list(run, toolbox.by_name))
+    add(tools.of_source(source, run, toolbox.by_name))
   end
 
   for index, tool in ipairs(toolbox.list) do

@@ -43,6 +43,8 @@ function workspace.options(run, given)
     end
   end
   merged.read_only = merged.read_only or merged.workspace and run._options.read_only or nil
+  local scope = run._resources.scope
+  merged.slots, merged.protected = scope.slots, scope.protected
 
   local skills = agents.details(run.agent).skills
   if skills then
