@@ -68,7 +68,7 @@ def test_the_model_shows_its_name_and_no_key(agent):
       for name, value in pairs(run.model) do fields[name] = type(value) == "string" and value end
       return fields"""
     shown = json.loads(agent(body)("tool", "a.lua", "t").stdout)
-    assert shown == {"name": "openai/scripted", "provider": "openai", "request": False}
+    assert shown == {"name": "openai/test-model", "provider": "openai", "request": False}
 
 
 def test_without_a_model_there_is_none(moonpool):
@@ -80,7 +80,7 @@ def test_setting_the_model_is_not_silently_ignored(agent, server):
     server.script(call("t"), "Done.")
     done = agent('run.model = "openai/other"')("run", "a.lua", "Go")
     assert "setting run.model changes nothing" in done.stderr
-    assert server.requests[1].body["model"] == "scripted"
+    assert server.requests[1].body["model"] == "test-model"
 
 
 def native(provider="openai", offer='{ type = "shell", environment = { type = "local" } }'):

@@ -4,7 +4,7 @@ local events = require "moonpool.run.events"
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local options = require "moonpool.base.options"
-local path = require "moonpool.sandbox.path"
+local paths = require "moonpool.base.paths"
 
 local workspace = {}
 
@@ -22,7 +22,7 @@ end
 ---@return boolean
 local function is_too_wide(folder)
   local home = fs.realpath(os.getenv "HOME" or "/") or "/"
-  return path.within(home, folder) or folder == "/root" or folder:find "^/home/?[^/]*$" ~= nil
+  return paths.within(home, folder) or folder == "/root" or folder:find "^/home/?[^/]*$" ~= nil
 end
 
 ---@param run moonpool.Run
