@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from support.sandboxing import eventually, running, unique_sleep
 
 PRELUDE = """

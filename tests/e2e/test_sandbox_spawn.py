@@ -124,7 +124,7 @@ def test_an_exchange_is_interrupted_at_its_timeout_and_the_command_lives_on(jail
         local box <close> = container()
         local child <close> = server(box)
         say(ask(child, "x=7; echo out; false"))
-        say(ask(child, "sleep 60", 1))
+        say(ask(child, "sleep 60", 2))
         say(ask(child, "echo $x"))
         say(ask(child, "exit 4"))
     """)

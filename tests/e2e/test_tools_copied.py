@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from support.steps import Call
 
 SOURCE = Path(__file__).parents[2] / "lua/moonpool/tools"
@@ -12,7 +13,7 @@ SOURCE = Path(__file__).parents[2] / "lua/moonpool/tools"
 # Goes before each copied file, on its first line.
 PUBLIC_ONLY = 'local require = require "public_only"(require); '
 GATE = """
-local PUBLIC = " moonpool moonpool.task moonpool.json moonpool.http moonpool.process moonpool.sandbox "
+local PUBLIC = (" moonpool .task .json .http .process .sandbox "):gsub("%.", "moonpool.")
 return function(require)
   return function(name)
     assert(name:find "^mine" or PUBLIC:find(" " .. name .. " ", 1, true), name .. " is private")
@@ -24,7 +25,8 @@ SCRIPT = """
 local json, mp = require "moonpool.json", require "moonpool"
 local name, options, calls = table.unpack(json.decode(io.read "a"))
 local tool = require("mine")[name](options)
-local run <close> = assert(mp.agent { tools = { tool } }:start { journal = false, workspace = "work" })
+local agent = mp.agent { tools = { tool } }
+local run <close> = assert(agent:start { journal = false, workspace = "work" })
 local results = {}
 for index, arguments in ipairs(calls) do
   results[index] = run:call({ { name = tool.name, arguments = arguments } })[1]

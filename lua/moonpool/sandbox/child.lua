@@ -229,7 +229,8 @@ function Child:exchange(spec)
   end
   local output, cut = capture:finish()
   local notes = command.instance:take_notes(output, spec.stdin)
-  result.stdout, result.cut = output .. (notes ~= "" and line_break or "") .. notes, { stdout = cut }
+  result.stdout, result.cut =
+    output .. (notes ~= "" and line_break or "") .. notes, { stdout = cut }
   return result
 end
 

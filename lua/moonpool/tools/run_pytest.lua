@@ -10,7 +10,7 @@ local MISSING = "pytest is not installed for this Python, and cannot be installe
 ---@param summary string Such as "3 passed, 1 failed".
 ---@return table
 local function counts(summary)
-  local found = { summary = summary }
+  local found = { summary = summary } ---@type table<string, string|number>
   for _, outcome in ipairs { "passed", "failed", "errors", "skipped", "xfailed", "xpassed" } do
     found[outcome] = tonumber(summary:match("(%d+) " .. outcome)) or 0
   end

@@ -62,7 +62,8 @@ end
 ---@return moonpool.Exchange
 function kernel.run(child, code, timeout)
   local request = #code .. "\n" .. code
-  local cell, message, cause = child:exchange { stdin = request, reply = read_reply, timeout = timeout }
+  local cell, message, cause =
+    child:exchange { stdin = request, reply = read_reply, timeout = timeout }
   return cell or error(cause == "unprotected" and "the cell did not run: " .. message or message, 0)
 end
 
