@@ -121,7 +121,7 @@ end
 function Child:close()
   local box, command = self._box, self._command
   local can_wait = scheduler.current() and coroutine.isyieldable()
-  local is_unchecked = not self._is_closed and not self._result and box._guards
+  local is_unchecked = not self._is_closed and not self._result and box._instance.workspace
   self._is_closed, box._commands[command] = true, nil
   local _ <close> = command
   if is_unchecked and can_wait and box:alive() then -- What it has planted must not stay.

@@ -1,11 +1,11 @@
 -- One process in a sandbox: the host's side of sandbox/runner.c.
+local helper = require "moonpool.sandbox.helper"
 local options = require "moonpool.base.options"
-local path = require "moonpool.sandbox.path"
+local paths = require "moonpool.base.paths"
 local scheduler = require "moonpool.io.scheduler"
 local shortage = require "moonpool.sandbox.shortage"
 local stream = require "moonpool.io.stream"
 local text = require "moonpool.base.text"
-local wire = require "moonpool.sandbox.wire"
 
 ---@class moonpool.SandboxCommand
 ---@field instance moonpool.Instance
@@ -23,7 +23,6 @@ local wire = require "moonpool.sandbox.wire"
 ---@field _answer string
 local Command = {}
 
-local WE_WRITE, WE_READ, SAME_AS_LAST, SOCKET = "w", "r", "=", "s" -- For `wire.hand_over`.
 local SIGNALS = { HUP = 1, INT = 2, KILL = 9, TERM = 15 }
 
 ---@param variables table<string, string|number>
@@ -31,7 +30,7 @@ local SIGNALS = { HUP = 1, INT = 2, KILL = 9, TERM = 15 }
 local function environment(variables)
   local records = {}
   for index, name in ipairs(text.keys(variables)) do
-    records[index] = wire.record("env", name .. "=" .. variables[name])
+    records[index] = helper.record("env", name .. "=" .. variables[name])
   end
   return table.concat(records)
 end
@@ -42,9 +41,8 @@ end
 ---@param alone boolean
 ---@return moonpool.SandboxCommand?, string? message
 function Command.reserve(instance, merge_stderr, alone)
-  local stderr = merge_stderr and SAME_AS_LAST or WE_READ
-  local shapes = WE_WRITE .. WE_READ .. stderr .. WE_WRITE .. SOCKET -- As `ends` is unpacked below.
-  local ends, message = wire.hand_over(instance.commands, alone and "only" or "container", shapes)
+  local wanted = { "write", "read", merge_stderr and "again" or "read", "write", "socket" }
+  local ends, message = helper.hand_over(instance.commands, alone and "only" or "container", wanted)
   if not ends then
     return nil, "cannot start a command in the sandbox: " .. shortage.explain(message)
   end
@@ -67,7 +65,7 @@ end
 ---@param file string
 ---@return string
 function Command:translate(file)
-  if not path.within(file, "/workspace") then
+  if not paths.within(file, "/workspace") then
     return file
   end
   return self.instance.plan.workspace .. file:sub(#"/workspace" + 1)
@@ -77,15 +75,15 @@ end
 ---@param records string As in sandbox/command.h.
 function Command:request(records)
   self.started = true
-  stream.write(self._request, wire.message(records))
+  stream.write(self._request, helper.message(records))
   self._request:close()
 end
 
 ---@param call moonpool.SandboxCall
 function Command:start(call)
-  local records = { wire.record("cwd", self:translate(call.cwd)) }
+  local records = { helper.record("cwd", self:translate(call.cwd)) }
   for _, word in ipairs(call.argv) do
-    records[#records + 1] = wire.record("arg", word)
+    records[#records + 1] = helper.record("arg", word)
   end
   records[#records + 1] = next(call.env) and environment(options.merge(self.instance.env, call.env))
     or self._environment

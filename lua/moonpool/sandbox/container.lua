@@ -1,7 +1,6 @@
 -- A sandbox that lasts from one command to the next.
 local Command = require "moonpool.sandbox.command"
 local execute = require "moonpool.sandbox.execute"
-local exposure = require "moonpool.sandbox.workspace.exposure"
 local lazy = require "moonpool.base.lazy"
 local loop = require "moonpool.sys.loop"
 local options = require "moonpool.base.options"
@@ -11,6 +10,7 @@ local slots = require "moonpool.sandbox.slots"
 local start = require "moonpool.sandbox.start"
 local stream = require "moonpool.io.stream"
 local transfer = require "moonpool.sandbox.transfer"
+local workspaces = require "moonpool.sandbox.workspace"
 local new_child = lazy "moonpool.sandbox.child"
 
 local containers = {}
@@ -19,7 +19,6 @@ local containers = {}
 ---@field expired boolean? It has ended for want of use.
 ---@field _instance moonpool.Instance
 ---@field _defaults moonpool.SandboxOptions
----@field _guards moonpool.Guards? As they were at the start.
 ---@field _idle number
 ---@field _last_used number
 ---@field _users integer
@@ -68,22 +67,10 @@ function Container:_use()
   end)
 end
 
---- Brings the guards up to date with the workspace.
+--- Brings the sandbox up to date with its workspace.
 ---@return true?, string? message
 function Container:_guard()
-  local instance = self._instance
-  if not self._guards then
-    return true
-  end
-  -- What a background process or a cancelled call has made must not pass for the user's.
-  if instance:disarm() or exposure.is_current(instance) then
-    instance:check()
-  end
-  local guards, message = start.guards(instance.policy, self._guards.shares)
-  if not guards then
-    return nil, message
-  end
-  return instance:check(guards)
+  return self._instance:refresh()
 end
 
 ---@param call moonpool.SandboxCall
@@ -194,14 +181,14 @@ function containers.open(spec)
   policies.check("sandbox.container", spec, policies.CONTAINER)
   scheduler.check_can_wait()
   local policy, message = policies.resolve(spec)
-  local guards
+  local workspace
   if policy then
-    guards, message = start.guards(policy)
+    workspace, message = workspaces.open(policy)
   end
   if not policy or message then
     return nil, message
   end
-  local instance, reason = start.instance(policy, guards)
+  local instance, reason = start.instance(policy, workspace)
   if not instance then
     return nil, reason
   end
@@ -214,7 +201,6 @@ function containers.open(spec)
   local box = setmetatable({
     _instance = instance,
     _defaults = options.merge(spec),
-    _guards = guards,
     _idle = policies.limit(spec, "idle"),
     _last_used = loop.now(),
     _users = 0,
@@ -222,7 +208,7 @@ function containers.open(spec)
     _commands = {},
   }, metatable)
   scheduler.background(expire_when_idle, box)
-  if guards and guards.writable then -- The user must hear at once if a file is moved aside.
+  if workspace and workspace.writable then -- The user must hear at once if a file is moved aside.
     scheduler.background(instance.follow, instance)
   end
   return scheduler.hold(box)

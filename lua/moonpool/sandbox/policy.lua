@@ -2,11 +2,10 @@
 local admin = require "moonpool.io.admin"
 local fs = require "moonpool.sys.fs"
 local lazy = require "moonpool.base.lazy"
-local links = require "moonpool.sandbox.workspace.links"
 local options = require "moonpool.base.options"
-local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
 local text = require "moonpool.base.text"
+local workspaces = require "moonpool.sandbox.workspace"
 local process = lazy "moonpool.io.process"
 local proxy = lazy "moonpool.sandbox.proxy"
 
@@ -35,6 +34,9 @@ local policies = {}
 
 ---@alias moonpool.Isolation "namespaces"|"landlock"|"gvisor"
 
+---@class moonpool.Mount: moonpool.Share
+---@field is_own_place boolean It puts a part of the workspace where it is anyway, but read-only.
+
 --- Host paths here are absolute and free of links.
 ---@class moonpool.SandboxPolicy
 ---@field memory integer
@@ -43,9 +45,10 @@ local policies = {}
 ---@field network true|string[]|nil
 ---@field workspace string?
 ---@field read_only boolean
----@field mounts { from: string, to: string }[]
+---@field mounts moonpool.Mount[]
 ---@field root string?
 ---@field isolation moonpool.Isolation?
+---@field also_protected moonpool.Protected? Beside the process's own set.
 ---@field key string Equal only for policies that give the same sandbox, on the same files.
 
 ---@class moonpool.SandboxCall
@@ -187,31 +190,32 @@ local function locate(given, role, key)
     local wanted = role == "mount" and "file or folder" or "folder"
     return nil, ("cannot use the %s %s: it is not a %s"):format(role, given, wanted)
   end
-  local objection = links.objection(given, real --[[@as string]], role)
+  local objection = workspaces.admit(given, real --[[@as string]], role)
   if objection then
     return nil, ("cannot use the %s %s: %s"):format(role, given, objection)
-  elseif role == "workspace" then
-    links.distrust(real --[[@as string]])
   end
   key[#key + 1] = ("%s %s %d %d %d"):format(role, real, status.device, status.inode, status.uid)
   return real
 end
 
 ---@param mount string|string[]
+---@param workspace string?
 ---@param key any[]
----@return { from: string, to: string }?, string? message
-local function resolve_mount(mount, key)
+---@return moonpool.Mount?, string? message
+local function resolve_mount(mount, workspace, key)
   local given, to = mount_ends(mount)
   local from, message = locate(given, "mount", key)
   if not from then
     return nil, message
   end
-  to = path.normal(to or paths.absolute(given))
+  to = paths.normal(to or paths.absolute(given))
   if to == "/" then
     return nil, "cannot mount / on itself: use 'root', or mount it somewhere else"
   end
   key[#key + 1] = to
-  return { from = from, to = to }
+  local below = to:match "^/workspace(/.*)"
+  local is_own_place = workspace ~= nil and below ~= nil and from == workspace .. below
+  return { from = from, to = to, is_own_place = is_own_place }
 end
 
 ---@param spec moonpool.SandboxOptions Already checked.
@@ -243,7 +247,7 @@ function policies.resolve(spec)
   end
   for index, mount in ipairs(spec.mounts or {}) do
     if not message then
-      policy.mounts[index], message = resolve_mount(mount, key)
+      policy.mounts[index], message = resolve_mount(mount, policy.workspace, key)
     end
   end
   policy.key = table.concat(key, "\0")

@@ -1,13 +1,13 @@
 -- Starts one-shot sandboxes, ahead of time where it can tell what is coming.
 --
 -- A spare is a sandbox that waits on the shelf. It is used once, by a call with exactly its policy
--- and guards. It has run nothing, unless `prepare` started the very command of that call in it.
+-- and workspace. It has run nothing, unless `prepare` started the very command of that call in it.
 local Command = require "moonpool.sandbox.command"
 local scheduler = require "moonpool.io.scheduler"
 local shortage = require "moonpool.sandbox.shortage"
 local start = require "moonpool.sandbox.start"
 local text = require "moonpool.base.text"
-local wire = require "moonpool.sandbox.wire"
+local workspaces = require "moonpool.sandbox.workspace"
 
 local pool = {}
 
@@ -27,14 +27,11 @@ local shelf = {} ---@type moonpool.Spare[] Oldest first.
 local used, used_count = {}, 0 ---@type table<string, true>, integer
 
 ---@param policy moonpool.SandboxPolicy
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@param call moonpool.SandboxCall
 ---@return string sandbox_key, string command_key
-local function keys(policy, guards, call)
-  local parts = { policy.key, tostring(call.merge_stderr), guards and guards.covers }
-  for _, share in ipairs(guards and guards.shares or {}) do
-    parts[#parts + 1] = share.from .. "\0" .. share.to
-  end
+local function keys(policy, workspace, call)
+  local parts = { policy.key, tostring(call.merge_stderr), workspace and workspace.key }
   local sandbox_key = table.concat(parts, "\0")
   parts = { sandbox_key, call.cwd, #call.argv, table.concat(call.argv, "\0") }
   for _, name in ipairs(text.keys(call.env)) do
@@ -44,11 +41,11 @@ local function keys(policy, guards, call)
 end
 
 ---@param policy moonpool.SandboxPolicy
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@param merge_stderr boolean
 ---@return moonpool.SandboxCommand?, string? message
-local function build(policy, guards, merge_stderr)
-  local instance, message = start.instance(policy, guards)
+local function build(policy, workspace, merge_stderr)
+  local instance, message = start.instance(policy, workspace)
   if not instance then
     return nil, message
   end
@@ -92,10 +89,10 @@ end
 --- Builds a spare, and looks after it until it is taken.
 ---@param spare moonpool.Spare
 ---@param policy moonpool.SandboxPolicy
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@param call moonpool.SandboxCall
 ---@param run_early boolean
-local function build_and_shelve(spare, policy, guards, call, run_early)
+local function build_and_shelve(spare, policy, workspace, call, run_early)
   local _ <close> = scheduler.defer(function()
     spare.done = true
     if spare.unwanted or not spare.taken then
@@ -104,13 +101,13 @@ local function build_and_shelve(spare, policy, guards, call, run_early)
     scheduler.notify(spare)
   end)
   -- Nobody has asked for it yet, so no failure counts. A call that needs it will try for itself.
-  local returned, command, message = pcall(build, policy, guards, call.merge_stderr)
+  local returned, command, message = pcall(build, policy, workspace, call.merge_stderr)
   spare.command = returned and command or nil
   if message and shortage.is_told(message) then
     release_spares()
   end
   if spare.command and run_early then
-    spare.command.instance:order(wire.record "doze") -- It need watch only until the command settles.
+    spare.command.instance:warm_up()
     spare.command:start(call)
   end
   spare.done = true
@@ -146,14 +143,14 @@ local function find(key)
   end
 end
 
---- Whether a sandbox still has its warden, who now knows these guards. Namespaces end with their
+--- Whether a sandbox still has its warden, who now knows this workspace. Namespaces end with their
 --- warden, but without them a command would run on, so there it has to answer.
 ---@param instance moonpool.Instance
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@return boolean
-local function is_warded(instance, guards)
-  if guards or instance.isolation == "landlock" then
-    return instance:check(guards) == true
+local function is_warded(instance, workspace)
+  if workspace or instance.isolation == "landlock" then
+    return instance:check(workspace) == true
   end
   instance:listen()
   return not instance.ended
@@ -165,11 +162,11 @@ local function is_current(plan)
   return not plan.is_current or shortage.catch(plan.is_current) == true
 end
 
---- A spare's command, under the guards as they are now; nil if the spare has not lasted.
+--- A spare's command, on the workspace as it is now; nil if the spare has not lasted.
 ---@param spare moonpool.Spare
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@return moonpool.SandboxCommand?
-local function claim(spare, guards)
+local function claim(spare, workspace)
   unshelve(spare)
   spare.taken = true
   scheduler.notify(spare)
@@ -184,7 +181,7 @@ local function claim(spare, guards)
   -- One that has ended, say for want of memory, gets its second chance in a fresh sandbox.
   usable = command
     and is_current(command.instance.plan)
-    and is_warded(command.instance, guards)
+    and is_warded(command.instance, workspace)
     and command:is_running()
   return usable and command or nil
 end
@@ -207,18 +204,18 @@ end
 ---@param call moonpool.SandboxCall
 ---@return moonpool.SandboxCommand?, string? message
 function pool.take(policy, call)
-  local guards, message = start.guards(policy)
+  local workspace, message = workspaces.open(policy)
   if message then
     return nil, message
   end
-  local sandbox_key, command_key = keys(policy, guards, call)
+  local sandbox_key, command_key = keys(policy, workspace, call)
   local spare = find(command_key) or find(sandbox_key)
-  local command = spare and claim(spare, guards)
+  local command = spare and claim(spare, workspace)
   if not command then
-    command, message = build(policy, guards, call.merge_stderr)
+    command, message = build(policy, workspace, call.merge_stderr)
   end
   if not command and shortage.is_told(assert(message)) and release_spares() then
-    command, message = build(policy, guards, call.merge_stderr)
+    command, message = build(policy, workspace, call.merge_stderr)
   end
   if not command then
     return nil, message
@@ -232,7 +229,7 @@ function pool.take(policy, call)
   if not command.started then
     command:start(call)
     local function restock()
-      stock(sandbox_key, SPARES, policy, guards, call, false)
+      stock(sandbox_key, SPARES, policy, workspace, call, false)
     end
     -- Building competes with the command, so it waits for the command's end if it can.
     if find(sandbox_key) then
@@ -249,11 +246,11 @@ end
 ---@param policy moonpool.SandboxPolicy
 ---@param call moonpool.SandboxCall
 function pool.prepare(policy, call)
-  local guards, message = start.guards(policy)
+  local workspace, message = workspaces.open(policy)
   if not message then
-    local sandbox_key, command_key = keys(policy, guards, call)
+    local sandbox_key, command_key = keys(policy, workspace, call)
     local run_early = call.argv[1] ~= nil
-    stock(run_early and command_key or sandbox_key, 1, policy, guards, call, run_early)
+    stock(run_early and command_key or sandbox_key, 1, policy, workspace, call, run_early)
   end
 end
 

@@ -5,8 +5,8 @@ local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local options = require "moonpool.base.options"
 local packages = require "moonpool.sandbox.python.packages"
-local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
+local strict_fs = require "moonpool.sandbox.strict_fs"
 local system = require "moonpool.sandbox.isolation.system"
 local text = require "moonpool.base.text"
 
@@ -123,12 +123,12 @@ local function mount_base(python, executable, base, home)
     executable = target and paths.absolute(target, paths.parent(executable)) or executable
   end
   for _, place in ipairs(text.keys(places)) do
-    place = path.normal(place)
+    place = paths.normal(place)
     for _, folder in ipairs { "/bin", "/lib", "/lib64" } do
-      local is_provided = path.within(base, "/usr") and path.within(place, "/usr")
+      local is_provided = paths.within(base, "/usr") and paths.within(place, "/usr")
       -- Whoever wrote the environment chose `base`, and may have filled it with links.
       local source = fs.realpath(base .. folder)
-      local is_inside = source and source ~= base and path.within(source, base)
+      local is_inside = source and source ~= base and paths.within(source, base)
       if not is_provided and is_inside and fs.realpath(place) == base then
         table.insert(python.mounts, { source, place .. folder })
       end
@@ -144,7 +144,7 @@ local function editable_paths(site, workspace)
   local found = {}
   for _, name in ipairs(text.keys(fs.list(site) or {})) do
     for line in (name:find "%.pth$" and read_settings(site .. "/" .. name) or ""):gmatch "%C+" do
-      if path.within(text.trim(line), workspace) then
+      if paths.within(text.trim(line), workspace) then
         found[#found + 1] = "/workspace" .. text.trim(line):sub(#workspace + 1)
       end
     end
@@ -162,7 +162,7 @@ local function add_venv(python, venv, site, workspace, is_writable)
   python.env.VIRTUAL_ENV = venv
   python.env.PYTHONPATH = workspace and editable_paths(site, workspace)
   table.insert(python.mounts, venv)
-  if workspace and is_writable and path.within(venv, workspace) then
+  if workspace and is_writable and paths.within(venv, workspace) then
     table.insert(python.mounts, { venv, "/workspace" .. venv:sub(#workspace + 1) })
   end
 end
@@ -182,16 +182,16 @@ local function inspect(executable, workspace, is_writable)
   if not home and fs.lstat(venv .. "/pyvenv.cfg") then
     return nil, "its pyvenv.cfg has no line 'home = /FOLDER'; make the environment again"
   end
-  local is_copy = home and path.within(real, venv)
+  local is_copy = home and paths.within(real, venv)
   local base = is_copy and fs.realpath(paths.parent(home)) or prefix_of(real)
   local likely = home and library_in(venv, "site-packages") or paths.name(real)
   local library = library_in(base, "os.py", likely)
   if not library then
     return nil, ("there is no installation of Python in %s"):format(base)
-  elseif workspace and home and path.within(workspace, venv) then
+  elseif workspace and home and paths.within(workspace, venv) then
     -- Here and below, a mount would show files that the workspace's own view hides.
     return nil, "the workspace is inside it"
-  elseif workspace and base ~= venv and path.within(base, workspace) then
+  elseif workspace and base ~= venv and paths.within(base, workspace) then
     return nil, "it leads to another folder of the workspace"
   end
 
@@ -223,8 +223,8 @@ local function python_at(given, spec)
     executable = executable .. "/bin/python3"
   end
   local python, problem
-  for step, type in path.steps(prefix_of(executable)) do
-    if type == "link" and workspace and path.within(step, workspace) then
+  for step, type in strict_fs.steps(prefix_of(executable)) do
+    if type == "link" and workspace and paths.within(step, workspace) then
       problem = "it is a link in the workspace; name the place that it leads to"
     end
   end

@@ -123,15 +123,17 @@ return function(policy, earlier)
   for _, share in ipairs(guards.shares) do
     key = key .. "\0" .. share.from .. "\0" .. share.to
   end
-  return setmetatable({
+  local workspace = {
     folder = policy.workspace,
     shares = guards.shares,
     writable = guards.writable,
     hidden = guards.hidden,
     key = key,
-    covers = guards.covers, -- OLD
     by_path = guards.by_path, -- OLD
-    reason = function(_, file) return guards:reason(file) end, -- OLD
+    reason = function(_, file)
+      return guards:reason(file)
+    end, -- OLD
     guards = guards,
-  }, Direct)
+  }
+  return setmetatable(workspace, Direct), nil
 end

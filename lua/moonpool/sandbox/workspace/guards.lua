@@ -224,7 +224,7 @@ end
 function Guards:encode()
   local covers, reservations =
     { helper.record "cover" }, { helper.record("reserve", helper.time(self.time)) }
-  local in_force = {} ---@type table<string, "freeze"|"hide"> The guard on what is in each folder.
+  local in_force = {} ---@type table<string, moonpool.Guard> The guard on what is in each folder.
   for _, file in ipairs(text.keys(self.by_path)) do
     local guard, inherited = self.by_path[file], in_force[paths.parent(file)]
     if guard == "hide" then
@@ -275,7 +275,7 @@ function Guards.find(policy, shares)
   -- moonpool takes keys and base URLs from the .env of the folder that it is started in.
   guards:add_secret(workspace .. "/.env")
   guards:add_secret(paths.absolute ".env")
-  for _, set in ipairs { protected.default, policy.protected } do
+  for _, set in ipairs { protected.default, policy.also_protected } do
     for _, file in ipairs(guards.writable and set:list() or {}) do
       guards:add(file, "freeze", REASONS.own)
     end
@@ -286,7 +286,6 @@ function Guards.find(policy, shares)
   guards:add_inner(paths.state, "hide", REASONS.state)
   guards:add_inner(policy.root, "freeze", REASONS.mount)
   for _, mount in ipairs(policy.mounts) do
-    mount.is_own_place = require("moonpool.sandbox." .. "path").is_own_place(mount, workspace) -- OLD
     if mount.is_own_place then
       guards:add(mount.from, "freeze", REASONS.mount)
     end

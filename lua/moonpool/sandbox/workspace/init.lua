@@ -10,7 +10,9 @@ local shortage = lazy "moonpool.sandbox.shortage"
 local workspaces = {}
 
 --- A folder of the host, and where commands find it.
----@alias moonpool.Share { from: string, to: string }
+---@class moonpool.Share
+---@field from string
+---@field to string
 
 --- What to share and what to protect, as of the moment when it was opened. It never changes, so
 --- several sandboxes may be built on one. Files are named by their real paths on the host.

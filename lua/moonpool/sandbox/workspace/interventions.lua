@@ -5,7 +5,8 @@ local paths = require "moonpool.base.paths"
 local text = require "moonpool.base.text"
 
 ---@class moonpool.Interventions
----@field _hazards (moonpool.Hazard|false)[] Those that the warden may rewrite, by ticket.
+---@field _hazards table<integer, moonpool.Hazard> Those that the warden may rewrite, by ticket.
+---@field _tickets integer
 ---@field _notes string[] For the command, which learns no path of the host's.
 ---@field _untold integer
 local Interventions = {}
@@ -66,14 +67,15 @@ end
 
 ---@return moonpool.Interventions
 function Interventions.new()
-  return setmetatable({ _hazards = {}, _notes = {}, _untold = 0 }, Interventions)
+  return setmetatable({ _hazards = {}, _tickets = 0, _notes = {}, _untold = 0 }, Interventions)
 end
 
 ---@param hazard moonpool.Hazard
 ---@return integer ticket
 function Interventions:expect(hazard)
-  table.insert(self._hazards, hazard.settings and hazard or false)
-  return #self._hazards
+  self._tickets = self._tickets + 1
+  self._hazards[self._tickets] = hazard.settings and hazard
+  return self._tickets
 end
 
 ---@param what string
@@ -84,7 +86,10 @@ function Interventions:_add(what, undo)
     return
   end
   table.insert(self._notes, "a sandbox may not leave this: " .. what)
-  announce.send("warning", ("moonpool: %s: %s. If it was you, restore it with:"):format(what, UNSURE))
+  announce.send(
+    "warning",
+    ("moonpool: %s: %s. If it was you, restore it with:"):format(what, UNSURE)
+  )
   announce.send("warning", "  " .. undo)
 end
 
@@ -100,9 +105,12 @@ function Interventions:hear(word, rest, guards)
     local what = ("moved %s to %s"):format(shown(guards:relative(file)), shown(name))
     self:_add(what, command_line("mv", { "-n", paths.parent(file) .. "/" .. name, file }))
   elseif word == "disarmed" then
-    local hazard = assert(self._hazards[tonumber(rest)])
+    local hazard = self._hazards[tonumber(rest)]
     for _, setting in ipairs(hazard.settings) do
-      local what = ("disarmed %s in %s"):format(shown(setting.key), shown(guards:relative(hazard.file)))
+      local what = ("disarmed %s in %s"):format(
+        shown(setting.key),
+        shown(guards:relative(hazard.file))
+      )
       local words = { "config", "--file", hazard.file, "--add", "--", setting.key, setting.value }
       self:_add(what, command_line("git", words))
     end

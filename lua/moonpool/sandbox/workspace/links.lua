@@ -47,5 +47,4 @@ function links.admit(given, real, role)
   end
 end
 
-links.objection, links.distrust = links.admit, function() end -- OLD
 return links
