@@ -24,7 +24,8 @@ local proxy = lazy "moonpool.sandbox.proxy"
 ---@field is_current (fun(): boolean)? Whether it still fits the files. Raises on a shortage.
 
 --- Each isolation is a module that is such a function.
----@alias moonpool.Planner fun(p: moonpool.SandboxPolicy, w?: moonpool.Workspace): moonpool.Plan?, any
+---@alias moonpool.Planner
+---| fun(policy: moonpool.SandboxPolicy, workspace?: moonpool.Workspace): moonpool.Plan?, string?
 
 ---@class moonpool.Instance
 ---@field policy moonpool.SandboxPolicy

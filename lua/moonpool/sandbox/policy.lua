@@ -31,6 +31,7 @@ local policies = {}
 ---@field isolation moonpool.Isolation?
 ---@field idle number?
 ---@field slots moonpool.Queue? Not for authors: see slots.lua.
+---@field public protected moonpool.Protected? Nor is this: the paths that a run protects for itself.
 
 ---@alias moonpool.Isolation "namespaces"|"landlock"|"gvisor"
 
@@ -95,6 +96,7 @@ local POLICY = {
   root = "string",
   isolation = "string",
   slots = "table",
+  protected = "table",
 }
 
 policies.RUN = options.merge(COMMAND, CALL, POLICY)
@@ -228,6 +230,7 @@ function policies.resolve(spec)
     network = spec.network or nil,
     read_only = spec.read_only or false,
     isolation = spec.isolation,
+    also_protected = spec.protected,
     mounts = {},
   }
   local network = policy.network
