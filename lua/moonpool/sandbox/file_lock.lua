@@ -10,7 +10,7 @@ local MAX_PATIENCES = 10 -- A holder that keeps touching the file looks like man
 
 ---@class moonpool.FileLock
 ---@field file moonpool.Fd? Open for reading. Nil if there was nothing to lock.
----@field package _turn table
+---@field _turn table
 local FileLock = {}
 FileLock.__index = FileLock
 

@@ -1,6 +1,6 @@
 -- Finds the file of a shared workspace that a path names, as a command or as the user would see it.
 local fs = require "moonpool.sys.fs"
-local path = require "moonpool.sandbox.path"
+local paths = require "moonpool.base.paths"
 
 local MAX_LINKS, PATH_MAX = 40, 4096 -- As in the kernel.
 
@@ -9,12 +9,12 @@ local MAX_LINKS, PATH_MAX = 40, 4096 -- As in the kernel.
 ---@param workspace string
 ---@return string
 local function on_host(given, workspace)
-  local rest = path.within(given, "/workspace") and given:sub(#"/workspace" + 1)
+  local rest = paths.within(given, "/workspace") and given:sub(#"/workspace" + 1)
   if not rest then
     return given
   end
   -- Where the host's own path starts with /workspace too, both readings are possible.
-  local is_hosts = path.within(given, workspace)
+  local is_hosts = paths.within(given, workspace)
     and not fs.lstat(workspace .. workspace:sub(#"/workspace" + 1))
   return is_hosts and given or workspace .. rest
 end
@@ -49,7 +49,7 @@ return function(given, workspace)
       folder = folder .. "/" .. name
     end
   end
-  if not path.within(folder, workspace) then
+  if not paths.within(folder, workspace) then
     return nil, "it leads outside the workspace"
   end
   return folder

@@ -3,14 +3,12 @@
 local file_lock = require "moonpool.sandbox.file_lock"
 local fs = require "moonpool.sys.fs"
 local locate = require "moonpool.sandbox.locate"
-local must_stay = require "moonpool.sandbox.workspace.must_stay"
 local options = require "moonpool.base.options"
-local path = require "moonpool.sandbox.path"
 local paths = require "moonpool.base.paths"
 local policies = require "moonpool.sandbox.policy"
-local record = require("moonpool.sandbox.wire").record
+local record = require("moonpool.sandbox.helper").record
 local scheduler = require "moonpool.io.scheduler"
-local start = require "moonpool.sandbox.start"
+local workspaces = require "moonpool.sandbox.workspace"
 
 local transfer = {}
 
@@ -28,14 +26,15 @@ local MAX_TRIES = 10
 ---@param file string
 ---@return moonpool.TransferTarget?, string? message
 local function aim(box, verb, file)
-  local shared, inside = box._instance.policy.workspace, box._instance.plan.workspace
+  local workspace = box._instance.workspace
+  local shared, inside = workspace and workspace.folder, box._instance.plan.workspace
   local name = file:gsub("^/workspace/+", "")
   local is_folder = ("/" .. file):find "/%.?%.?$"
   local relative, real, problem ---@type string?, string?, string?
   if shared then
     real, problem = locate(file, shared)
     relative = real and real:sub(#shared + 1):match "^/?(.*)"
-  elseif path.within(name, inside) then
+  elseif paths.within(name, inside) then
     relative = name:sub(#inside + 1):match "^/*(.*)"
   elseif not name:find "^/" then
     relative = name
@@ -48,22 +47,15 @@ local function aim(box, verb, file)
   return { box = box, name = name, relative = relative, real = real }
 end
 
---- Why the guards keep a file from being read or written, if they do. The sandbox would not say
+--- Why the workspace keeps a file from being read or written, if it does. The sandbox would not say
 --- why, and would show a stand-in for a hidden file.
 ---@param target moonpool.TransferTarget
 ---@param verb "read"|"write"
----@param guards moonpool.Guards?
+---@param workspace moonpool.Workspace?
 ---@return string? message
-local function refusal(target, verb, guards)
-  local file = target.real
-  while guards and file and file ~= "/" do
-    local guard = guards.by_path[file]
-    if guard == "hide" or verb == "write" and (guard == "freeze" or guard == "absent") then
-      local state = guard == "hide" and "hidden from sandboxes" or "protected"
-      return ("cannot %s %s: it is %s, as %s"):format(verb, target.name, state, guards:reason(file))
-    end
-    file = paths.parent(file)
-  end
+local function refusal(target, verb, workspace)
+  local why = workspace and target.real and workspace:refusal(target.real, verb)
+  return why and ("cannot %s %s: it is %s"):format(verb, target.name, why)
 end
 
 ---@param target moonpool.TransferTarget
@@ -89,7 +81,7 @@ end
 ---@return string? content, string? message, string? ends
 local function fetch(target)
   local result, message = copy(target, "read", "", "")
-  message = refusal(target, "read", target.box._instance._guards) or message
+  message = refusal(target, "read", target.box._instance.workspace) or message
   if message or not result then
     return nil, message
   elseif result.truncated then
@@ -121,7 +113,9 @@ local function replace(target, lock, content, expected)
   if expected ~= nil then
     table.insert(records, record(expected and "if_same" or "if_missing"))
   end
-  if target.real and must_stay(target.real, lock and lock.file, instance) then
+  if
+    target.real and instance.workspace:must_stay(target.real, lock and lock.file, instance.plan)
+  then
     table.insert(records, record "in_place")
   end
 
@@ -145,7 +139,8 @@ local function exclusively(box, file, attempt)
   local _ <close> = box:_use()
   for _ = 1, MAX_TRIES do
     local target, message = aim(box, "write", file)
-    message = message or target and refusal(target, "write", (start.guards(box._instance.policy)))
+    message = message
+      or target and refusal(target, "write", (workspaces.open(box._instance.policy)))
     if message or not target then
       return nil, message
     end
