@@ -162,3 +162,12 @@ def test_either_switch_disables_unsafe_tools(any_user, variable, content, disabl
 def test_multiprocessing_works_without_the_hosts_dev_shm(jail):
     code = "import multiprocessing as m; print(m.get_context('fork').Pool(2).map(abs, [-1, 2]))"
     assert jail.python(code)["stdout"] == "[1, 2]\n"
+
+
+def test_settings_forbid_internet_in_a_hosted_shell_too(any_user):
+    path = any_user.write(
+        "a.lua", 'require("moonpool").tools.hosted_shell { network = { "a.test" } }'
+    )
+    any_user("script", path, **with_settings(any_user, "network = true"))
+    result = any_user("script", path, status=1, **with_settings(any_user, "network = false"))
+    assert "hosted_shell: internet access is forbidden by the administrator" in result.stderr
