@@ -3,7 +3,6 @@
 
 #include <lauxlib.h>
 #include <stdio.h>
-#include <string.h>
 
 static unsigned long decode(const char *text, size_t length)
 {
@@ -72,27 +71,10 @@ static int text_printable(lua_State *L)
     return 1;
 }
 
-/* Lua's own plain search takes the product of the two lengths, on text that repeats itself. */
-static int text_find(lua_State *L)
-{
-    size_t length, sought_length;
-    const char *text = luaL_checklstring(L, 1, &length);
-    const char *sought = luaL_checklstring(L, 2, &sought_length);
-    size_t skip = (size_t)luaL_optinteger(L, 3, 1) - 1;
-    const char *found =
-        skip > length ? NULL : memmem(text + skip, length - skip, sought, sought_length);
-    if (found)
-        lua_pushinteger(L, found - text + 1);
-    else
-        lua_pushnil(L);
-    return 1;
-}
-
 int open_text(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"printable", text_printable},
-        {"find", text_find},
         {NULL, NULL},
     };
     luaL_newlib(L, functions);

@@ -8,6 +8,24 @@
 #include <string.h>
 #include <sys/mman.h>
 
+/* ASan sees a slab as one block, so it is told which bytes are in use. As in its own malloc, a gap
+ * follows each block, and a freed one rests for a while before it is used again. */
+#ifdef MOONPOOL_SANITIZE
+#include <sanitizer/asan_interface.h>
+#include <sanitizer/lsan_interface.h>
+#define POISON(start, size) __asan_poison_memory_region(start, size)
+#define UNPOISON(start, size) __asan_unpoison_memory_region(start, size)
+#define NEVER_FREED(block) __lsan_ignore_object(block)
+#define TOUCHES_FREE_BLOCKS __attribute__((no_sanitize("address")))
+enum { GAP = 16, RESTING = 1 << 16 };
+#else
+#define POISON(start, size) (void)0
+#define UNPOISON(start, size) (void)0
+#define NEVER_FREED(block) (void)0
+#define TOUCHES_FREE_BLOCKS
+enum { GAP = 0 };
+#endif
+
 enum {
     GRAIN = 16, /* malloc's alignment */
     LARGEST_SMALL = 512,
@@ -25,14 +43,10 @@ static struct free_block *free_lists[LARGEST_SMALL / GRAIN + 1];
 /* The index of a size's free list, or 0 if it is left to malloc. */
 static size_t class_of(size_t size)
 {
-#ifdef MOONPOOL_SANITIZE
-    return 0; /* A sanitizer has to see each block. */
-#else
-    return size <= LARGEST_SMALL ? (size + GRAIN - 1) / GRAIN : 0;
-#endif
+    return size > 0 && size <= LARGEST_SMALL - GAP ? (size + GAP + GRAIN - 1) / GRAIN : 0;
 }
 
-static void put(void *block, size_t class)
+TOUCHES_FREE_BLOCKS static void put(void *block, size_t class)
 {
     struct free_block *freed = block;
     freed->next = free_lists[class];
@@ -49,6 +63,8 @@ static char *new_slab(void)
         if (!area)
             return NULL;
         (void)madvise(area, HUGE_PAGE, MADV_HUGEPAGE);
+        NEVER_FREED(area);
+        POISON(area, HUGE_PAGE);
         next = area;
         end = area + HUGE_PAGE;
     }
@@ -56,7 +72,7 @@ static char *new_slab(void)
     return next - SLAB_SIZE;
 }
 
-static void *take(size_t class)
+TOUCHES_FREE_BLOCKS static void *take(size_t class)
 {
     if (!free_lists[class]) {
         char *slab = new_slab();
@@ -73,6 +89,34 @@ static void *take(size_t class)
     return block;
 }
 
+/* Lets just the first `size` bytes of a small block be used. */
+static void *expose(void *block, size_t class, size_t size)
+{
+    if (block) {
+        POISON(block, class * GRAIN);
+        UNPOISON(block, size);
+    }
+    return block;
+}
+
+static void release(void *block, size_t class)
+{
+    POISON(block, class * GRAIN);
+#ifdef MOONPOOL_SANITIZE
+    static struct resting {
+        void *block;
+        size_t class;
+    } ring[RESTING];
+    static size_t count;
+    struct resting *slot = &ring[count++ % RESTING], oldest = *slot;
+    *slot = (struct resting){block, class};
+    if (oldest.block)
+        put(oldest.block, oldest.class);
+#else
+    put(block, class);
+#endif
+}
+
 /* Each request is a little larger than the last. By default its memory would come from the kernel
  * and go back there, at the cost of a fault for every page. */
 void heap_prepare(void)
@@ -85,18 +129,20 @@ void *heap_resize(void *unused, void *block, size_t old_size, size_t size)
 {
     size_t from = block ? class_of(old_size) : 0; /* With no block, old_size is a type. */
     size_t to = class_of(size);
-    if (from == to && size > 0)
-        return to ? block : realloc(block, size);
+    if (!from && !to && size > 0)
+        return realloc(block, size);
+    if (from && from == to)
+        return expose(block, to, size);
 
     void *moved = NULL;
     if (size > 0) {
-        moved = to ? take(to) : malloc(size);
+        moved = to ? expose(take(to), to, size) : malloc(size);
         if (!moved || !block)
             return moved;
         memcpy(moved, block, old_size < size ? old_size : size);
     }
     if (from)
-        put(block, from);
+        release(block, from);
     else
         free(block);
     return moved;

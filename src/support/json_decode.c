@@ -5,7 +5,6 @@
 #include <lauxlib.h>
 
 #include "json_lua.h"
-#include "json_nodes.h"
 #include "json_number.h"
 #include "utf8.h"
 
@@ -160,7 +159,7 @@ int json_decode(lua_State *L)
         }
         return fail_at(L, text, work->scan.error_offset, work->scan.error);
     }
-    work->tree = json_nodes_parse(work->text.data, length + 1);
+    work->tree = cJSON_ParseWithLength(work->text.data, length + 1);
     if (!work->tree) {
         return luaL_error(L, "not enough memory");
     }

@@ -5,15 +5,13 @@
 
 #include <lauxlib.h>
 
-#include "json_nodes.h"
-
 #define WORK_NAME "json.work"
 #define LARGEST_KEPT_TEXT ((size_t)4 * 1024 * 1024)
 
 static int work_close(lua_State *L)
 {
     struct json_work *work = lua_touserdata(L, 1);
-    json_nodes_delete(work->tree);
+    cJSON_Delete(work->tree);
     free(work->scan.numbers);
     if (work->text.capacity > LARGEST_KEPT_TEXT) {
         bytes_free(&work->text);

@@ -8,7 +8,14 @@
 
 #include <cmocka.h>
 
-enum { BLOCKS = 500, STEPS = 50000, LARGEST = 800, TABLE_TYPE = 5 };
+#ifdef MOONPOOL_SANITIZE
+#include <sanitizer/asan_interface.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
+
+enum { BLOCKS = 500, STEPS = 200000, LARGEST = 800, TABLE_TYPE = 5 };
 
 static unsigned char *blocks[BLOCKS];
 static size_t sizes[BLOCKS];
@@ -43,10 +50,56 @@ static void blocks_keep_their_bytes_through_any_resizing(void **state)
         resize(index, 0);
 }
 
+#ifdef MOONPOOL_SANITIZE
+/* Reads the byte in a child. "use-after-poison" shows that the block was ours, and not malloc's. */
+static void assert_reading_is_caught(const volatile char *byte)
+{
+    FILE *log = tmpfile();
+    assert_non_null(log);
+    pid_t child = fork();
+    if (child == 0) {
+        dup2(fileno(log), STDERR_FILENO);
+        __sanitizer_set_report_path("stderr");
+        (void)*byte;
+        _exit(0);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_not_equal(status, 0);
+
+    char report[512] = "";
+    assert_true(pread(fileno(log), report, sizeof report - 1, 0) > 0);
+    assert_non_null(strstr(report, "use-after-poison"));
+    assert_int_equal(fclose(log), 0);
+}
+
+static void a_use_after_free_is_caught_even_after_more_is_allocated(void **state)
+{
+    char *freed = heap_resize(NULL, NULL, TABLE_TYPE, 40);
+    heap_resize(NULL, freed, 40, 0);
+    char *next = heap_resize(NULL, NULL, TABLE_TYPE, 40);
+    assert_reading_is_caught(freed);
+    heap_resize(NULL, next, 40, 0);
+}
+
+static void an_overrun_is_caught_even_after_shrinking_in_place(void **state)
+{
+    char *block = heap_resize(NULL, NULL, TABLE_TYPE, 48);
+    assert_reading_is_caught(block + 48);
+    assert_ptr_equal(heap_resize(NULL, block, 48, 35), block);
+    assert_reading_is_caught(block + 35);
+    heap_resize(NULL, block, 35, 0);
+}
+#endif
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(blocks_keep_their_bytes_through_any_resizing),
+#ifdef MOONPOOL_SANITIZE
+        cmocka_unit_test(a_use_after_free_is_caught_even_after_more_is_allocated),
+        cmocka_unit_test(an_overrun_is_caught_even_after_shrinking_in_place),
+#endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -196,7 +196,7 @@ local WRONG_VALUES = json.decode '[null, 1, 1.5, "", "x", true, [], {}, [1], [{}
 --- Calls `check` once for each way of putting a wrong value in one field under `node`.
 local function each_corruption(node, check)
   local is_array = json.type(node) == "array"
-  for index, name in ipairs(is_array and node or json._keys(node)) do
+  for index, name in ipairs(is_array and node or require("moonpool.base.json").keys(node)) do
     local key = is_array and index or name
     local original = node[key]
     for wrong = 1, is_array and 0 or #WRONG_VALUES + 1 do

@@ -38,7 +38,9 @@ local function tool_use(call)
   }
 end
 
-local encode_plain = protocol.once(function(item)
+---@param item moonpool.model.Item
+---@return string
+local function encode_plain(item)
   if item.role == "user" then
     return json.encode(text_block(item.text) or text_block "(empty message)")
   elseif item.role == "tool" then
@@ -54,17 +56,19 @@ local encode_plain = protocol.once(function(item)
     blocks[#blocks + 1] = tool_use(call)
   end
   return protocol.members(blocks)
-end)
+end
 
--- In `native.blocks`, a block with `call = n` stands for the reply's nth call.
-local encode_native = protocol.once(function(item)
+---In `native.blocks`, a block with `call = n` stands for the reply's nth call.
+---@param item moonpool.model.Item
+---@return string
+local function encode_native(item)
   local blocks = {}
   for block in loose.each(item.native.blocks) do
     local call = loose.table(item.calls)[block.call]
     blocks[#blocks + 1] = call and tool_use(call) or not block.call and block or nil
   end
   return protocol.members(blocks)
-end)
+end
 
 -- Neighbouring items of one side share a message, as the results of parallel calls must.
 local fold_history = protocol.fold(function(fold, item, query)

@@ -66,15 +66,8 @@ local function encode_item(item, native, quirks)
   return protocol.members { assistant_message(item, native, quirks) }
 end
 
--- An item's bytes depend on the server's quirks, and on whether its native part applies.
-local encoders = protocol.once(function(_quirks)
-  return { plain = protocol.once(encode_item), native = protocol.once(encode_item) }
-end)
-
 local fold_history = protocol.fold(function(fold, item, query)
-  local quirks, native = query.quirks, protocol.native(item, query)
-  local encode = encoders(quirks)
-  local message = (native and encode.native or encode.plain)(item, loose.table(native), quirks)
+  local message = encode_item(item, loose.table(protocol.native(item, query)), query.quirks)
   if message ~= "" then
     protocol.append_in_turn(fold, item.role, message)
   end

@@ -38,7 +38,9 @@ local function hosted_transcript(native)
   return table.concat(lines, "\n")
 end
 
-local encode_plain = protocol.once(function(item)
+---@param item moonpool.model.Item
+---@return string
+local function encode_plain(item)
   if item.role == "user" then
     return json.encode { role = "user", content = item.text }
   elseif item.role == "tool" then
@@ -56,10 +58,12 @@ local encode_plain = protocol.once(function(item)
     items[#items + 1] = function_call(call)
   end
   return protocol.members(items)
-end)
+end
 
--- In `native.items`, an item with `call = n` stands for the reply's nth call.
-local encode_native = protocol.once(function(item)
+---In `native.items`, an item with `call = n` stands for the reply's nth call.
+---@param item moonpool.model.Item
+---@return string
+local function encode_native(item)
   local items = {}
   for kept in loose.each(item.native.items) do
     local call = kept.call and loose.table(item.calls)[kept.call]
@@ -74,9 +78,12 @@ local encode_native = protocol.once(function(item)
     end
   end
   return protocol.members(items)
-end)
+end
 
-local encode_shell_output = protocol.once(function(item, call)
+---@param item moonpool.model.Item
+---@param call moonpool.model.Call
+---@return string
+local function encode_shell_output(item, call)
   local output = not item.is_error and json.decode(item.output)
   if json.type(output) ~= "array" then
     output = { { stdout = "", stderr = item.output, outcome = { type = "exit", exit_code = 1 } } }
@@ -87,7 +94,7 @@ local encode_shell_output = protocol.once(function(item, call)
     max_output_length = protocol.arguments(call).max_output_length,
     output = output,
   }
-end)
+end
 
 ---@param query moonpool.model.Query
 ---@return table? environment that of OpenAI's own shell tool, if it is on offer

@@ -6,23 +6,7 @@ local json = require "moonpool.base.json"
 local protocol = {}
 
 local LONG_PIECE = 16384
-
----Remembers `encode(subject)` while `subject` lives. History items and tool lists never change,
----so each is encoded once, however many requests carry it.
----@generic T: function
----@param encode T
----@return T
-function protocol.once(encode)
-  local known = setmetatable({}, { __mode = "k" })
-  return function(subject, ...)
-    local encoded = known[subject]
-    if encoded == nil then
-      encoded = encode(subject, ...)
-      known[subject] = encoded
-    end
-    return encoded
-  end
-end
+local NO_PARAMETERS = { type = "object", properties = {} }
 
 ---@param values any[]
 ---@return string members their JSON with commas between, to be part of a longer list
@@ -47,7 +31,7 @@ end
 ---@param text string
 function protocol.append(fold, separator, text)
   local pieces, last = fold.pieces, #fold.pieces
-  if #text > LONG_PIECE then -- It stays the string that `protocol.once` keeps.
+  if #text > LONG_PIECE then -- Too long to be worth a copy.
     pieces[last + 1], pieces[last + 2] = separator, text
     return
   end
@@ -114,15 +98,16 @@ end
 ---@param describe fun(tool: moonpool.model.Tool, schema: table): table
 ---@return fun(tools: moonpool.model.Tool[]): table?
 function protocol.tool_encoder(describe)
-  -- Each conversation has its own list, but they share the tools.
-  local encode = protocol.once(function(tool)
-    return json.encode(describe(tool, tool.schema or { type = "object", properties = {} }))
-  end)
+  local known = setmetatable({}, { __mode = "k" }) -- A tool never changes.
   return function(tools)
     local encoded = {}
     for index, tool in ipairs(tools) do
-      -- A provider's own tool is small, and changes when its container is replaced.
-      encoded[index] = tool.native and json.encode(tool.native.tool) or encode(tool)
+      if tool.native then -- It is small, and changes when its container is replaced.
+        encoded[index] = json.encode(tool.native.tool)
+      else
+        known[tool] = known[tool] or json.encode(describe(tool, tool.schema or NO_PARAMETERS))
+        encoded[index] = known[tool]
+      end
     end
     return encoded[1] and json.raw { "[" .. table.concat(encoded, ",") .. "]" }
   end
