@@ -1,4 +1,4 @@
--- What is behind moonpool.sandbox. An agent loads it before it needs a sandbox, so the rest is late.
+-- What is behind moonpool.sandbox. Most of it loads late: a run may never start a sandbox.
 local admin = require "moonpool.io.admin"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
@@ -88,7 +88,7 @@ end
 ---@return moonpool.SandboxLimits
 function sandbox.limits(spec, name)
   policies.check(name or "sandbox.limits", spec, policies.ANY)
-  local limits = { network = admin.settings().network ~= false }
+  local limits = { network = admin.settings().network ~= false } ---@type table
   for limit in pairs(policies.DEFAULTS) do
     limits[limit] = policies.limit(spec, limit)
   end

@@ -205,12 +205,16 @@ function Child:exchange(spec)
   end
 
   local capture, line_break = new_sink(self._call), ""
+  ---@type moonpool.OutputSink
   local sink = {
     add = function(_, output)
       capture:add(output)
       line_break = output:sub(-1) == "\n" and "" or "\n"
     end,
-  } --[[@as moonpool.OutputSink]]
+    finish = function()
+      return capture:finish()
+    end,
+  }
   local timed_out, reply, last_words = self:_await_reply(spec, sink)
   local result = { reply = reply, limit = timed_out and "time" or nil }
   if not reply then
@@ -227,7 +231,7 @@ function Child:exchange(spec)
   if reply or box:alive() then -- A command that has ended may have left something too.
     result.problem = select(2, box:_guard())
   end
-  local output, cut = capture:finish()
+  local output, cut = sink:finish()
   local notes = command.instance:take_notes(output, spec.stdin)
   result.stdout, result.cut =
     output .. (notes ~= "" and line_break or "") .. notes, { stdout = cut }

@@ -27,8 +27,9 @@ end
 ---@return moonpool.SandboxResult
 function bash.run(run, command, spec, box)
   locks.after_edits(run)
-  local call, result, message = invocation(command), nil, nil
+  local call = invocation(command)
   call.timeout, call.max_output, call.collapse = spec.timeout, spec.max_output, true
+  local result, message
   if box then
     result, message = box:run(call)
   else

@@ -65,11 +65,9 @@ end
 function lasting.get(setup, run, spec)
   local _ <close> = locks.take(run, "container " .. setup.name)
   local self = holder(setup, run)
-  local shape = standard.merge(spec, { idle = setup.given.idle })
-  shape.timeout, shape.max_output, shape.slots = nil, nil, nil
 
   -- An edit to the options holds from the next call on: it may have taken a right away.
-  local key = json.encode(shape)
+  local key = json.encode { standard.chosen_options(spec), setup.given.idle }
   if self.box and self.box:alive() and self.key == key then
     return self
   elseif self.is_used then
@@ -82,7 +80,7 @@ function lasting.get(setup, run, spec)
   end
   -- The run closes what it keeps, and makes it anew once it is no longer alive.
   local box, message = run:keep("container " .. setup.name, function()
-    return sandbox.container(standard.merge(shape, { slots = spec.slots }))
+    return sandbox.container(standard.merge(spec, { idle = setup.given.idle }))
   end)
   self.box, self.key, self.kernel, self.is_used = box or error(message, 0), key, nil, false
   return self

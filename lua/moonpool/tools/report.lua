@@ -153,7 +153,7 @@ function report.merged(result, spec, python)
   return output == "" and "[no output]" or output
 end
 
---- A tool's two results. The output is first, for a tool that calls another's `run` to take as it is.
+--- A tool's two results. The output is first: another tool's call of `run` takes it as it is.
 ---@generic Output: string|table
 ---@param output Output For the model.
 ---@param data table For loops and other tools.

@@ -63,6 +63,17 @@ function standard.merge(base, more)
   return merged
 end
 
+--- Those of these options that an author may choose for a tool's sandbox.
+---@param given table
+---@return moonpool.SandboxOptions
+function standard.chosen_options(given)
+  local spec = {}
+  for key in pairs(FOR_SANDBOX) do
+    spec[key] = given[key]
+  end
+  return spec
+end
+
 --- What is wrong with options whose types are right.
 ---@param given table
 ---@param defaults moonpool.ToolDefaults
@@ -94,10 +105,7 @@ function standard.setup(name, given, defaults)
   given = mp.check(subject, given, types, function(checked)
     return problem_with(checked, defaults)
   end)
-  local spec = {}
-  for key in pairs(FOR_SANDBOX) do
-    spec[key] = given[key]
-  end
+  local spec = standard.chosen_options(given)
   if next(spec) then
     sandbox.limits(spec, subject) -- To raise now, at the author's line, and not at a call.
   end
