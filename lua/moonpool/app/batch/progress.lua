@@ -98,11 +98,10 @@ end
 ---@param tally moonpool.BatchTally
 local function show_bar(tally)
   local bar = ""
-  terminal.divert(function(line)
+  local _ <close> = terminal.divert(function(line)
     io.stderr:write(CLEAR_LINE .. line .. "\n" .. bar)
   end)
   local _ <close> = scheduler.defer(function()
-    terminal.divert(nil)
     io.stderr:write(CLEAR_LINE)
   end)
   while true do

@@ -53,15 +53,15 @@ function Chat:start()
   local past = run.history[1] and run.journal and journal.read(run.journal)
   self.events = past and past.events or {}
 
+  local show = self.flags.json and view.json or view.plain(run)
   run:listen(function(event)
     self.events[#self.events + 1] = event.type ~= "delta" and event or nil
     if self.screen then
       self.screen:show(event, run)
+    else
+      show(event)
     end
   end)
-  if not self.screen then
-    view.attach(run, self.flags)
-  end
   self._watch = watch(run)
 end
 

@@ -1,5 +1,6 @@
 -- Colour, and messages for the person at the terminal.
 local fd = require "moonpool.sys.fd"
+local scheduler = require "moonpool.io.scheduler"
 local text = require "moonpool.base.text"
 
 local terminal = { STDIN = 0, STDOUT = 1, STDERR = 2 }
@@ -89,19 +90,22 @@ function terminal.listing(rows)
   return table.concat(lines)
 end
 
+--- Shows a line of trusted text on standard error.
 ---@param line string
-local function write_plainly(line)
+function terminal.write_line(line)
   io.stderr:write(line .. "\n")
 end
 
---- Shows a line of trusted text on standard error, or wherever `divert` has sent it.
-terminal.write_line = write_plainly
-
---- Gives every line to `write_line`, or with nil ends that. A spinner or a progress bar has to make
---- room for each.
----@param write_line fun(line: string)?
+--- Gives every line to `write_line`, until the result is closed. A spinner or a progress bar has
+--- to make room for each.
+---@param write_line fun(line: string)
+---@return table
 function terminal.divert(write_line)
-  terminal.write_line = write_line or write_plainly
+  local usual = terminal.write_line
+  terminal.write_line = write_line
+  return scheduler.defer(function()
+    terminal.write_line = usual
+  end)
 end
 
 --- Shows a line of untrusted text on standard error.

@@ -75,11 +75,4 @@ function view.plain(run)
   end
 end
 
---- Makes a run show itself as the flags ask.
----@param run moonpool.Run
----@param flags table<string, any>
-function view.attach(run, flags)
-  run:listen(flags.json and view.json or view.plain(run))
-end
-
 return view

@@ -2,7 +2,6 @@
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local json = require "moonpool.base.json"
-local keys = require "moonpool.io.keys"
 local limits = require "moonpool.base.limits"
 local line_file = require "moonpool.io.line_file"
 local paths = require "moonpool.base.paths"
@@ -250,12 +249,11 @@ end
 --- Opens a journal for writing, alone.
 ---@param path string
 ---@param header table Written if the journal has none yet.
----@param is_new boolean? The name is fresh, so the file is made only once there is an event.
----@param secrets moonpool.Keys? Whose keys to blank; this process's own by default.
+---@param is_new boolean|nil The name is fresh, so the file is made only once there is an event.
+---@param keys moonpool.Keys Those to blank.
 ---@return moonpool.Journal?, string? message
-function journal.open(path, header, is_new, secrets)
-  local self = { _path = path, _header = header, _keys = secrets or keys.default, _early = "" }
-  setmetatable(self, Journal)
+function journal.open(path, header, is_new, keys)
+  local self = setmetatable({ _path = path, _header = header, _keys = keys, _early = "" }, Journal)
   if is_new then
     return self
   elseif (files.type(path) or "file") ~= "file" then

@@ -1,6 +1,5 @@
 local exit = require "moonpool.app.exit"
 local lazy = require "moonpool.base.lazy"
-local scheduler = require "moonpool.io.scheduler"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 local doctor = lazy "moonpool.app.doctor"
@@ -45,10 +44,7 @@ files, a decoy process and listeners of their own.]],
     end
 
     -- The probes' sandboxes would warn that internet is on, which is not so for the user's.
-    terminal.divert(function() end)
-    local _ <close> = scheduler.defer(function()
-      terminal.divert(nil)
-    end)
+    local _ <close> = terminal.divert(function() end)
 
     local format, status = flags.json and json.encode or as_text, 0
     doctor.examine(flags.isolation, function(finding)

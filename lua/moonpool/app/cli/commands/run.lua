@@ -52,7 +52,7 @@ PROMPT, standard input is the prompt; "-" after a PROMPT appends it.]],
     end
     local options = flags.ask_on_terminal(flags.run_options(given))
     local run <close> = exit.need(flags.agent(words[1]):start(options))
-    view.attach(run, given)
+    run:listen(given.json and view.json or view.plain(run))
     for _, message in ipairs(messages(words, run)) do
       exit.need(run:send(message))
     end
