@@ -4,7 +4,7 @@ local fs = require "moonpool.sys.fs"
 local input = require "moonpool.app.batch.input"
 local options = require "moonpool.base.options"
 local progress = require "moonpool.app.batch.progress"
-local protected = require "moonpool.sandbox.workspace.protected"
+local protected = require "moonpool.sandbox.protected"
 local scheduler = require "moonpool.io.scheduler"
 local shard = require "moonpool.app.batch.shard"
 local task = require "moonpool.io.task"
@@ -200,13 +200,13 @@ end
 ---@return true?, string? message
 function Batch:run(file)
   -- Model-written code must not edit the results, even if they lie in its workspace.
-  protected.add(self.output.path)
+  protected.default:add(self.output.path)
   if self._journals then
     local made, message = files.make_folder(self._journals, files.PRIVATE_FOLDER)
     if not made then
       return nil, ("cannot make the journals' folder %s; use --no-journal"):format(message)
     end
-    protected.add(self._journals)
+    protected.default:add(self._journals)
   end
 
   local dispatching = true

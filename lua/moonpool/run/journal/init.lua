@@ -5,7 +5,7 @@ local json = require "moonpool.base.json"
 local limits = require "moonpool.base.limits"
 local line_file = require "moonpool.io.line_file"
 local paths = require "moonpool.base.paths"
-local protected = require "moonpool.sandbox.workspace.protected"
+local protected = require "moonpool.sandbox.protected"
 local stream = require "moonpool.io.stream"
 
 local journal = {}
@@ -267,7 +267,7 @@ function journal.open(path, header, is_new, keys)
     self:close()
     return nil, message
   end
-  protected.add(paths.absolute(path))
+  protected.default:add(paths.absolute(path))
   self._file:mend()
   return self
 end
