@@ -40,10 +40,10 @@ struct free_block {
 
 static struct free_block *free_lists[LARGEST_SMALL / GRAIN + 1];
 
-/* The index of a size's free list, or 0 if it is left to malloc. */
+/* The index of a size's free list, or 0 if it is left to malloc. The size is never 0. */
 static size_t class_of(size_t size)
 {
-    return size > 0 && size <= LARGEST_SMALL - GAP ? (size + GAP + GRAIN - 1) / GRAIN : 0;
+    return size <= LARGEST_SMALL - GAP ? (size + GAP + GRAIN - 1) / GRAIN : 0;
 }
 
 TOUCHES_FREE_BLOCKS static void put(void *block, size_t class)
@@ -72,17 +72,20 @@ static char *new_slab(void)
     return next - SLAB_SIZE;
 }
 
+/* Returns a new slab's first block, and lists the others as free. */
+__attribute__((noinline)) static void *take_from_new_slab(size_t class)
+{
+    char *slab = new_slab();
+    size_t size = class * GRAIN;
+    for (size_t index = SLAB_SIZE / size - 1; slab && index > 0; index--)
+        put(slab + index * size, class);
+    return slab;
+}
+
 TOUCHES_FREE_BLOCKS static void *take(size_t class)
 {
-    if (!free_lists[class]) {
-        char *slab = new_slab();
-        if (!slab)
-            return NULL;
-        size_t size = class * GRAIN;
-        for (size_t index = SLAB_SIZE / size - 1; index > 0; index--)
-            put(slab + index * size, class);
-        return slab;
-    }
+    if (!free_lists[class])
+        return take_from_new_slab(class);
     struct free_block *block = free_lists[class];
     free_lists[class] = block->next;
     __builtin_prefetch(block->next, 1); /* It has lain unused since a collection. */
@@ -125,25 +128,41 @@ void heap_prepare(void)
     mallopt(M_TRIM_THRESHOLD, KEPT_FREE);
 }
 
-void *heap_resize(void *unused, void *block, size_t old_size, size_t size)
+static void *allocate(size_t size)
 {
-    size_t from = block ? class_of(old_size) : 0; /* With no block, old_size is a type. */
-    size_t to = class_of(size);
-    if (!from && !to && size > 0)
-        return realloc(block, size);
-    if (from && from == to)
-        return expose(block, to, size);
+    size_t class = class_of(size);
+    return class ? expose(take(class), class, size) : malloc(size);
+}
 
-    void *moved = NULL;
-    if (size > 0) {
-        moved = to ? expose(take(to), to, size) : malloc(size);
-        if (!moved || !block)
-            return moved;
-        memcpy(moved, block, old_size < size ? old_size : size);
-    }
-    if (from)
-        release(block, from);
+static void discard(void *block, size_t size)
+{
+    size_t class = class_of(size);
+    if (class)
+        release(block, class);
     else
         free(block);
+}
+
+/* Out of line, so that the two common cases need no stack frame. */
+__attribute__((noinline)) static void *move(void *block, size_t old_size, size_t size)
+{
+    size_t from = class_of(old_size), to = class_of(size);
+    if (from == to)
+        return to ? expose(block, to, size) : realloc(block, size);
+    void *moved = allocate(size);
+    if (moved) {
+        memcpy(moved, block, old_size < size ? old_size : size);
+        discard(block, old_size);
+    }
     return moved;
+}
+
+void *heap_resize(void *unused, void *block, size_t old_size, size_t size)
+{
+    if (!block) /* Then old_size is a type. */
+        return size > 0 ? allocate(size) : NULL;
+    if (size > 0)
+        return move(block, old_size, size);
+    discard(block, old_size);
+    return NULL;
 }

@@ -429,3 +429,26 @@ def test_more_streams_at_once_than_one_pool_holds(lua, web):
         end
         show(table.unpack(task.all(jobs)))"""
     assert lua(source, web({"*": together}).url) == [[f"/{n}" for n in range(1, 451)]]
+
+
+def test_the_face_has_only_what_the_manual_names(lua):
+    source = """
+        show(table.unpack(require("moonpool.base.text").keys(http)))
+        show((pcall(http.stream, { url = "ftp://localhost/", direct = true })))"""
+    assert lua(source) == [["request", "stream"], [False]]
+
+
+def test_a_request_like_the_last_one_has_its_own_headers_and_method(lua, web):
+    server = web({"*": response(b"ok")})
+    source = """
+        local headers = { a = "1" }
+        try { url = url, headers = headers }
+        headers.a = "2"
+        try { url = url, headers = headers }
+        headers.a = nil
+        try { url = url, headers = headers }
+        try { url = url, headers = headers, body = "x" }
+        try { url = url, headers = headers, body = "x", max_body = 1 }"""
+    assert [shown[0] for shown in lua(source, server.url)] == [200] * 4 + ["too_large"]
+    sent = [(request.method, request.headers.get("a")) for request in server.requests[:4]]
+    assert sent == [("GET", "1"), ("GET", "2"), ("GET", None), ("POST", None)]

@@ -9,7 +9,7 @@ local text = require "moonpool.base.text"
 
 local llama_server = lazy "moonpool.model.llama_server"
 local protocol = lazy "moonpool.model.providers.protocol"
-local with_retries = lazy "moonpool.model.retry"
+local retry = lazy "moonpool.model.retry"
 
 local model = {}
 
@@ -74,7 +74,7 @@ function Model:ask(question)
     end
     self.endpoint = running
   end
-  return with_retries(self, question)
+  return retry.ask(self, question)
 end
 
 --- Whether the model is known to refuse its reasoning once anything before it has changed.

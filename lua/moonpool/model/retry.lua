@@ -13,6 +13,8 @@ local verdict = require "moonpool.model.verdict"
 
 local diagnosis = lazy "moonpool.model.diagnosis"
 
+local retry = {}
+
 -- The official SDKs' figures.
 local RETRIES = 2
 local FIRST_WAIT, LONGEST_WAIT = 0.5, 8
@@ -39,7 +41,7 @@ local ADVICE = {
 ---@field tools moonpool.model.Tool[]?
 ---@field settings moonpool.model.Settings?
 ---@field on_delta fun(text: string)?
----@field on_retry fun(retry: table)?
+---@field on_retry fun(details: table)?
 ---@field on_waste fun(usage: moonpool.model.Usage)? Told the cost of each reply turned down.
 ---@field accepts (fun(text: string): boolean)? Whether text that is blank, or reads like a call, is
 ---an answer here all the same.
@@ -199,7 +201,7 @@ end
 ---@param model moonpool.Model
 ---@param question moonpool.model.Question
 ---@return moonpool.model.Reply?, moonpool.model.Failure?
-return function(model, question)
+function retry.ask(model, question)
   local provider, settings = model._provider, question.settings or NONE
   ---@type moonpool.model.Query
   local query = {
@@ -257,3 +259,5 @@ return function(model, question)
     task.sleep(wait)
   end
 end
+
+return retry

@@ -146,13 +146,10 @@ end)
 ---@param query moonpool.model.Query
 ---@return table
 function input.encode(query)
-  local shell = loose.table(input.shell_environment(query))
-  local context = ("%s %s %d %s"):format(
-    shell.type,
-    shell.container_id,
-    rejections,
-    query.quirks.roles_alternate
-  )
+  local shell, alternates = input.shell_environment(query), query.quirks.roles_alternate
+  local context = shell
+      and ("%s %s %d %s"):format(shell.type, shell.container_id, rejections, alternates)
+    or alternates
   return json.raw { "[", fold_history(query, context).pieces, "]" }
 end
 
