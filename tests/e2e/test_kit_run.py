@@ -158,7 +158,8 @@ def test_two_scopes_side_by_side_each_use_and_blank_their_own_keys(moonpool, ser
           name = "leak",
           run = function() return "sk-belongs-to-ann sk-belongs-to-bob" end,
         }
-        local outer = mp.agent { tools = { mp.agent({ name = "inner", tools = { leak } }):as_tool() } }
+        local inner = mp.agent { name = "inner", tools = { leak } }
+        local outer = mp.agent { tools = { inner:as_tool() } }
         local answers = task.all {
           function() return assert(start(outer, ann):send "ann") end,
           function() return assert(start(outer, bob):send "bob") end,

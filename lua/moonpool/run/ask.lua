@@ -27,6 +27,9 @@ local ask = {}
 ---@field stop string
 ---@field refusal string?
 
+---@class moonpool.NamedReply: moonpool.model.Reply
+---@field model string? The one that gave it.
+
 local NONE = {}
 local MAX_RECOVERIES = 3 -- Compactions or new containers for one request.
 
@@ -79,7 +82,7 @@ end
 ---@param run moonpool.Run
 ---@param request moonpool.model.Question
 ---@param toolbox moonpool.Toolbox
----@return moonpool.model.Reply reply, string model
+---@return moonpool.NamedReply
 local function from_provider(run, request, toolbox)
   local current = model.current(run)
   toolboxes.check_provider(toolbox, current)
@@ -94,7 +97,7 @@ local function from_provider(run, request, toolbox)
     local reply, failed = current:ask(request)
     if reply then
       run._resources.answered = request
-      return reply, current.name
+      return options.merge(reply, { model = current.name })
     end
     ---@cast failed moonpool.model.Failure
     if failed.kind == "stale_reasoning" and reasoning.drop(run, current, 1) then
@@ -134,12 +137,8 @@ local function ask_once(run, settings)
   if run._message.turns > 1 and forced ~= "none" and not (settings and settings.tool_choice) then
     request.settings.tool_choice = nil -- Forced at every turn, the model could never answer.
   end
-  local reply, model_name
-  if run._resources.replay then
-    reply, model_name = run._resources.replay:ask(request)
-  else
-    reply, model_name = from_provider(run, request, toolbox)
-  end
+  local replay = run._resources.replay
+  local reply = replay and replay:ask(request) or from_provider(run, request, toolbox)
 
   local calls = json.array {}
   for index, each in ipairs(reply.calls) do
@@ -162,7 +161,7 @@ local function ask_once(run, settings)
     stop = reply.stop,
     refusal = reply.refusal,
     native = reply.native,
-    model = model_name,
+    model = reply.model,
     prompt = (prompt or "") ~= run._conversation.prompt and (prompt or "") or nil,
   })
   return {

@@ -26,7 +26,7 @@ local function consult(agent, input, parent)
   local given = options.merge(parent._options, { journal = false, vars = parent.vars })
   given.continue, given.replay, given.on_event = nil, nil, nil
 
-  local child <close> = assert(runs.start(agent, given, above.scope, parent))
+  local child <close> = assert(runs.start(agent, given, nil, parent))
   child._resources.replay = above.replay and above.replay:of_call(id)
   child:listen(function(event)
     if event.type ~= "delta" then

@@ -15,7 +15,6 @@ local model = require "moonpool.run.model"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
 local scheduler = require "moonpool.io.scheduler"
-local scopes = require "moonpool.run.scope"
 local send = require "moonpool.run.send"
 
 local replay = lazy "moonpool.run.replay"
@@ -207,11 +206,11 @@ end
 ---@param agent moonpool.Agent
 ---@param given moonpool.RunOptions
 ---@param scope moonpool.Scope? Whose run it is.
----@param parent moonpool.Run? For a sub-agent, the run that consults it.
+---@param parent moonpool.Run? For a sub-agent, the run that consults it, whose scope it shares.
 ---@return moonpool.Run?, string? message
 function runs.start(agent, given, scope, parent)
   options.check("agent:start", given, SPEC)
-  local conversation, resources = Conversation.new(), Resources.new(scope or scopes.default, parent)
+  local conversation, resources = Conversation.new(), Resources.new(scope, parent)
   local self = setmetatable({
     agent = agent,
     state = {},

@@ -114,7 +114,7 @@ function Replay:check_answer(text)
 end
 
 ---@param request { prompt: string?, on_delta: fun(text: string) }
----@return moonpool.model.Reply reply, string model
+---@return moonpool.NamedReply
 function Replay:ask(request)
   local reply = self:_next "reply"
   self._prompt = reply.prompt or self._prompt
@@ -122,7 +122,7 @@ function Replay:ask(request)
   if reply.text ~= "" then
     request.on_delta(reply.text)
   end
-  return reply --[[@as moonpool.model.Reply]], reply.model
+  return reply --[[@as moonpool.NamedReply]]
 end
 
 ---@param event moonpool.Event A tool result.

@@ -1,7 +1,21 @@
 -- What a run holds that lives only in this process: no journal has it, and resuming makes it anew.
+local keys = require "moonpool.io.keys"
 local options = require "moonpool.base.options"
 local program = require "moonpool.io.program"
 local scheduler = require "moonpool.io.scheduler"
+
+--- What belongs to one user, and so is shared by all their runs and sub-agents. Each part is passed
+--- down to the layer that uses it. Where one is nil, that layer uses the whole process's.
+---@class moonpool.Scope
+---@field keys moonpool.Keys Given to models, and blanked in results, errors and journals.
+---@field throttle moonpool.Throttle? Paces requests after a rate limit.
+---@field slots moonpool.Queue? Bounds the sandboxed commands that run at once.
+---@field public protected moonpool.Protected? Further paths that no sandbox may change.
+---@field last_model moonpool.ResolvedModel? Kept, as a batch wants the same one for every row.
+
+--- The command line has one user.
+---@type moonpool.Scope
+local default_scope = { keys = keys.default }
 
 ---@class moonpool.Resources
 ---@field scope moonpool.Scope
@@ -37,13 +51,13 @@ program.at_exit(function()
   end
 end)
 
----@param scope moonpool.Scope
+---@param scope moonpool.Scope?
 ---@param parent moonpool.Run?
 ---@return moonpool.Resources
 function Resources.new(scope, parent)
   local above = parent and parent._resources
   return setmetatable({
-    scope = scope,
+    scope = above and above.scope or scope or default_scope,
     parent = parent,
     depth = above and above.depth + 1 or 0,
     approvals = above and above.approvals or { always = {} },
