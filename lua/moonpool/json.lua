@@ -8,5 +8,4 @@ return {
   array = json.array,
   object = json.object,
   type = json.type,
-  _keys = json.keys,
 }

@@ -11,10 +11,6 @@ local json = {
   keys = sys.keys,
   raw = sys.raw,
   encode_pieces = sys.encode_pieces,
-  _encode_pieces = sys.encode_pieces,
-  _keys = sys.keys,
-  _raw = sys.raw,
-  _valid_utf8 = sys.valid_utf8,
 }
 
 -- Each function has one option, and both are too hot to load the general checker for it.

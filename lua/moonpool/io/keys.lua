@@ -114,10 +114,4 @@ keys.default = keys.new {
   { name = keys.DOTENV, values = dotenv.values },
 }
 
-for _, name in ipairs { "find", "guard", "redact" } do -- OLD
-  keys[name] = function(...)
-    return Keys[name](keys.default, ...)
-  end
-end
-
 return keys
