@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <cJSON.h>
 #include <lauxlib.h>
 
 #define WORK_NAME "json.work"

@@ -211,7 +211,9 @@ local function route_of(given, defaults)
     max_body = given.max_body or defaults.max_body,
     direct = given.direct,
   }
-  if not (have_same_fields(wanted, latest.wanted) and have_same_fields(headers, latest.headers)) then
+  if
+    not (have_same_fields(wanted, latest.wanted) and have_same_fields(headers, latest.headers))
+  then
     local route, problem = plan(defaults.name, wanted, headers)
     if not route then
       return nil, problem

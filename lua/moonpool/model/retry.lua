@@ -248,7 +248,8 @@ function retry.ask(model, question)
       query.history = corrected(question.history, failure.correction)
     end
     if question.on_retry then
-      local message = describe(model, failure) .. (change and (" (going on %s)"):format(change) or "")
+      local message = describe(model, failure)
+        .. (change and (" (going on %s)"):format(change) or "")
       question.on_retry {
         attempt = tries,
         wait = wait,

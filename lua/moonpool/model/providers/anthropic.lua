@@ -253,7 +253,8 @@ function anthropic.read(message)
     calls = calls,
     stop = stop,
     _ending = ending,
-    refusal = stop == "refusal" and loose.text(loose.table(message.stop_details).explanation) or nil,
+    refusal = stop == "refusal" and loose.text(loose.table(message.stop_details).explanation)
+      or nil,
     native = not is_plain and { blocks = blocks } or nil,
     usage = read_usage(loose.table(message.usage)),
   }

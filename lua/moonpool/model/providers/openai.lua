@@ -104,7 +104,9 @@ function openai.collect(stream)
       output[#output + 1] = item
       stream._keep()
     end
-    if item.type == "shell_call_output" or loose.text(loose.table(item.environment).container_id) then
+    if
+      item.type == "shell_call_output" or loose.text(loose.table(item.environment).container_id)
+    then
       stream.has_side_effects = true
     end
   end

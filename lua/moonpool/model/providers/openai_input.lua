@@ -176,7 +176,8 @@ function input.without_reasoning(native)
   local items, had_reasoning = json.array(), false
   for kept in loose.each(native.items) do
     had_reasoning = had_reasoning or kept.type == "reasoning"
-    local text = loose.text(kept.content) or loose.text(loose.table(loose.table(kept.content)[1]).text)
+    local text = loose.text(kept.content)
+      or loose.text(loose.table(loose.table(kept.content)[1]).text)
     if kept.role and text then
       items[#items + 1] = { role = kept.role, content = text, phase = kept.phase }
     elseif NEEDS_NO_ID[kept.type] then

@@ -142,7 +142,8 @@ local function ending_of(response)
   if response.status ~= "incomplete" then
     return endings.read(response.status)
   end
-  local ending = endings.read(loose.text(loose.table(response.incomplete_details).reason) or "length")
+  local ending =
+    endings.read(loose.text(loose.table(response.incomplete_details).reason) or "length")
   return ending.meaning == "unknown" and endings.read("incomplete: " .. ending.reason) or ending
 end
 
