@@ -46,7 +46,7 @@ enum need { MUST_EXIST, MUST_BE_NEW, MAY_EXIST };
  * `mkdir -p` and `rm -f` expect. */
 static bool may_change(const struct place *place, enum need need)
 {
-    if (!has_name(place) || place->standing == FREE)
+    if (!has_name(place) || place->access == FREE)
         return has_name(place);
     struct stat status;
     bool exists = fstatat(place->dir, place->name, &status, AT_SYMLINK_NOFOLLOW) == 0;
@@ -126,7 +126,7 @@ static int link_file(struct call *call, const char *path)
     struct stat status;
     bool is_folder = fstat(file, &status) == 0 && S_ISDIR(status.st_mode); /* never has a link */
     int answer = PROCEED;
-    if (from->standing != FREE && !is_folder) {
+    if (from->access != FREE && !is_folder) {
         refusals_note(from);
     } else if (may_change(to, MUST_BE_NEW)) {
         if (from->shared || to->shared)
@@ -173,7 +173,7 @@ static int change_attribute(struct call *call, const char *path, int unreadable)
     if (file < 0)
         return -errno;
     int answer = call->action == TRUNCATE ? -EACCES : -EPERM;
-    if (call->places[0].standing >= PINNED)
+    if (call->places[0].access >= PINNED)
         answer = set_attribute(call, file);
     else
         refusals_note(&call->places[0]);

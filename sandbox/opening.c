@@ -137,9 +137,9 @@ int opening_perform(struct call *call, const char *path)
     bool follows = !(flags & O_NOFOLLOW) && (flags & EXCLUSIVE) != EXCLUSIVE;
     call->places[0] =
         place_find(call->view, call_folder(call, 'd'), path, follows ? FOLLOW_LINK : STAY);
-    if (call->places[0].standing == OUTSIDE)
+    if (call->places[0].access == OUTSIDE)
         return pass_on(flags);
-    if (call->places[0].standing < (changes ? PINNED : FROZEN))
+    if (call->places[0].access < (changes ? PINNED : FROZEN))
         return open_guarded(call, changes);
     return open_allowed(call, changes);
 }

@@ -15,7 +15,7 @@
 enum { MAX_LINKS = 40 };
 
 /* No command can make a reserved name, so a .env that has one is the user's, and a secret. */
-static enum standing standing_under(const struct record *guard, bool below)
+static enum access access_under(const struct record *guard, bool below)
 {
     if (record_is(guard, "pin"))
         return below ? FREE : PINNED;
@@ -34,15 +34,15 @@ static void apply_guards(struct place *place, const struct message *guards, cons
         if (strcmp(guard->value, share) != 0 || strncasecmp(path, guard->path, length) != 0)
             continue;
         bool below = path[length] == '/';
-        if ((below || path[length] == '\0') && standing_under(guard, below) < place->standing) {
-            place->standing = standing_under(guard, below);
+        if ((below || path[length] == '\0') && access_under(guard, below) < place->access) {
+            place->access = access_under(guard, below);
             place->guard = guard;
             place->below_guard = below;
         }
     }
 }
 
-/* Lowers the place's standing to that of `path`. A guarded name cannot move, and nothing can move
+/* Lowers the place's access to that of `path`. A guarded name cannot move, and nothing can move
  * onto it, so a path that is free stays free whatever commands rename after we have looked. */
 static void judge_path(struct place *place, const struct sandbox *sandbox, const char *path)
 {
@@ -53,9 +53,11 @@ static void judge_path(struct place *place, const struct sandbox *sandbox, const
             continue;
         const char *relative = path + strlen(area->value);
         relative += *relative == '/';
-        enum standing most = !writable ? FROZEN : *relative ? FREE : PINNED;
-        if (most < place->standing)
-            place->standing = most;
+        enum access most = FROZEN;
+        if (writable)
+            most = *relative ? FREE : PINNED; /* the area's own folder must keep its name */
+        if (most < place->access)
+            place->access = most;
         place->shared = !record_is(area, "scratch");
         if (place->shared) {
             apply_guards(place, &sandbox->covers, area->path, relative);
@@ -63,7 +65,7 @@ static void judge_path(struct place *place, const struct sandbox *sandbox, const
         }
         return;
     }
-    place->standing = OUTSIDE;
+    place->access = OUTSIDE;
 }
 
 /* Whether the kernel made up this name, for a file that was opened with O_TMPFILE. */
@@ -82,7 +84,7 @@ static void judge_if_deleted(struct place *place, const struct sandbox *sandbox,
         return;
     struct stat file, named;
     if (fstat(place->dir, &file) < 0) {
-        place->standing = OUTSIDE;
+        place->access = OUTSIDE;
         return;
     }
     if (lstat(path, &named) == 0 && is_same_file(&file, &named))
@@ -90,7 +92,7 @@ static void judge_if_deleted(struct place *place, const struct sandbox *sandbox,
     path[length] = '\0';
     judge_path(place, sandbox, path);
     if (place->shared && file.st_nlink > 0 && !is_nameless(basename(path)))
-        place->standing = OUTSIDE;
+        place->access = OUTSIDE;
 }
 
 static void judge(struct place *place, const struct sandbox *sandbox)
@@ -102,7 +104,7 @@ static void judge(struct place *place, const struct sandbox *sandbox)
         return;
     const char *name = strcmp(place->name, ".") == 0 ? "" : place->name;
     snprintf(path + length, NAME_MAX + 2, "%s%s", *name && length > 1 ? "/" : "", name);
-    place->standing = FREE;
+    place->access = FREE;
     judge_path(place, sandbox, path);
     if (!*name)
         judge_if_deleted(place, sandbox, path);

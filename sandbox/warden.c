@@ -2,19 +2,19 @@
  *
  * After the plan, the first record of each message from the host is one of these orders:
  *
- *   watch N   a command is running: enforce limits and guards, and kill it after N seconds unless
- *             that is 0 (see backstop.h)
- *   relax N   none is: go on while background processes remain, then answer "resting N TIME"
- *   doze      a prepared command is starting up: go on only until it has settled
- *   cover     replace the guards on files that exist (see guard.h)
- *   reserve   replace the guards on names that must not come to exist (see evict.h)
- *   disarm    move a file aside or rewrite it, once, unless it is the user's
- *   restamp   give these files a new change time
- *   rival T   another sandbox may have written until this time (see witness.h)
- *   late T    another has started then, and takes for the user's what this one may have planted
- *   leftover  remove the file that the last such order named; at the end, this one's
- *   check     enforce limits and guards now, and answer "checked"
- *   end       or anything else: end the sandbox
+ *   watch N      a command is running: enforce limits and guards, and kill it after N seconds
+ *                unless that is 0 (see backstop.h)
+ *   relax N      none is: go on while background processes remain, then answer "resting N TIME"
+ *   warm         a prepared command is starting up: go on only until its memory stops changing
+ *   cover        replace the guards on files that exist (see guard.h)
+ *   reserve      replace the guards on names that must not come to exist (see evict.h)
+ *   disarm       move a file aside or rewrite it, once, unless it is the user's
+ *   restamp      give these files a new change time
+ *   neighbour T  another sandbox on the workspace may have written until then (see witness.h)
+ *   late T       another has started then, and takes for the user's what this one may have planted
+ *   leftover     remove the file that the last such order named; at the end, this one's
+ *   check        enforce limits and guards now, and answer "checked"
+ *   end          or anything else: end the sandbox
  *
  * It reports "limit NAME" when it kills for a limit, and closes the socket when all is gone. */
 #include "warden.h"
@@ -55,7 +55,13 @@ enum {
     HOST_THREADS_EACH = 4, /* that gVisor may need for one inside */
 };
 
-enum vigilance { RESTING, DOZING, RELAXED, WATCHING };
+/* How closely the warden looks. A round is one pass over the limits and the guards. */
+enum vigilance {
+    RESTING,    /* no rounds are needed */
+    WARMING_UP, /* a prepared command is starting, ahead of its call */
+    RELAXED,    /* no command is running, but background processes may be */
+    WATCHING,   /* a command is running */
+};
 
 struct warden {
     struct sandbox *sandbox;
@@ -133,7 +139,7 @@ static void make_round(struct warden *warden)
         clock_gettime(CLOCK_REALTIME, &now);
         report("resting %" PRIu64 " %ld.%09ld", warden->relax_ticket, now.tv_sec, now.tv_nsec);
     }
-    if (deserted || (warden->vigilance == DOZING && warden->steady_rounds > SETTLED_ROUNDS))
+    if (deserted || (warden->vigilance == WARMING_UP && warden->steady_rounds > SETTLED_ROUNDS))
         warden->vigilance = RESTING;
     schedule_round(warden, now_ms() - began);
 }
@@ -185,8 +191,8 @@ static bool obey(struct warden *warden)
         warden->relax_ticket = message_number(&order, "relax");
         set_vigilance(warden, RELAXED);
         make_round(warden);
-    } else if (record_is(verb, "doze")) {
-        set_vigilance(warden, DOZING);
+    } else if (record_is(verb, "warm")) {
+        set_vigilance(warden, WARMING_UP);
     } else if (record_is(verb, "cover")) {
         keep(&warden->sandbox->covers, &order);
     } else if (record_is(verb, "reserve")) {
@@ -195,8 +201,8 @@ static bool obey(struct warden *warden)
         evict_disarm(warden->sandbox, &order);
     } else if (record_is(verb, "restamp")) {
         guard_restamp(warden->sandbox, &order);
-    } else if (record_is(verb, "rival")) {
-        witness_note_rival((int64_t)message_number(&order, "rival"));
+    } else if (record_is(verb, "neighbour")) {
+        witness_note_neighbour((int64_t)message_number(&order, "neighbour"));
     } else if (record_is(verb, "late")) {
         witness_note_latecomer((int64_t)message_number(&order, "late"));
     } else if (record_is(verb, "leftover")) {

@@ -35,7 +35,7 @@ struct lull {
 
 static struct {
     enum hearing hearing;
-    int64_t began, last_write, last_rival, first_latecomer;
+    int64_t began, last_write, last_neighbour, first_latecomer;
     bool is_writing, has_told_host;
     pid_t callers[MAX_CALLERS]; /* threads that may still be in a call that writes */
     size_t caller_count;
@@ -158,9 +158,9 @@ void witness_note_call(const struct sandbox *sandbox, pid_t thread)
         seen.last_write = FOREVER;
 }
 
-void witness_note_rival(int64_t time)
+void witness_note_neighbour(int64_t time)
 {
-    seen.last_rival = time;
+    seen.last_neighbour = time;
 }
 
 void witness_note_latecomer(int64_t time)
@@ -297,7 +297,7 @@ bool witness_clears(const struct sandbox *sandbox, int file, int top, const char
         return false;
     int64_t born = stamp_of(status.stx_btime), changed = stamp_of(status.stx_ctime);
     if (seen.hearing != HEARS_NOTHING && S_ISREG(status.stx_mode) && born >= seen.began &&
-        born > last_write && born > seen.last_rival)
+        born > last_write && born > seen.last_neighbour)
         return true;
     /* On a tmpfs, a write through a mapping leaves no stamp. */
     if (disk.f_type == TMPFS_MAGIC && changed >= since && last_write >= changed)

@@ -1,4 +1,5 @@
-/* Tells the user's changes to a shared folder from those that the sandbox may have made.
+/* The witness is the part of the warden that tells the user's changes to a shared folder from those
+ * that the sandbox may have made.
  *
  * The kernel does not say who changed a file, but it stamps each birth and change with a time that
  * no program can set. So the witness notes when the sandbox could have acted, and a file is the
@@ -40,8 +41,9 @@ void witness_note_change(void);
 /* The same, for a call that `thread` has been allowed to make and may not have finished. */
 void witness_note_call(const struct sandbox *sandbox, pid_t thread);
 
-/* Until `time`, another sandbox may have written a file for this one to rename. */
-void witness_note_rival(int64_t time);
+/* Until `time`, a neighbour (another sandbox on the same folder) may have written a file for
+ * this one to rename. */
+void witness_note_neighbour(int64_t time);
 
 /* From `time` on, another sandbox may touch what this one has planted, and so give it new stamps.
  */

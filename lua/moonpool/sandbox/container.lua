@@ -19,7 +19,6 @@ local containers = {}
 ---@field expired boolean? It has ended for want of use.
 ---@field _instance moonpool.Instance
 ---@field _defaults moonpool.SandboxOptions
----@field _guards any -- OLD
 ---@field _idle number
 ---@field _last_used number
 ---@field _users integer
@@ -202,7 +201,6 @@ function containers.open(spec)
   local box = setmetatable({
     _instance = instance,
     _defaults = options.merge(spec),
-    _guards = workspace, -- OLD
     _idle = policies.limit(spec, "idle"),
     _last_used = loop.now(),
     _users = 0,

@@ -44,7 +44,6 @@ local proxy = lazy "moonpool.sandbox.proxy"
 ---@field _ready boolean?
 ---@field _unsupported boolean?
 ---@field _session moonpool.WorkspaceSession?
----@field _guards any -- OLD
 ---@field _watches integer
 ---@field _running integer
 ---@field _asked integer
@@ -156,7 +155,7 @@ end
 --- Tells the warden that a command starts ahead of its call, and need be watched only until it
 --- has settled down to wait.
 function Instance:warm_up()
-  self:order(helper.record "doze")
+  self:order(helper.record "warm")
 end
 
 --- Undoes one `watch`. After the last, only background processes may be left.
@@ -188,7 +187,6 @@ function Instance:check(workspace)
     self:close()
   elseif workspace then
     self.workspace = workspace
-    self._guards = workspace -- OLD
     self._session:update(workspace)
   end
   self:order(helper.record "check")
@@ -277,10 +275,7 @@ end
 function Instance:close()
   self.ended = true
   if self._session then
-    if self._running > 0 then -- It may have begun to write since it was last heard.
-      self._session:hear("writing", "")
-    end
-    self._session:rest(loop.time() + TIME_TO_DIE)
+    self._session:rest(loop.time() + TIME_TO_DIE, self._running > 0)
   end
   self._control:close()
   self.commands:close()

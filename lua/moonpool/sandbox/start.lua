@@ -10,7 +10,6 @@ local shortage = require "moonpool.sandbox.shortage"
 
 local restriction = lazy "moonpool.sandbox.isolation.restriction"
 
-local workspaces = require "moonpool.sandbox.workspace" -- OLD
 local start = {}
 
 local FALLBACK = "moonpool: %s, so sandboxes use Landlock; see 'moonpool doctor'"
@@ -113,7 +112,4 @@ function start.instance(policy, workspace)
   return instance, not instance and "cannot start the sandbox: " .. shortage.explain(message) or nil
 end
 
-function start.guards(policy, shares) -- OLD
-  return workspaces.open(policy, shares and { shares = shares }) -- OLD
-end -- OLD
 return start

@@ -2,6 +2,7 @@
 -- and what goes on is rebuilt from the parts that were checked.
 
 local address = require "moonpool.sandbox.proxy.address"
+local text = require "moonpool.base.text"
 
 local message = {}
 
@@ -22,15 +23,8 @@ local REQUEST_LINE = "^(" .. TOKEN .. ") ([!-~\128-\255]+) (HTTP/1%.[01])$"
 local HEADER_LINE = "^(" .. TOKEN .. "):[\t -~\128-\255]*$"
 
 -- These speak of one connection, and end with it. Transfer-Encoding stays, as bodies pass as is.
-local HOP_BY_HOP = {
-  ["connection"] = true,
-  ["host"] = true,
-  ["keep-alive"] = true,
-  ["proxy-authorization"] = true,
-  ["proxy-connection"] = true,
-  ["te"] = true,
-  ["upgrade"] = true,
-}
+local HOP_BY_HOP =
+  text.set "connection host keep-alive proxy-authorization proxy-connection te upgrade"
 
 ---@param name string
 ---@return boolean
@@ -86,12 +80,12 @@ local function split_head(head)
   return first_line or "", table.concat(kept)
 end
 
----Where the head at the start of `text` ends, if all of it is there.
----@param text string
+---Where the head at the start of `received` ends, if all of it is there.
+---@param received string
 ---@param from integer no blank line ends before this position
 ---@return integer?
-function message.head_end(text, from)
-  return select(2, text:find("\n\r?\n", math.max(1, from - 2)))
+function message.head_end(received, from)
+  return select(2, received:find("\n\r?\n", math.max(1, from - 2)))
 end
 
 ---@param head string up to and including the blank line

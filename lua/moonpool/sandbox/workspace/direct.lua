@@ -77,7 +77,10 @@ function Session:hear(word, rest)
   return true
 end
 
-function Session:rest(time)
+function Session:rest(time, is_cut_off)
+  if is_cut_off then
+    neighbours.note_writing(self.instance)
+  end
   exposure.finish(self.instance, time)
   neighbours.leave(self.instance, time)
 end
@@ -129,10 +132,6 @@ return function(policy, earlier)
     writable = guards.writable,
     hidden = guards.hidden,
     key = key,
-    by_path = guards.by_path, -- OLD
-    reason = function(_, file)
-      return guards:reason(file)
-    end, -- OLD
     guards = guards,
   }
   return setmetatable(workspace, Direct), nil

@@ -39,8 +39,9 @@ local workspaces = {}
 ---@field is_exposed fun(self): boolean
 --- Take in a line from the warden. False if it is not about the workspace.
 ---@field hear fun(self, word: string, rest: string): boolean
---- The last process has gone by `time`, in seconds since 1970.
----@field rest fun(self, time: number)
+--- The last process has gone by `time`, in seconds since 1970. `is_cut_off` if a command was still
+--- running, and may have done more than the warden has told.
+---@field rest fun(self, time: number, is_cut_off: boolean?)
 --- Lines for a command's stderr, once: what has been refused or undone. `source` is the command.
 ---@field take_notes fun(self, output: string, source: string): string
 

@@ -39,7 +39,6 @@ end
 ---@param plan moonpool.Plan
 ---@return boolean
 return function(file, opened, plan)
-  plan = plan.plan or plan -- OLD
   local folder = paths.parent(file)
   local status, folder_status = fs.lstat(file), fs.lstat(folder)
   if not status or not folder_status then

@@ -31,7 +31,7 @@ end
 local function tell(instance, own, time)
   if time ~= own.told then
     own.told = time
-    instance:order(helper.record("rival", helper.time(time)))
+    instance:order(helper.record("neighbour", helper.time(time)))
   end
 end
 
