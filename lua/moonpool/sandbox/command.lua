@@ -44,7 +44,7 @@ function Command.reserve(instance, merge_stderr, alone)
   local wanted = { "write", "read", merge_stderr and "again" or "read", "write", "socket" }
   local ends, message = helper.hand_over(instance.commands, alone and "only" or "container", wanted)
   if not ends then
-    return nil, "cannot start a command in the sandbox: " .. shortage.explain(message)
+    return nil, "cannot start a command in the sandbox: " .. shortage.explain(assert(message))
   end
   local command = {
     instance = instance,

@@ -31,7 +31,7 @@ local policies = {}
 ---@field isolation moonpool.Isolation?
 ---@field idle number?
 ---@field slots moonpool.Queue? Not for authors: see slots.lua.
----@field public protected moonpool.Protected? Nor is this: the paths that a run protects for itself.
+---@field public protected moonpool.Protected? Nor is this: paths that one run protects.
 
 ---@alias moonpool.Isolation "namespaces"|"landlock"|"gvisor"
 
