@@ -88,11 +88,11 @@ end
 ---@return moonpool.SandboxLimits
 function sandbox.limits(spec, name)
   policies.check(name or "sandbox.limits", spec, policies.ANY)
-  local limits = { network = admin.settings().network ~= false } ---@type table
+  local limits = {}
   for limit in pairs(policies.DEFAULTS) do
     limits[limit] = policies.limit(spec, limit)
   end
-  return limits
+  return options.merge(limits, { network = admin.settings().network ~= false })
 end
 
 --- Finds a Python for a sandbox with these options, and runs nothing.
