@@ -1,6 +1,6 @@
 local complete_reply = require "moonpool.model.reply"
 local diagnosis = require "moonpool.model.diagnosis"
-local json = require "moonpool.json"
+local json = require "moonpool.base.json"
 local keys = require "moonpool.io.keys"
 local task = require "moonpool.task"
 
@@ -196,7 +196,7 @@ local WRONG_VALUES = json.decode '[null, 1, 1.5, "", "x", true, [], {}, [1], [{}
 --- Calls `check` once for each way of putting a wrong value in one field under `node`.
 local function each_corruption(node, check)
   local is_array = json.type(node) == "array"
-  for index, name in ipairs(is_array and node or require("moonpool.base.json").keys(node)) do
+  for index, name in ipairs(is_array and node or json.keys(node)) do
     local key = is_array and index or name
     local original = node[key]
     for wrong = 1, is_array and 0 or #WRONG_VALUES + 1 do
@@ -319,7 +319,8 @@ describe("streamed Chat Completions calls", function()
         { choices = { { delta = { tool_calls = { call } }, finish_reason = "stop" } } }
     end
     local found = {}
-    for index, call in ipairs(read_events(require "moonpool.model.providers.compat", events).calls) do
+    local compat = require "moonpool.model.providers.compat"
+    for index, call in ipairs(read_events(compat, events).calls) do
       found[index] = call.name .. call.raw
     end
     return table.concat(found, " ")

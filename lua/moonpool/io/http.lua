@@ -6,6 +6,7 @@ local loop = require "moonpool.sys.loop"
 local options = require "moonpool.base.options"
 local scheduler = require "moonpool.io.scheduler"
 local sys = require "moonpool.sys.http"
+local text = require "moonpool.base.text"
 
 local http = { peek = http_stream.peek }
 
@@ -18,7 +19,7 @@ local http = { peek = http_stream.peek }
 ---@field connect_timeout number?
 ---@field max_body integer|string|nil After decompression.
 ---The face does not offer the last two.
----@field headers_timeout number? Seconds for the headers. After it, the failure's kind is "stalled".
+---@field headers_timeout number? Seconds for the headers. After them, the kind is "stalled".
 ---@field direct boolean? Use no proxy for a server on this machine, which a proxy could not reach.
 
 ---@class moonpool.http.Response
@@ -38,15 +39,8 @@ local REDIRECTS = { [301] = true, [302] = true, [303] = true, [307] = true, [308
 local EXPECTS_BODY = { POST = true, PUT = true, PATCH = true }
 
 -- Any header may hold a key (x-api-key, for one), so only these follow to another origin.
-local HARMLESS = {
-  ["accept"] = true,
-  ["accept-encoding"] = true,
-  ["accept-language"] = true,
-  ["content-encoding"] = true,
-  ["content-type"] = true,
-  ["range"] = true,
-  ["user-agent"] = true,
-}
+local HARMLESS = text.set [[accept accept-encoding accept-language content-encoding content-type
+  range user-agent]]
 
 -- To libcurl, a name with no value means "leave out the header that you would add".
 local DEFAULT_LINES = {
@@ -146,13 +140,6 @@ local function variable(name)
   return value ~= "" and value or nil
 end
 
----@param url string
----@return boolean
-local function is_loopback(url)
-  local host = url:match("^%a+://([^/?#]*)"):gsub(":%d+$", "")
-  return host == "localhost" or host == "[::1]" or host:find "^127%.[%d.]+$" ~= nil
-end
-
 ---@param caller string
 ---@param wanted moonpool.http.Options With its method and `max_body` settled.
 ---@param headers table
@@ -167,13 +154,15 @@ local function plan(caller, wanted, headers)
   if not url then
     return nil, "bad URL: " .. origin
   end
+  local host = origin:match "//(.*):"
+  local is_loopback = host == "localhost" or host == "[::1]" or host:find "^127%.[%d.]+$"
   return {
     url = url,
     origin = origin,
     method = method,
     lines = lines,
     headers = sorted(lines),
-    proxy = wanted.direct and is_loopback(url) and "" or nil,
+    proxy = wanted.direct and is_loopback and "" or nil,
     max_body = options.size(wanted.max_body),
     ca_file = variable "CURL_CA_BUNDLE" or variable "SSL_CERT_FILE",
     ca_folder = variable "SSL_CERT_DIR",
@@ -260,7 +249,8 @@ local function open(given, defaults)
   end
   scheduler.check_can_wait()
   local origin, started = route.origin, scheduler.now()
-  local body = given.body or EXPECTS_BODY[route.method] and "" or nil
+  local body ---@type moonpool.Body?
+  body = given.body or EXPECTS_BODY[route.method] and "" or nil
   local ends = started + (given.timeout or defaults.timeout)
   local headers_by = given.headers_timeout and started + given.headers_timeout
   for _ = 0, MAX_REDIRECTS do

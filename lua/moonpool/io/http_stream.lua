@@ -173,14 +173,7 @@ metatable.__close = Stream.close
 ---@param deadline number? For the headers. After it, the failure's kind is "stalled".
 ---@return moonpool.http.Stream?, string?, string?
 local function open(transfer, origin, ends, deadline)
-  local stream = {
-    _transfer = transfer,
-    _origin = origin,
-    _ends = ends,
-    status = nil,
-    _head = nil,
-    _parser = nil,
-  }
+  local stream = { _transfer = transfer, _origin = origin, _ends = ends }
   scheduler.hold(setmetatable(stream, metatable))
   local _ <close> = scheduler.defer(function()
     if not stream.status then

@@ -27,18 +27,17 @@ end
 
 --- Like `json.decode`. A problem is that of the text as the model wrote it.
 ---@param raw string
----@param how table? For `limits.decode`.
 ---@return any value
 ---@return string text_or_problem Valid JSON for the value, or why there is no value.
-function arguments.decode(raw, how)
-  local value, problem, kind = limits.decode(raw, how)
+function arguments.decode(raw)
+  local value, problem, kind = limits.decode(raw)
   if value ~= nil then
     return value, raw
   elseif kind == "too_large" then
     return nil, assert(problem)
   end
   local mended = mend(raw:match "^%s*```%a*(%s.*)```%s*$" or raw)
-  value = limits.decode(mended, how)
+  value = limits.decode(mended)
   return value, value ~= nil and mended or problem --[[@as string]]
 end
 

@@ -93,7 +93,9 @@ local function read_whole(exchange, response)
     return nil, failure
   end
   local body, problem, kind = limits.decode(text, { keep_order = true })
-  if type(body) == "table" then
+  if type(body) == "table" and is_error(loose.table(body[1] or body)) then
+    return nil, diagnosis.from_body(exchange.keys, body)
+  elseif type(body) == "table" then
     return body
   elseif kind == "too_large" then
     return nil, too_large("the reply is too large: " .. problem)
@@ -242,25 +244,6 @@ local function is_event_stream(response, start)
 end
 
 ---@param exchange moonpool.model.Exchange
----@return moonpool.http.Stream?, moonpool.model.Failure?
-local function open(exchange)
-  local response, message, kind = http.stream {
-    url = exchange.url,
-    headers = options.merge(FIXED_HEADERS, exchange.headers),
-    body = exchange.body,
-    connect_timeout = CONNECT_TIMEOUT,
-    headers_timeout = exchange.stall_timeout,
-    direct = true,
-  }
-  if response then
-    return response
-  elseif kind == "stalled" then
-    return nil, broken(exchange, nil, "timeout")
-  end
-  return nil, { kind = "connection", message = message, transient = not PERMANENT[kind] }
-end
-
----@param exchange moonpool.model.Exchange
 ---@param response moonpool.http.Stream
 ---@return table? body
 ---@return moonpool.model.Failure?
@@ -271,11 +254,7 @@ local function read_reply(exchange, response)
   elseif exchange.provider.collect and is_event_stream(response, start) then
     return read_events(exchange, response)
   end
-  local body, failure = read_whole(exchange, response)
-  if body and is_error(loose.table(body[1] or body)) then
-    return nil, diagnosis.from_body(exchange.keys, body)
-  end
-  return body, failure
+  return read_whole(exchange, response)
 end
 
 ---@param exchange moonpool.model.Exchange
@@ -283,9 +262,18 @@ end
 ---@return moonpool.model.Failure?
 ---@return moonpool.http.Stream? response One that began well, closed but for its headers.
 return function(exchange)
-  local response <close>, refused = open(exchange)
-  if not response then
-    return nil, refused
+  local response <close>, message, kind = http.stream {
+    url = exchange.url,
+    headers = options.merge(FIXED_HEADERS, exchange.headers),
+    body = exchange.body,
+    connect_timeout = CONNECT_TIMEOUT,
+    headers_timeout = exchange.stall_timeout,
+    direct = true,
+  }
+  if kind == "stalled" then
+    return nil, broken(exchange, nil, "timeout")
+  elseif not response then
+    return nil, { kind = "connection", message = message, transient = not PERMANENT[kind] }
   elseif response.status >= 300 then
     local text = read_text(exchange, response, LARGEST_ERROR)
     return nil, diagnosis.from_response(exchange.keys, response.status, response.headers, text)

@@ -26,21 +26,16 @@ function loose.count(value)
   return type(value) == "number" and math.tointeger(value) or 0
 end
 
-local function none() end
-
 ---Iterates over the tables in a field that should be a list of them.
 ---@param list any
 ---@return fun(): table?
 function loose.each(list)
-  if type(list) ~= "table" then
-    return none
-  end
-  local index = 0
+  local members, index = loose.table(list), 0
   return function()
     local member
     repeat
       index = index + 1
-      member = list[index]
+      member = members[index]
     until member == nil or type(member) == "table"
     return member
   end

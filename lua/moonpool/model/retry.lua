@@ -92,10 +92,12 @@ local function read(model, body, query, attempt)
   end
   local reply = complete_reply(given, query)
   local failure = verdict.on(given, reply, query, attempt)
-  if failure and attempt.question.on_waste then
+  if not failure then
+    return reply
+  elseif attempt.question.on_waste then
     attempt.question.on_waste(reply.usage)
   end
-  return not failure and reply or nil, failure
+  return nil, reply.hosted and diagnosis.after_side_effects(failure) or failure
 end
 
 ---@param model moonpool.Model

@@ -78,9 +78,6 @@ end
 ---@param query moonpool.model.Query
 ---@return string answer
 function thinking.strip(text, query)
-  if text == "" then
-    return text
-  end
   local start, close = 1, opening(text, 1, query)
   if not close then
     local last = end_of_unopened(text, query)

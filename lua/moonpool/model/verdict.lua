@@ -1,10 +1,7 @@
 -- Decides whether a reply that arrived whole is one to act on, or a failure in disguise.
 local arguments = require "moonpool.model.arguments"
 local json = require "moonpool.base.json"
-local lazy = require "moonpool.base.lazy"
 local loose = require "moonpool.model.loose"
-
-local diagnosis = lazy "moonpool.model.diagnosis"
 
 local verdict = {}
 
@@ -72,18 +69,19 @@ local function written_call(text, query)
   end
 end
 
+--- Why the reply cannot be used, or nil if it can.
 ---@param given moonpool.model.RawReply
 ---@param reply moonpool.model.Reply
 ---@param query moonpool.model.Query
 ---@param attempt moonpool.model.Attempt
 ---@return moonpool.model.Failure?
-local function fault(given, reply, query, attempt)
+function verdict.on(given, reply, query, attempt)
   local ending = given._ending or { meaning = "done" } -- An author's provider names no reason.
   local accepts = attempt.question.accepts
   if ending.meaning == "overflow" then
     return { kind = "overflow", message = "the reply filled the context: " .. ending.reason }
   elseif ending.meaning == "broken" then
-    return { kind = "cut", message = "the reply ended with " .. ending.reason }
+    return { kind = "cut", message = "the reply ended with " .. ending.reason, transient = true }
   elseif #reply.calls > MOST_CALLS then
     return { kind = "too_large", message = "the reply has more than 100,000 calls" }
   elseif reply.calls[1] or reply.stop ~= "done" then
@@ -95,11 +93,13 @@ local function fault(given, reply, query, attempt)
         kind = "bad_call",
         message = ("the model wrote a call of %s as text, so nothing ran"):format(name),
         correction = { said = reply.text, note = MAKE_A_CALL },
+        transient = true,
       }
     end
     return nil
   elseif ending.meaning ~= "done" then
-    return { kind = "empty", message = "the reply is empty, and ended with " .. ending.reason }
+    local message = "the reply is empty, and ended with " .. ending.reason
+    return { kind = "empty", message = message, transient = true }
   end
 
   -- Servers that tell reasoning from answer by parsing sometimes take the answer for reasoning.
@@ -113,23 +113,8 @@ local function fault(given, reply, query, attempt)
     kind = "empty",
     message = has_reasoning and "the reply has reasoning, but no answer" or "the reply is empty",
     correction = is_repeat and { note = SAY_SOMETHING } or nil,
+    transient = true,
   }
-end
-
---- Why the reply cannot be used, or nil if it can.
----@param given moonpool.model.RawReply
----@param reply moonpool.model.Reply
----@param query moonpool.model.Query
----@param attempt moonpool.model.Attempt
----@return moonpool.model.Failure?
-function verdict.on(given, reply, query, attempt)
-  local failure = fault(given, reply, query, attempt)
-  if failure and reply.hosted then
-    return diagnosis.after_side_effects(failure)
-  elseif failure then
-    failure.transient = failure.kind ~= "overflow" and failure.kind ~= "too_large"
-  end
-  return failure
 end
 
 return verdict

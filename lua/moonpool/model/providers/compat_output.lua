@@ -9,27 +9,15 @@ local output = {}
 local TEXT_FIELDS = { refusal = true, reasoning = true, reasoning_content = true }
 
 ---@param content any a string, or a list of parts among which Mistral puts its thinking
+---@param kind "text"|"thinking"
 ---@return string?
-local function visible_text(content)
+local function text_of(content, kind)
   if type(content) ~= "table" then
-    return loose.text(content)
+    return kind == "text" and loose.text(content) or nil
   end
   local texts = {}
   for part in loose.each(content) do
-    texts[#texts + 1] = part.type == "text" and loose.text(part.text) or nil
-  end
-  return loose.text(table.concat(texts))
-end
-
----@param content any
----@return string?
-local function thinking_text(content)
-  if type(content) ~= "table" then
-    return nil
-  end
-  local texts = {}
-  for part in loose.each(content) do
-    texts[#texts + 1] = part.type == "thinking" and visible_text(part.thinking) or nil
+    texts[#texts + 1] = part.type == kind and text_of(part[kind], "text") or nil
   end
   return loose.text(table.concat(texts))
 end
@@ -152,7 +140,7 @@ function output.collect(stream)
       return choice
     end
     local delta = loose.table(choice.delta)
-    local text = visible_text(delta.content)
+    local text = text_of(delta.content, "text")
     if text then
       append(message, "content", text)
       stream.show(text)
@@ -165,7 +153,7 @@ function output.collect(stream)
       elseif field == "reasoning_details" then
         merge_reasoning_details(draft, delta)
       elseif field == "content" and value ~= text then
-        append(message, "thinking", thinking_text(value))
+        append(message, "thinking", text_of(value, "thinking"))
       end
     end
     message.extra_content = message.extra_content or delta.extra_content
@@ -214,7 +202,7 @@ local function native_part(message, call_content)
     reasoning_content = loose.text(message.reasoning_content),
     extra_content = filled(message.extra_content),
   }
-  local native = { thinking = loose.text(message.thinking) or thinking_text(message.content) }
+  local native = { thinking = loose.text(message.thinking) or text_of(message.content, "thinking") }
   for _, content in ipairs(call_content) do
     native.call_content = content and call_content or native.call_content
   end
@@ -250,7 +238,7 @@ function output.read(completion)
   local usage = loose.table(completion.usage)
   local input_tokens = loose.count(usage.prompt_tokens)
   return {
-    text = visible_text(message.content),
+    text = text_of(message.content, "text"),
     calls = calls,
     stop = stop,
     refusal = refusal,

@@ -116,31 +116,19 @@ end
 ---Providers reject a history whose arguments are anything but an object, so broken ones go back as
 ---an empty one.
 ---@param call moonpool.model.Call
----@param how table? for `json.decode`
----@return string text
----@return table object
-local function read_arguments(call, how)
-  local object, text = arguments.decode(call.raw or json.encode(call.arguments or {}), how)
-  if type(object) == "string" then -- Encoded twice.
-    object, text = arguments.decode(object, how)
-  end
-  if json.type(object) == "object" then
-    return text, object
-  end
-  return "{}", {}
-end
-
----@param call moonpool.model.Call
 ---@return string
 function protocol.arguments_text(call)
-  return (read_arguments(call))
+  local object, text = arguments.decode(call.raw or json.encode(call.arguments or {}))
+  if type(object) == "string" then -- Encoded twice.
+    object, text = arguments.decode(object)
+  end
+  return json.type(object) == "object" and text or "{}"
 end
 
 ---@param call moonpool.model.Call
 ---@return table
 function protocol.arguments(call)
-  local _, object = read_arguments(call, { keep_order = true })
-  return object
+  return (json.decode(protocol.arguments_text(call), { keep_order = true }))
 end
 
 ---A name that a model made up can be anything, but history must hold a valid one.
