@@ -1,5 +1,4 @@
 -- run:ask. One request to the model, within the run's limits.
-local arguments = require "moonpool.run.arguments"
 local call = require "moonpool.run.call"
 local events = require "moonpool.run.events"
 local failure = require "moonpool.run.failure"
@@ -97,7 +96,9 @@ local function from_provider(run, request, toolbox)
     local reply, failed = current:ask(request)
     if reply then
       run._resources.answered = request
-      return options.merge(reply, { model = current.name })
+      ---@cast reply moonpool.NamedReply
+      reply.model = current.name
+      return reply
     end
     ---@cast failed moonpool.model.Failure
     if failed.kind == "stale_reasoning" and reasoning.drop(run, current, 1) then
@@ -142,7 +143,7 @@ local function ask_once(run, settings)
 
   local calls = json.array {}
   for index, each in ipairs(reply.calls) do
-    local parsed = each.raw and arguments.parse(each.raw) or each.arguments
+    local parsed = each.raw and call.parse(each.raw) or each.arguments
     calls[index] = { id = each.id, name = each.name, arguments = parsed, raw = each.raw }
   end
   for _, hosted in ipairs(reply.hosted or NONE) do

@@ -1,5 +1,5 @@
 -- What the layers above may do with a run, beyond the methods that authors have.
-local arguments = require "moonpool.run.arguments"
+local call = require "moonpool.run.call"
 local events = require "moonpool.run.events"
 local lazy = require "moonpool.base.lazy"
 local model = require "moonpool.run.model"
@@ -10,7 +10,7 @@ local compact = lazy "moonpool.run.compact"
 local handoff = lazy "moonpool.run.handoff"
 
 local control = {
-  parse_arguments = arguments.parse,
+  parse_arguments = call.parse,
   prepare = toolboxes.prepare,
   prompt = refresh.prompt,
   refresh = refresh.agent,

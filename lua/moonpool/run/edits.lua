@@ -1,5 +1,5 @@
 -- Finds what an author has done to run.history, which holds copies of the conversation's items.
-local arguments = require "moonpool.run.arguments"
+local call = require "moonpool.run.call"
 local items = require "moonpool.run.items"
 local json = require "moonpool.base.json"
 local options = require "moonpool.base.options"
@@ -114,7 +114,7 @@ local function reconcile_call(edited, before)
   if not edited.raw or same(edited, before) then
     return
   end
-  local parsed = arguments.parse(edited.raw)
+  local parsed = call.parse(edited.raw)
   if before and edited.raw ~= before.raw and same(edited.arguments, before.arguments) then
     edited.arguments = parsed
   elseif (before or edited.arguments) and not same(edited.arguments, parsed) then

@@ -28,7 +28,7 @@ function items.copy_value(value)
   end
   local copy = {}
   for key, member in next, value do
-    copy[key] = items.copy_value(member)
+    copy[key] = type(member) == "table" and items.copy_value(member) or member
   end
   return setmetatable(copy, getmetatable(value))
 end

@@ -105,7 +105,8 @@ local function render(run, agent)
   sections[#sections + 1] = skills and skills.prompt
   local rules = refresh.output_schema(run, agent)
   sections[#sections + 1] = rules and output.instructions(rules)
-  return sections[1] and text.valid_utf8(table.concat(sections, "\n\n"))
+  local whole = sections[2] and table.concat(sections, "\n\n") or sections[1]
+  return whole and text.valid_utf8(whole)
 end
 
 --- Moves the run to its agent's latest version, if that can make a prompt for this run.
