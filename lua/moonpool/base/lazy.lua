@@ -2,9 +2,9 @@
 -- as `require` does, but the module is loaded only when it is first indexed or called.
 
 ---@param name string
----@return any stand_in Not the module itself, so it is of no use to `pairs`, `==` or `setmetatable`.
+---@return any stand_in Not the module itself: of no use to `pairs`, `==` or `setmetatable`.
 return function(name)
-  local metatable = {}
+  local metatable, module = {}, nil
   function metatable.__index(_, key)
     metatable.__index = require(name)
     return metatable.__index[key]
@@ -13,7 +13,8 @@ return function(name)
     require(name)[key] = value
   end
   function metatable.__call(_, ...)
-    return require(name)(...)
+    module = module or require(name)
+    return module(...)
   end
   return setmetatable({}, metatable)
 end

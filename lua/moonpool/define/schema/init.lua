@@ -1,13 +1,13 @@
 -- Makes a JSON value fit a JSON Schema: fills defaults, repairs near misses that can mean only one
 -- thing, and otherwise says what is wrong in words that a model can act on.
-local Work = require "moonpool.define.schema.work"
-local compile = require "moonpool.define.schema.compile"
 local lazy = require "moonpool.base.lazy"
-local survey = require "moonpool.define.schema.survey"
-local validate = require "moonpool.define.schema.validate"
-local values = require "moonpool.define.schema.values"
 
+local Work = lazy "moonpool.define.schema.work"
 local amend = lazy "moonpool.define.schema.amend"
+local compile = lazy "moonpool.define.schema.compile"
+local survey = lazy "moonpool.define.schema.survey"
+local validate = lazy "moonpool.define.schema.validate"
+local values = lazy "moonpool.define.schema.values"
 
 local schema = {}
 

@@ -129,8 +129,8 @@ end
 ---@param timeout number
 ---@return moonpool.mcp.Session?, string? problem, boolean? died
 function Client:_open(opening, timeout)
-  ---@type moonpool.mcp.Transport?, string?
-  local transport, problem = (self.config.url and Http or Stdio).open(self)
+  local open = self.config.url and Http.open or Stdio.open
+  local transport, problem = open(self)
   if not transport then
     return nil, problem
   end

@@ -227,7 +227,7 @@ function Http:close()
 end
 
 ---@param client moonpool.mcp.Client
----@return moonpool.mcp.Http
+---@return moonpool.mcp.Http, string? problem Never, as nothing is sent yet.
 function Http.open(client)
   return setmetatable({ _client = client, _unsent = 0 }, Http)
 end

@@ -31,6 +31,7 @@ protocol.META = {
 
 ---@class moonpool.mcp.Params: table
 ---@field _meta table? The protocol's own name.
+---@field name string? The tool's, in a call.
 
 ---@class moonpool.mcp.Message
 ---@field jsonrpc string
