@@ -227,9 +227,9 @@ function Http:close()
 end
 
 ---@param client moonpool.mcp.Client
----@return moonpool.mcp.Http, string? problem Never, as nothing is sent yet.
+---@return moonpool.mcp.Http
 function Http.open(client)
-  return setmetatable({ _client = client, _unsent = 0 }, Http)
+  return (setmetatable({ _client = client, _unsent = 0 }, Http))
 end
 
 return Http
