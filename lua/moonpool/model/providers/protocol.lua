@@ -94,22 +94,16 @@ function protocol.tool_choice(query)
   return choice and choice ~= "none" and query.quirks.no_forced_choice and "auto" or choice
 end
 
----Gives a function that encodes a tool list, or gives nil for an empty one.
+---Gives a function that describes a list of tools to a provider, or gives nil for an empty one.
 ---@param describe fun(tool: moonpool.model.Tool, schema: table): table
----@return fun(tools: moonpool.model.Tool[]): table?
+---@return fun(tools: moonpool.model.Tool[]): table[]?
 function protocol.tool_encoder(describe)
-  local known = setmetatable({}, { __mode = "k" }) -- A tool never changes.
   return function(tools)
-    local encoded = {}
+    local list = {}
     for index, tool in ipairs(tools) do
-      if tool.native then -- It is small, and changes when its container is replaced.
-        encoded[index] = json.encode(tool.native.tool)
-      else
-        known[tool] = known[tool] or json.encode(describe(tool, tool.schema or NO_PARAMETERS))
-        encoded[index] = known[tool]
-      end
+      list[index] = tool.native and tool.native.tool or describe(tool, tool.schema or NO_PARAMETERS)
     end
-    return encoded[1] and json.raw { "[" .. table.concat(encoded, ",") .. "]" }
+    return list[1] and list
   end
 end
 
