@@ -21,7 +21,7 @@
 ---@field name string
 ---@field description? string
 ---@field schema? table
----@field native? { provider: string, tool: table, hosted: boolean }
+---@field native? { tool: table } the provider's own entry for its list of tools
 
 ---@class moonpool.model.Settings
 ---@field temperature? number
