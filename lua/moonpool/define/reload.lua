@@ -4,13 +4,15 @@
 -- however it was made, and costs microseconds. A failed build changes nothing.
 local agent_files = require "moonpool.define.agent_files"
 local interrupt = require "moonpool.sys.interrupt"
+local lazy = require "moonpool.base.lazy"
 local paths = require "moonpool.base.paths"
 local protected = require "moonpool.sandbox.protected"
 local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
 local warnings = require "moonpool.base.warnings"
-local workspaces = require "moonpool.sandbox.workspace"
+
+local workspaces = lazy "moonpool.sandbox.workspace"
 
 local reload = {}
 
@@ -79,7 +81,7 @@ end
 function reload.read(path, version)
   version = version or reload.loading
   local content, message = agent_files.content(path)
-  local exposed = content and workspaces.was_exposed(path)
+  local exposed = content and protected.is_in_use and workspaces.was_exposed(path)
   if version then
     version.files[path] = exposed and UNTRUSTED or content or false
   end

@@ -1,13 +1,17 @@
 -- Host paths that moonpool loads, or would load. No sandbox may change or create one: with hot
 -- reload, that would be a way out.
-local fs = require "moonpool.sandbox.strict_fs"
 local lazy = require "moonpool.base.lazy"
 local paths = require "moonpool.base.paths"
 local text = require "moonpool.base.text"
 
 local admin = lazy "moonpool.io.admin"
+local fs = lazy "moonpool.sandbox.strict_fs"
 
 local protected = {}
+
+--- Whether any sandbox has been given a workspace. Until then no file can have been exposed to one,
+--- so reading an agent need not load the code that knows.
+protected.is_in_use = false
 
 --- What the launcher runs or rebuilds from, where moonpool runs from its source.
 local SOURCES = { "moonpool", "CMakeLists.txt", "cmake", "packages", "sandbox", "src", "scripts" }

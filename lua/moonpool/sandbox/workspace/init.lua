@@ -1,6 +1,7 @@
 -- The one interface to a workspace: the host's folder that a sandbox gets as /workspace. The rest
 -- of this folder is private to it. direct.lua, which shares the folder itself, implements it.
 local lazy = require "moonpool.base.lazy"
+local protected = require "moonpool.sandbox.protected"
 
 local direct = lazy "moonpool.sandbox.workspace.direct"
 local exposure = lazy "moonpool.sandbox.workspace.exposure"
@@ -45,8 +46,6 @@ local workspaces = {}
 --- Lines for a command's stderr, once: what has been refused or undone. `source` is the command.
 ---@field take_notes fun(self, output: string, source: string): string
 
-local has_opened = false
-
 --- Looks at a policy's workspace as it is now.
 ---@param policy moonpool.SandboxPolicy
 ---@param earlier moonpool.Workspace? That of a running sandbox, whose shares can't change.
@@ -54,7 +53,7 @@ local has_opened = false
 function workspaces.open(policy, earlier)
   if policy.workspace then
     local workspace, message = shortage.catch(direct, policy, earlier)
-    has_opened = has_opened or workspace ~= nil
+    protected.is_in_use = protected.is_in_use or workspace ~= nil
     return workspace, message and shortage.explain(message)
   end
 end
@@ -72,7 +71,7 @@ end
 ---@param file string Absolute.
 ---@return boolean
 function workspaces.was_exposed(file)
-  return has_opened and exposure.includes(file)
+  return exposure.includes(file)
 end
 
 return workspaces
