@@ -117,31 +117,41 @@ mode_t call_new_mode(const struct call *call)
     return (mode_t)call_argument(call, 'v', 0) & ~(mode_t)(S_ISUID | S_ISGID);
 }
 
-static int send_descriptor(const struct call *call, int fd, unsigned flags, int number)
+/* Returns the descriptor's number in the caller, or a negative errno. */
+static int add_descriptor(const struct call *call, int fd, unsigned flags, int number)
 {
     struct seccomp_notif_addfd gift = {
         .id = call->notification->id,
-        .flags = SECCOMP_ADDFD_FLAG_SEND | flags,
+        .flags = flags,
         .srcfd = (unsigned)fd,
         .newfd = (unsigned)number,
         .newfd_flags = call->flags & O_CLOEXEC,
     };
-    int listener = call->view.sandbox->supervised;
-    return ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &gift) < 0 ? -errno : ANSWERED;
+    int added = ioctl(call->view.sandbox->supervised, SECCOMP_IOCTL_NOTIF_ADDFD, &gift);
+    return added < 0 ? -errno : added;
 }
 
+/* The caller resumes at once with a descriptor for reading. One for writing we must close first:
+ * while any is open, running the file fails with ETXTBSY. */
 int call_give(const struct call *call, int fd)
 {
     if (fd < 0)
         return -errno;
-    int answer = send_descriptor(call, fd, 0, 0);
+    bool writes = (call->flags & O_ACCMODE) != O_RDONLY;
+    int number = add_descriptor(call, fd, writes ? 0 : SECCOMP_ADDFD_FLAG_SEND, 0);
     close(fd);
-    return answer;
+    if (writes && number >= 0) {
+        struct seccomp_notif_resp response = {.id = call->notification->id, .val = number};
+        ioctl(call->view.sandbox->supervised, SECCOMP_IOCTL_NOTIF_SEND, &response);
+    }
+    return number < 0 ? number : ANSWERED;
 }
 
 int call_give_as(const struct call *call, int fd, int number)
 {
-    return send_descriptor(call, fd, SECCOMP_ADDFD_FLAG_SETFD, number);
+    unsigned flags = SECCOMP_ADDFD_FLAG_SEND | SECCOMP_ADDFD_FLAG_SETFD;
+    int added = add_descriptor(call, fd, flags, number);
+    return added < 0 ? added : ANSWERED;
 }
 
 int outcome(int result)

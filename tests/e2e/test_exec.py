@@ -1,5 +1,6 @@
 """moonpool exec."""
 
+import contextlib
 import json
 import os
 import pty
@@ -68,7 +69,11 @@ def test_the_command_never_gets_the_terminal(any_user):
         sleep 0.1; printf '\251'; """
     any_user("exec", "sh", "-c", code, stdin=theirs, stdout=theirs)
     os.close(theirs)
-    assert os.read(ours, 100).decode() == r"\x1b[2Jé"
+    shown = b""
+    with contextlib.suppress(OSError):  # A terminal gives EIO at its end.
+        while piece := os.read(ours, 100):
+            shown += piece
+    assert shown.decode() == r"\x1b[2Jé"
     os.close(ours)
 
 

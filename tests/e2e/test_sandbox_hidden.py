@@ -90,6 +90,13 @@ def test_a_new_program_beside_a_hidden_file_gets_advice_that_works(jail):
     assert "moonpool" not in jail.sh(": > plain; ./plain", workspace=".")["stderr"]
 
 
+@under("landlock")
+def test_a_program_can_be_run_as_soon_as_it_is_written(jail):
+    code = "for n in $(seq 200); do cp /bin/true $n && ./$n || exit; done"
+    result = jail.sh(code, workspace=".", timeout=120)
+    assert (result["exit_code"], result["stderr"]) == (0, "")
+
+
 def test_a_note_starts_on_a_line_of_its_own(jail):
     assert jail.sh(": > .env; printf half >&2", workspace=".")["stderr"].startswith(
         "half\nmoonpool"
