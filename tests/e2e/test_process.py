@@ -37,13 +37,9 @@ def test_no_shell_reads_the_words(moonpool):
     assert lua(moonpool, source) == ["$HOME; *\n", "file\n"]
 
 
-def test_keys_are_passed_on_only_when_asked(moonpool):
-    source = """for _, inherit in ipairs { false, true } do
-          local code = "echo $A,$DECOY_KEY,$HOME"
-          say(process.run({ "sh", "-c", code, env = { A = 1 }, inherit_env = inherit }).stdout)
-        end"""
-    said = lua(moonpool, source, env={"DECOY_KEY": "decoy"})
-    assert said == [f"1,,{moonpool.home}\n", f"1,decoy,{moonpool.home}\n"]
+def test_keys_are_not_passed_on(moonpool):
+    source = 'say(process.run({ "sh", "-c", "echo $A,$DECOY_KEY,$HOME", env = { A = 1 } }).stdout)'
+    assert lua(moonpool, source, env={"DECOY_KEY": "decoy"}) == [f"1,,{moonpool.home}\n"]
 
 
 def test_large_streams_neither_block_nor_fill_the_memory(moonpool):
@@ -59,12 +55,6 @@ def test_large_streams_neither_block_nor_fill_the_memory(moonpool):
     assert whole is True and unread == 0
     assert cut[0].startswith("1\n2\n") and cut[0].endswith("\n1000000\n") and len(cut[0]) <= 100
     assert cut[1] is True and f"[... {cut[2]} bytes cut ...]" in cut[0]
-
-
-def test_stderr_can_be_merged_in_order(moonpool):
-    source = 'say(process.run { "sh", "-c", "echo 1; echo 2 >&2; echo 3", merge_stderr = true })'
-    [done] = lua(moonpool, source)
-    assert (done["stdout"], done["stderr"]) == ("1\n2\n3\n", "")
 
 
 def test_a_timeout_and_a_signal_are_no_exit_codes(moonpool):
@@ -93,7 +83,7 @@ def test_what_it_started_ends_with_it(moonpool, ending):
 def test_a_program_that_cannot_start_gives_a_message(moonpool):
     missing, lost = lua(
         moonpool,
-        """say((select(2, process.run { "no-such-program", merge_stderr = true })))
+        """say((select(2, process.run { "no-such-program" })))
         say((select(2, process.run { "true", cwd = "nowhere" })))""",
     )
     assert missing == "no-such-program: command not found"

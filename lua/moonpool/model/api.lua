@@ -33,7 +33,7 @@ local LONGEST_WAIT = 30 -- Seconds. A provider that asks for more is not tried a
 ---@return string
 local function url_of(base_url, path)
   local route, query = path:match "^(/[^?]*)%??(.*)$"
-  local climbs = route and (route:gsub("%%2[eE]", ".") .. "/"):find "/%.%./"
+  local climbs = route and (route:gsub("%%2[eE]", ".") .. "/"):find "%.%.[/;%%]"
   if not route or climbs or path:find "[^!-~]" or path:find "[#\\]" then
     options.raise("%s: 'path' must be a path below the base URL, such as \"/files\"", SUBJECT)
   end
@@ -52,7 +52,13 @@ local function try(keys, request)
     return nil, diagnosis.from_response(keys, response.status, response.headers, response.body)
   end
   local body = keys:redact(response.body)
-  return { status = response.status, body = body, value = (limits.decode(body)) }
+  local value = limits.decode(body)
+  local plain = value and json.encode(value) -- An escape such as "\/" would hide a key.
+  if plain and keys:redact(plain) ~= plain then
+    body = keys:redact(plain)
+    value = limits.decode(body)
+  end
+  return { status = response.status, body = body, value = value }
 end
 
 ---@param model moonpool.Model

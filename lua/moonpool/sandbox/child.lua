@@ -113,22 +113,27 @@ function Child:wait()
   local command <close> = self._command
   local sinks = { new_sink(self._call), self._stderr }
   local result, message = execute(command, options.merge(self._call, { sinks = sinks }))
-  self._result = result
+  self._result, self._box._children[self] = result, nil
   return result, message
 end
 
---- Kills the command and all that it started.
-function Child:close()
-  local box, command = self._box, self._command
-  local can_wait = scheduler.current() and coroutine.isyieldable()
-  local is_unchecked = not self._is_closed and not self._result and box._instance.workspace
-  self._is_closed, box._commands[command] = true, nil
-  local _ <close> = command
-  if is_unchecked and can_wait and box:alive() then -- What it has planted must not stay.
+--- Kills the command, and disarms what it has planted. That takes a task that can wait.
+function Child:_stop()
+  local box, instance = self._box, self._box._instance
+  local command <close> = self._command
+  local may_write = instance.workspace and instance.workspace.writable and not instance.ended
+  if box._children[self] and may_write and scheduler.current() and coroutine.isyieldable() then
     command:signal "KILL"
     scheduler.shield(command.wait, command, GRACE)
     scheduler.shield(box._guard, box)
   end
+  box._children[self] = nil
+end
+
+--- Kills the command and all that it started.
+function Child:close()
+  self._is_closed = true
+  self:_stop()
 end
 
 --- Sends a request, and reads stderr up to the reply. The other lines count as output.
@@ -139,7 +144,9 @@ function Child:_request(spec, sink)
   stream.write(self._command.stdin, spec.stdin)
   for line in self._next_line do
     local reply, ending = spec.reply(line)
-    if reply then
+    if reply and ending ~= nil and type(ending) ~= "string" then
+      options.raise "child:exchange: a second value from 'reply' must be a string"
+    elseif reply then
       return reply, ending
     end
     sink:add(line .. "\n")
@@ -177,7 +184,8 @@ function Child:_await_reply(spec, sink)
   end
   pump:finish()
   local outcome = assert(scheduler.join(request))
-  if not outcome[1] then
+  if not outcome[1] then -- The request is left half done.
+    self:_stop()
     error(outcome[2], 0)
   end
   return not is_done, outcome[2], outcome[3]
@@ -245,11 +253,13 @@ local metatable = { __index = Child, __close = Child.close, __name = "child" }
 ---@param call moonpool.SandboxCall
 ---@return moonpool.Child
 return function(box, command, call)
-  return setmetatable({
+  local child = setmetatable({
     _box = box,
     _command = command,
     _call = call,
     _stderr = new_sink(call),
     _next_line = stream.lines(command.stderr, MAX_LINE),
   }, metatable)
+  box._children[child] = true
+  return child
 end

@@ -23,7 +23,7 @@ local containers = {}
 ---@field _last_used number
 ---@field _users integer
 ---@field _slots moonpool.Queue
----@field _commands table<moonpool.SandboxCommand, true> Those of its children.
+---@field _children table<moonpool.Child, true> Those that may have left something to disarm.
 ---@field _is_closed boolean?
 local Container = {}
 
@@ -34,8 +34,8 @@ local function expire_when_idle(box)
   while not box._is_closed do
     local left = box._users > 0 and box._idle or box._last_used + box._idle - loop.now()
     if left <= 0 then
-      box:close()
       box.expired = true
+      box:close()
     else
       scheduler.wait(box, left)
     end
@@ -55,7 +55,7 @@ end
 ---@return boolean
 function Container:alive()
   self._instance:listen()
-  return not self._instance.ended
+  return not (self._is_closed or self._instance.ended)
 end
 
 --- Keeps the container from expiring until the result is closed.
@@ -146,7 +146,6 @@ function Container:_start(call)
   local _ <close> = self:_use()
   local command, message = self:_reserve(options.merge(call, { timeout = math.huge }))
   if command then
-    self._commands[command] = true
     command:start(call)
   end
   return command, message
@@ -166,8 +165,8 @@ Container.read, Container.write, Container.update = transfer.read, transfer.writ
 --- Ends every process in the container, and drops its private files.
 function Container:close()
   self._is_closed = true
-  for command in pairs(self._commands) do
-    command:close()
+  while next(self._children) do
+    next(self._children):_stop()
   end
   self._instance:close()
   scheduler.notify(self)
@@ -205,7 +204,7 @@ function containers.open(spec)
     _last_used = loop.now(),
     _users = 0,
     _slots = slots.of(spec),
-    _commands = {},
+    _children = {},
   }, metatable)
   scheduler.background(expire_when_idle, box)
   if workspace and workspace.writable then -- The user must hear at once if a file is moved aside.

@@ -3,7 +3,6 @@ local process = require "moonpool.process"
 
 local host_folder = {}
 
-local REAL_PATHS = [[for folder; do cd -P "$folder" && printf %s "$PWD"; printf '\0'; done]]
 local FREE_NAME = [[
   name=$2$3 number=1
   while [ -e "$1/$name" ] || [ -L "$1/$name" ]; do name=$2-$((number += 1))$3; done
@@ -28,7 +27,7 @@ end
 ---@return string[]?, string? message
 local function names_to(folder)
   if not folder:find "^/" then
-    local here, message = shell 'cd -P . && printf %s "$PWD"'
+    local here, message = shell 'printf %s "$PWD"'
     if not here then
       return nil, message
     end
@@ -62,19 +61,20 @@ function host_folder.approach(given, workspace)
   end
   local path = "/" .. table.concat(names, "/")
   if workspace then
-    local folders = { (workspace:gsub("^[^/]", "./%0")) }
+    local folders = { workspace }
     for depth = 1, #names do
       folders[depth + 1] = "/" .. table.concat(names, "/", 1, depth)
     end
-    local listing, problem = shell(REAL_PATHS, table.unpack(folders))
+    -- Not by `cd`, which fails once the model's code has taken away the right to enter.
+    local listing, problem = shell('command -p realpath -mz -- "$@"', table.unpack(folders))
     if not listing then
       return nil, problem
     end
     local next_real = listing:gmatch "(.-)\0"
     local root = next_real()
-    for depth = 1, root == "" and 0 or #names do
+    for depth = 1, #names do
       local real = next_real()
-      if real ~= "" and (root == "/" or (real .. "/"):find(root .. "/", 1, true) == 1) then
+      if (real .. "/"):find(root .. "/", 1, true) == 1 then
         local way = "." .. real:sub(#root + 1) .. path:sub(#folders[depth + 1] + 1)
         return { path = path, root = root, way = way }
       end

@@ -69,7 +69,12 @@ return function(run, box, made, given, spec)
   local folder, message = host_folder.approach(given, spec.workspace)
   local target
   if folder then
-    target, message = sandbox.container { workspace = folder.root, isolation = spec.isolation }
+    target, message = sandbox.container {
+      workspace = folder.root,
+      isolation = spec.isolation,
+      protected = spec.protected,
+      slots = spec.slots,
+    }
   end
   local _ <close> = target
   local earlier = assert(run:keep("saved in " .. (folder and folder.path or ""), function()
