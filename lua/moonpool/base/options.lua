@@ -174,10 +174,8 @@ function options.problems(given, spec, hints)
       problem = ("item %d has no name; write name = value"):format(key)
     elseif not types then
       local name = tostring(key)
-      problem = ("unknown option '%s'; %s"):format(
-        name,
-        hints and hints[name] or text.suggest(name, text.keys(spec))
-      )
+      local hint = hints and hints[name] or text.suggest(name, text.keys(spec))
+      problem = ("unknown option '%s'; %s"):format(name, hint)
     end
     problems[#problems + 1] = problem
   end

@@ -1,14 +1,12 @@
 -- mp.prompt: a prompt file, with {{name}} for a value and {{> file}} for another file.
 local agent_files = require "moonpool.define.agent_files"
-local lazy = require "moonpool.base.lazy"
+local json = require "moonpool.base.json"
 local limits = require "moonpool.base.limits"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
 local reload = require "moonpool.define.reload"
 local text = require "moonpool.base.text"
 local warnings = require "moonpool.base.warnings"
-
-local json = lazy "moonpool.base.json"
 
 local prompt = {}
 

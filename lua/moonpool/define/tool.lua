@@ -45,6 +45,7 @@ local SPEC = {
   native = "table",
 }
 
+local NOT_A_TOOL = "mp.agent: item %d of 'tools' is not a tool but of type %s; %s"
 local NATIVE_SPEC = { provider = "string!", offer = "function!", recover = "function" }
 
 local Tool = { __name = "tool" }
@@ -54,12 +55,8 @@ local Result = { __name = "result" }
 ---@param given moonpool.ToolOptions
 ---@return moonpool.Tool
 function tool.new(given)
-  if
-    type(given) == "table"
-    and type(given.params) == "table"
-    and not given.params[1]
-    and next(given.params)
-  then
+  local listed = type(given) == "table" and given.params
+  if type(listed) == "table" and not listed[1] and next(listed) then
     options.raise 'mp.tool: write params = { { "name", "type", "description" }, ... }'
   end
   options.check("mp.tool", given, SPEC)
@@ -134,12 +131,7 @@ function tool.flatten(entries)
           or type(entry) == "table" and entry.start and "use agent:as_tool() or 'handoffs'"
           or entry == nil and "is a name misspelt?"
           or "make one with mp.tool { ... }"
-        options.raise(
-          "mp.agent: item %d of 'tools' is not a tool but of type %s; %s",
-          index,
-          type(entry),
-          hint
-        )
+        options.raise(NOT_A_TOOL, index, type(entry), hint)
       end
     end
   end

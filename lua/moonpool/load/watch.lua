@@ -11,11 +11,14 @@ local DEBOUNCE = 0.03
 local POLL = 1 -- Where the user's inotify instances have run out.
 
 --- Editors replace files, so it is the folders that are watched, those of links' targets too.
----@param watcher moonpool.Fd
+---@param watcher moonpool.Fd?
 ---@param run moonpool.Run
 local function watch_folders(watcher, run)
   local live = agent.details(run.agent).live
-  for _, version in ipairs(live and { live.current, live.failed } or {}) do
+  if not (live and watcher and watcher:is_open()) then
+    return
+  end
+  for _, version in ipairs { live.current, live.failed } do
     for path in pairs(version.files) do
       fs.watch(watcher, path:sub(-1) == "/" and path or paths.parent(path))
       fs.watch(watcher, paths.parent(fs.realpath(path) or path))
@@ -29,17 +32,12 @@ end
 return function(run)
   local is_wanted = control.options(run).reload ~= false
   local watcher = is_wanted and fs.watcher() or nil
-  local function extend()
-    if watcher and watcher:is_open() then
-      watch_folders(watcher, run)
-    end
-  end
   run:listen(function(event)
     if event.type == "handoff" or event.type == "reload" then
-      extend()
+      watch_folders(watcher, run)
     end
   end)
-  extend()
+  watch_folders(watcher, run)
 
   local watching = scheduler.background(function()
     while is_wanted do
@@ -50,7 +48,7 @@ return function(run)
       -- Ctrl-C in a busy build, or a full disk, is no reason to stop watching.
       pcall(control.refresh, run)
       scheduler.check_can_wait()
-      extend()
+      watch_folders(watcher, run)
     end
   end)
   return scheduler.defer(function()

@@ -1,4 +1,5 @@
 -- run:call. Calls are checked and approved one by one, run all at once, and each gets one result.
+local agents = require "moonpool.define.agent"
 local decode = require("moonpool.model.arguments").decode
 local events = require "moonpool.run.events"
 local failure = require "moonpool.run.failure"
@@ -7,13 +8,12 @@ local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local refresh = require "moonpool.run.refresh"
 local scheduler = require "moonpool.io.scheduler"
-local schema = require "moonpool.define.schema"
 local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
 local toolboxes = require "moonpool.run.toolbox"
 local tools = require "moonpool.define.tool"
 
-local approval = lazy "moonpool.run.approval"
+local schema = lazy "moonpool.define.schema"
 
 local call = {}
 
@@ -29,6 +29,13 @@ local call = {}
 ---@field data table? From `mp.result`. Neither the model nor the journal gets it.
 ---@field refused boolean? The user did not approve it.
 
+--- Shared by a run and its sub-agents, which work side by side for one person.
+---@class moonpool.Approvals
+---@field always table<string, true>
+---@field asking boolean?
+
+local NOBODY = "there is nobody to ask (moonpool was started without a terminal or --yes)"
+local APPROVER_GAVE = 'the approver gave %s, which denies the call; give true, "always" or false'
 local DISABLED = "the administrator has disabled tools that run code, such as '%s'."
 local NAME_CHANGED = "before_call cannot change a call's name; it can refuse, with false, reason"
 local BEFORE_CALL_RETURNED = "what before_call returned is ignored, and the call runs; "
@@ -107,6 +114,32 @@ local function guarded(fn, ...)
 end
 
 ---@param run moonpool.Run
+---@param work moonpool.Call
+---@return boolean approved, string? reason
+local function ask_user(run, work)
+  local approvals, approver = run._resources.approvals, run._options.approver
+  if not approver then
+    return false, NOBODY
+  end
+  local _ <close> = scheduler.lock(approvals, "asking")
+  -- Another agent's tool of the same name is another tool.
+  local details = agents.details(run.agent)
+  local key = ("%s\0%s\0%s"):format(details.script, details.slot or run.agent.name, work.name)
+  if approvals.always[key] then
+    return true
+  end
+
+  local answer, reason = approver(work, run)
+  local approved = answer == true or answer == "always"
+  if answer and not approved then
+    local shown = type(answer) == "string" and ("%q"):format(answer) or "a " .. type(answer)
+    events.notice(run, APPROVER_GAVE:format(shown))
+  end
+  approvals.always[key] = answer == "always" or nil
+  return approved, reason
+end
+
+---@param run moonpool.Run
 ---@param tool moonpool.Tool
 ---@param work moonpool.Call
 ---@return moonpool.Result? refusal
@@ -122,7 +155,7 @@ local function seek_approval(run, tool, work)
   if recorded then
     return recorded
   end
-  local approved, reason = approval.seek(run, work)
+  local approved, reason = ask_user(run, work)
   if not approved then
     local result =
       error_result("the user did not approve this call%s", reason and ": " .. reason or ".")

@@ -40,10 +40,8 @@ local function render(item)
   local lines =
     { ("%s: %s"):format(item.role == "user" and "User" or "Assistant", item.text or "") }
   for _, call in ipairs(item.calls or {}) do
-    lines[#lines + 1] = ("Call of %s: %s"):format(
-      call.name,
-      call.raw or json.encode(call.arguments)
-    )
+    local arguments = call.raw or json.encode(call.arguments)
+    lines[#lines + 1] = ("Call of %s: %s"):format(call.name, arguments)
   end
   return table.concat(lines, "\n")
 end

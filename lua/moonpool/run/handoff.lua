@@ -6,6 +6,7 @@ local tool = require "moonpool.define.tool"
 
 local handoff = {}
 
+local DESCRIPTION = "Pass the conversation to the agent '%s', who then answers the user. %s"
 local MAX_HANDOFFS = 5
 local MAX_REACHED = 1000 -- A function in `handoffs` could make new agents for ever.
 
@@ -47,10 +48,7 @@ end
 local function handoff_tool(target)
   return tool.new {
     name = "transfer_to_" .. target.name:gsub("%.", "_"),
-    description = ("Pass the conversation to the agent '%s', who then answers the user. %s"):format(
-      target.name,
-      target.description or ""
-    ),
+    description = DESCRIPTION:format(target.name, target.description or ""),
     schema = { type = "object", properties = {} },
     run = function(_, run)
       local root = run._options.reload == false and run._root or agents.latest(run._root)

@@ -7,10 +7,10 @@ local ask = require "moonpool.run.ask"
 local call = require "moonpool.run.call"
 local events = require "moonpool.run.events"
 local failure = require "moonpool.run.failure"
+local files = require "moonpool.io.files"
 local history = require "moonpool.run.history"
 local items = require "moonpool.run.items"
 local lazy = require "moonpool.base.lazy"
-local messages = require "moonpool.run.message"
 local model = require "moonpool.run.model"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
@@ -210,13 +210,16 @@ end
 ---@return moonpool.Run?, string? message
 function runs.start(agent, given, scope, parent)
   options.check("agent:start", given, SPEC)
+  if given.workspace and files.type(given.workspace) ~= "directory" then
+    return nil, ("the workspace %s is not a folder; make it first"):format(given.workspace)
+  end
   local conversation, resources = Conversation.new(), Resources.new(scope, parent)
   local self = setmetatable({
     agent = agent,
     state = {},
     usage = conversation.usage,
     _conversation = conversation,
-    _message = messages.new(false),
+    _message = send.new_message(false),
     _resources = resources,
     _options = options.merge(given),
     _root = agent,
@@ -231,10 +234,7 @@ function runs.start(agent, given, scope, parent)
   })
 
   local ready, message = true, nil ---@type any, string?
-  if given.workspace then
-    ready, message = workspace.check(given.workspace)
-  end
-  if ready and given.replay then
+  if given.replay then
     resources.replay, message = replay.open(given.replay, agent.mask)
     ready = resources.replay
     history.recall_vars(self, ready and ready.header.vars)

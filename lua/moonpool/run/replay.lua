@@ -146,10 +146,9 @@ end
 ---@return moonpool.Result?
 function Replay:refusal(id)
   local recorded = (self._results[id] or {})[1]
-  return recorded
-      and recorded.refused
-      and { output = recorded.output, is_error = true, refused = true }
-    or nil
+  if recorded and recorded.refused then
+    return { output = recorded.output, is_error = true, refused = true }
+  end
 end
 
 --- The replay of the sub-agent that a call started.

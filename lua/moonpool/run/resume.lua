@@ -13,6 +13,7 @@ local handoff = lazy "moonpool.run.handoff"
 
 local resume = {}
 
+local UNREACHABLE = "the conversation was handed to '%s', which '%s' no longer hands over to"
 local UNKNOWN_PLACE = "this conversation's journal does not record its folder, "
   .. "so it may have begun in another one"
 
@@ -26,23 +27,6 @@ local function storable(vars)
     end
   end
   return next(stored) and stored
-end
-
----@param run moonpool.Run
----@param name string
----@return true?, string? message
-local function activate(run, name)
-  for _, agent in ipairs(handoff.reachable(run._root)) do
-    if agent.name == name then
-      handoff.activate(run, agent)
-      return true
-    end
-  end
-  return nil,
-    ("the conversation was handed to '%s', which '%s' no longer hands over to"):format(
-      name,
-      run._root.name
-    )
 end
 
 ---@param run moonpool.Run
@@ -61,20 +45,24 @@ local function restore(run, content)
     local notice = "this journal holds a conversation with '%s', not '%s'"
     table.insert(resources.opening_notices, notice:format(content.header.agent, run._root.name))
   end
-  if conversation.handed_to then
-    return activate(run, conversation.handed_to)
+  if not conversation.handed_to then
+    return true
   end
-  return true
+  for _, agent in ipairs(handoff.reachable(run._root)) do
+    if agent.name == conversation.handed_to then
+      handoff.activate(run, agent)
+      return true
+    end
+  end
+  return nil, UNREACHABLE:format(conversation.handed_to, run._root.name)
 end
 
 ---@param run moonpool.Run
 ---@return true?, string? message
 function resume.attach_journal(run)
-  local given, agent = run._options, run._root
-  local path, message ---@type string?, string?
-  if type(given.journal) == "string" then
-    path = given.journal --[[@as string]]
-  end
+  local given, agent, resources = run._options, run._root, run._resources
+  local path = type(given.journal) == "string" and given.journal or nil --[[@as string?]]
+  local message ---@type string?
   local is_new, is_latest = not path and not given.continue, not path and given.continue
   local here = place.here(given.workspace)
   if is_new then
@@ -94,15 +82,14 @@ function resume.attach_journal(run)
       here,
       { agent = agent.name, script = agents.details(agent).script, vars = storable(run.vars) }
     )
-    local opened
-    opened, message = journal.open(path, header, is_new, run._resources.scope.keys)
-    run.journal, run._resources.journal, content = path, opened, opened and opened:take_content()
+    resources.journal, message, content = journal.open(path, header, is_new, resources.scope.keys)
+    run.journal = path
   end
   if not content then
     return nil, message
   end
   local is_unknown = is_latest and not content.header.folder
-  local notices = run._resources.opening_notices
+  local notices = resources.opening_notices
   notices[#notices + 1] = is_unknown and UNKNOWN_PLACE or place.change(content.header, here)
   return restore(run, content)
 end

@@ -8,13 +8,13 @@ local items = require "moonpool.run.items"
 local json = require "moonpool.base.json"
 local lazy = require "moonpool.base.lazy"
 local limits = require "moonpool.base.limits"
-local messages = require "moonpool.run.message"
 local model = require "moonpool.run.model"
 local refresh = require "moonpool.run.refresh"
 local same = require("moonpool.sys.json").same
 local scheduler = require "moonpool.io.scheduler"
 local spending = require "moonpool.run.spending"
 local trim = require("moonpool.base.text").trim
+local usage = require "moonpool.run.usage"
 local valid_utf8 = require("moonpool.base.text").valid_utf8
 
 local edits = lazy "moonpool.run.edits"
@@ -22,9 +22,25 @@ local output = lazy "moonpool.run.output"
 
 local send = {}
 
+--- What a run keeps count of from one message of the user's to its answer. The next starts afresh.
+---@class moonpool.Message
+---@field is_open boolean `run:send` is answering it. A script can also ask and call outside one.
+---@field turns integer Requests so far.
+---@field handoffs integer
+---@field is_handed_off boolean? One of the calls that are running has passed the conversation on.
+---@field usage moonpool.model.Usage
+---@field toolbox moonpool.Toolbox? What the last request offered, which is what its calls may use.
+
 local OUTPUT_TRIES = 3
+local TRY_AGAIN = "That answer cannot be used: %s. Give only the corrected JSON."
 local RETURNED_FALSE = "the loop of '%s' returned false and a message, so its answer is 'false'; "
   .. "to fail, return nil, message"
+
+---@param is_open boolean
+---@return moonpool.Message
+function send.new_message(is_open)
+  return { is_open = is_open, turns = 0, handoffs = 0, usage = usage.add() }
+end
 
 ---@param run moonpool.Run
 ---@return string
@@ -145,11 +161,7 @@ local function answer_message(run, text)
     if is_loops_own(run, text, answer) then
       table.insert(run.history, items.reply(answer))
     end
-    history.say(
-      run,
-      ("That answer cannot be used: %s. Give only the corrected JSON."):format(problem),
-      "loop"
-    )
+    history.say(run, TRY_AGAIN:format(problem), "loop")
   end
   error "unreachable"
 end
@@ -173,11 +185,9 @@ local function conclude(run, text, ok, outcome)
   end
   local cancelled = outcome == scheduler.CANCELLED
   local message = run._resources.scope.keys:redact(cancelled and "interrupted" or tostring(outcome))
-  local wasted = spending.with_waste(run)
-  events.emit(
-    run,
-    { type = "error", message = message, interrupted = cancelled or nil, usage = wasted }
-  )
+  local event = { type = "error", message = message, interrupted = cancelled or nil }
+  event.usage = spending.with_waste(run)
+  events.emit(run, event)
   return nil, message
 end
 
@@ -185,7 +195,7 @@ end
 ---@param text string
 ---@return string? answer, string? message
 function send.message(run, text)
-  run._message = messages.new(true)
+  run._message = send.new_message(true)
   local ok, outcome = pcall(answer_message, run, text)
   local concluded, answer, message = pcall(conclude, run, text, ok, outcome)
   if not concluded then

@@ -1,21 +1,13 @@
 -- Decides which of the host's folders a run's sandboxes see.
 local agents = require "moonpool.define.agent"
 local events = require "moonpool.run.events"
-local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
 
 local workspace = {}
 
----@param folder string
----@return true?, string? message
-function workspace.check(folder)
-  if files.type(folder) ~= "directory" then
-    return nil, ("the workspace %s is not a folder; make it first"):format(folder)
-  end
-  return true
-end
+local TOO_WIDE = "%s is not shared unasked; start in a project's folder, or give --workspace"
 
 --- Whether a folder is too wide to share unasked: it is, or holds, a home folder.
 ---@param folder string
@@ -34,10 +26,7 @@ function workspace.options(run, given)
   if not merged.workspace and run.agent.sees_current_folder then
     local here = fs.realpath "." or "/"
     if is_too_wide(here) then
-      events.notice(
-        run,
-        ("%s is not shared unasked; start in a project's folder, or give --workspace"):format(here)
-      )
+      events.notice(run, TOO_WIDE:format(here))
     else
       merged.workspace, merged.read_only = here, true
     end

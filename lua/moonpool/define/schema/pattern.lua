@@ -31,13 +31,6 @@ local CLASSES = {
     .. [[\u2030-\u205E\u2060-\u2FFF\u3001-\uFEFE\uFF00-\u{10FFFF}]],
 }
 
----@param name string What is between the braces of \p{...}.
----@return string
-local function property(name)
-  name = name:match "^General_Category=(.*)" or name:match "^gc=(.*)" or name
-  return CATEGORIES[name] or name
-end
-
 --- The pattern as PCRE2 must be given it.
 ---@param written string
 ---@return string?, string? problem
@@ -57,7 +50,9 @@ function pattern.translate(written)
     if members then
       piece = in_class and members or ("[%s]"):format(members)
     elseif piece:find "^\\[pP]{" then
-      piece = ("%s{%s}"):format(piece:sub(1, 2), property(piece:sub(4, -2)))
+      local name = piece:match "{General_Category=(.*)}" or piece:match "{gc=(.*)}"
+      name = name or piece:sub(4, -2)
+      piece = ("%s{%s}"):format(piece:sub(1, 2), CATEGORIES[name] or name)
     elseif piece == "[" or piece == "]" then
       -- Straight after "[" or "[^", a "]" is a member.
       local is_first = pieces[#pieces] == "["

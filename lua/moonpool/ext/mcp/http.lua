@@ -174,12 +174,8 @@ function Http:request(message, extra)
   end
   local shown = text.head(text.trim(text.head(body, 1000):gsub("%s+", " ")), 200)
   local advice = ADVICE[status] or status < 300 and "that is not MCP, so check the 'url'"
-  return nil,
-    ("answered with HTTP %d%s%s"):format(
-      status,
-      shown ~= "" and (" (%s)"):format(shown) or "",
-      advice and "; " .. advice or ""
-    )
+  shown = shown ~= "" and (" (%s)"):format(shown) or ""
+  return nil, ("answered with HTTP %d%s%s"):format(status, shown, advice and "; " .. advice or "")
 end
 
 --- Messages keep their order: each waits until those that need no answer have been taken.

@@ -28,6 +28,7 @@ local PATIENCE = 1 -- Seconds for each step of stopping.
 local LOG_BYTES = 2000
 local LOG_PAUSE = 0.001 -- Seconds. Bounds what a noisy server costs the host.
 local NOT_FOUND = 127
+local PIPES = { stdin = "pipe", stdout = "pipe", stderr = "pipe" }
 
 ---@param line string
 function Stdio:_receive(line)
@@ -171,21 +172,18 @@ local function spawn_in_sandbox(config)
   return child, reason, box
 end
 
----@param config moonpool.mcp.Config
----@return moonpool.Process?, string? message
-local function spawn_on_host(config)
-  local how =
-    { env = config.env, cwd = config.cwd, stdin = "pipe", stdout = "pipe", stderr = "pipe" }
-  local child, message = process.spawn(options.merge(config.command, how))
-  return child, message
-end
-
 --- Starts the client's server.
 ---@param client moonpool.mcp.Client
 ---@return moonpool.mcp.Stdio?, string? problem
 function Stdio.open(client)
-  local spawn = client.config.sandbox and spawn_in_sandbox or spawn_on_host
-  local child, message, box = spawn(client.config)
+  local config = client.config
+  local child, message, box
+  if config.sandbox then
+    child, message, box = spawn_in_sandbox(config)
+  else
+    local how = { env = config.env, cwd = config.cwd }
+    child, message = process.spawn(options.merge(config.command, how, PIPES))
+  end
   if not child then
     return nil, "could not start: " .. message
   end

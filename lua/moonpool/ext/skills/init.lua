@@ -109,16 +109,6 @@ local function list_files(root)
   return listed
 end
 
----@param skill moonpool.Skill
----@return string
-local function instructions(skill)
-  local listed = list_files(skill.folder)
-  if not listed[1] then
-    return skill.body
-  end
-  return skill.body .. FOLDER_NOTE:format(skill.folder, table.concat(listed, "\n"))
-end
-
 --- This reads on the host, so it must not be led out of the folder.
 ---@param skill moonpool.Skill
 ---@param file string
@@ -159,10 +149,12 @@ local function reader(by_name)
       },
     },
     run = function(args)
-      if args.file == "" then
-        return instructions(by_name[args.name])
+      local skill = by_name[args.name]
+      if args.file ~= "" then
+        return read_file(skill, args.file)
       end
-      return read_file(by_name[args.name], args.file)
+      local listed = table.concat(list_files(skill.folder), "\n")
+      return listed == "" and skill.body or skill.body .. FOLDER_NOTE:format(skill.folder, listed)
     end,
   }
 end
@@ -175,10 +167,8 @@ function skills.load(folders, base)
   local by_name, lines, mounts = {}, { INTRODUCTION }, {}
   local entry_of = {} -- To override a later entry's skill is meant; within one, it is a mistake.
   for index, folder in ipairs(folders) do
-    need(
-      type(folder) == "string" and not folder:find "\0",
-      ("item %d must be a path"):format(index)
-    )
+    local is_path = type(folder) == "string" and not folder:find "\0"
+    need(is_path, ("item %d must be a path"):format(index))
     if folder:find "^~/" then
       folder = need(os.getenv "HOME", "HOME is not set") .. folder:sub(2)
     end

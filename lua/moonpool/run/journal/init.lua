@@ -21,7 +21,6 @@ journal.FORMAT = 1
 ---@field _header table
 ---@field _keys moonpool.Keys
 ---@field _file moonpool.LineFile?
----@field _content moonpool.JournalContent?
 ---@field _early string Lines from before the conversation began.
 ---@field _problem string?
 local Journal = {}
@@ -83,10 +82,8 @@ local function foreign(header)
   then
     return "it is not a moonpool journal; name another file"
   elseif header.format > journal.FORMAT then
-    return ("it has format %s, and this moonpool reads up to %d; upgrade moonpool"):format(
-      header.format,
-      journal.FORMAT
-    )
+    local problem = "it has format %s, and this moonpool reads up to %d; upgrade moonpool"
+    return problem:format(header.format, journal.FORMAT)
   elseif type(header.folder or "") ~= "string" or type(header.workspace or "") ~= "string" then
     return "its header's 'folder' or 'workspace' is not a string; mend it"
   end
@@ -162,14 +159,6 @@ function Journal:_open(how)
     local busy = "%s: another moonpool is writing this journal; end it, or start a new conversation"
     return busy:format(self._path)
   end
-end
-
---- What the file held when it was opened. It is given once, so as not to be kept.
----@return moonpool.JournalContent
-function Journal:take_content()
-  local content = self._content or { header = {}, events = {} }
-  self._content = nil
-  return content
 end
 
 --- A value as a line, with keys blanked inside its strings.
@@ -251,25 +240,25 @@ end
 ---@param header table Written if the journal has none yet.
 ---@param is_new boolean|nil The name is fresh, so the file is made only once there is an event.
 ---@param keys moonpool.Keys Those to blank.
----@return moonpool.Journal?, string? message
+---@return moonpool.Journal?, string? message, moonpool.JournalContent? held What the file held.
 function journal.open(path, header, is_new, keys)
   local self = setmetatable({ _path = path, _header = header, _keys = keys, _early = "" }, Journal)
   if is_new then
-    return self
+    return self, nil, { header = {}, events = {} }
   elseif (files.type(path) or "file") ~= "file" then
     return nil, path .. ": a journal must be a regular file"
   end
-  local message = self:_open "append"
+  local content, message = nil, self:_open "append"
   if self._file then
-    self._content, message = parse(self._file)
+    content, message = parse(self._file)
   end
-  if not self._content then
+  if not content then
     self:close()
     return nil, message
   end
   protected.default:add(paths.absolute(path))
   self._file:mend()
-  return self
+  return self, nil, content
 end
 
 return journal

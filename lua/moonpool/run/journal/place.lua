@@ -63,10 +63,8 @@ function place.change(header, here)
   local folder = place.other_folder(header, here)
   local began = folder and ("in another folder, %s"):format(folder)
   if header.folder and header.workspace ~= here.workspace then
-    local change = ("with %s, and goes on with %s"):format(
-      describe(header.workspace),
-      describe(here.workspace)
-    )
+    local before, now = describe(header.workspace), describe(here.workspace)
+    local change = ("with %s, and goes on with %s"):format(before, now)
     began = began and began .. ", " .. change or change
   end
   return began and "this conversation began " .. began
