@@ -205,13 +205,10 @@ end
 function Server:accept(value, reply)
   local message = protocol.object(value)
   local key = ID_TYPES[json.type(message.id)] and json.encode(message.id)
+  local is_call = message.jsonrpc == "2.0" and type(message.method) == "string"
   if message.method == nil and (message.result or message.error) then
     return nil -- We ask nothing, and answering an answer could go on for ever.
-  elseif
-    message.jsonrpc ~= "2.0"
-    or type(message.method) ~= "string"
-    or message.id ~= nil and not key
-  then
+  elseif not is_call or message.id ~= nil and not key then
     local id = key and message.id or json.null
     reply(protocol.error(id, protocol.INVALID_REQUEST, "this is not a JSON-RPC 2.0 request"))
   elseif not key and message.method == "notifications/cancelled" then
@@ -278,9 +275,8 @@ function Server:tell_of_change()
   end
   for _, subscription in pairs(self.subscriptions) do
     if subscription.wants_tools then
-      self.channel:send(
-        protocol.message(method, { _meta = { [META.subscription] = subscription.id } })
-      )
+      local meta = { [META.subscription] = subscription.id }
+      self.channel:send(protocol.message(method, { _meta = meta }))
     end
   end
 end
@@ -307,10 +303,8 @@ end
 ---@param channel moonpool.mcp.Channel
 ---@return string? problem Why the input could not be read to its end.
 return function(run, channel)
-  local server = setmetatable(
-    { run = run, channel = channel, running = {}, subscriptions = {}, open = 0 },
-    Server
-  )
+  local fields = { run = run, channel = channel, running = {}, subscriptions = {}, open = 0 }
+  local server = setmetatable(fields, Server)
   run:listen(function(event)
     if event.type == "reload" and not event.error then
       server:tell_of_change()
@@ -320,12 +314,11 @@ return function(run, channel)
 
   -- A task that ends by cancelling itself takes with it whatever the tools have left running.
   local problem
-  task
-    .spawn(function()
-      problem = server:serve()
-      scheduler.cancel(assert(scheduler.current()))
-    end)
-    :wait()
+  local serving = task.spawn(function()
+    problem = server:serve()
+    scheduler.cancel(assert(scheduler.current()))
+  end)
+  serving:wait()
   channel:finish(LAST_CALLS)
   return problem
 end

@@ -3,8 +3,6 @@
 local interrupt = require "moonpool.sys.interrupt"
 local scheduler = require "moonpool.io.scheduler"
 
-local coroutines = {}
-
 local close, status = coroutine.close, coroutine.status
 
 --- Coroutines in the middle of a wait. To their user they are still running.
@@ -51,7 +49,7 @@ local function unwrap(thread, resumed, ...)
 end
 
 --- Replaces the functions of the global `coroutine` table.
-function coroutines.install()
+return function()
   local library = coroutine --[[@as table]]
   library.resume = resume
   function library.wrap(fn)
@@ -70,5 +68,3 @@ function coroutines.install()
     return close(thread)
   end
 end
-
-return coroutines

@@ -29,15 +29,6 @@ function Queue:_admit()
   end
 end
 
----@param ticket table
-function Queue:_leave(ticket)
-  ticket.left = true
-  if ticket.admitted then
-    ticket.admitted, self.taken = false, self.taken - 1
-    self:_admit()
-  end
-end
-
 ---@param limit integer
 function Queue:set_limit(limit)
   self._limit = limit
@@ -49,8 +40,15 @@ end
 function Queue:take()
   scheduler.check_can_wait()
   local ticket, served = {}, false
+  local turn = scheduler.defer(function()
+    ticket.left = true
+    if ticket.admitted then
+      ticket.admitted, self.taken = false, self.taken - 1
+      self:_admit()
+    end
+  end)
   local _ <close> = scheduler.defer(function()
-    return served or self:_leave(ticket)
+    return served or turn:close()
   end)
   self._last = self._last + 1
   self._waiting[self._last] = ticket
@@ -59,9 +57,7 @@ function Queue:take()
     scheduler.wait(ticket)
   end
   served = true
-  return scheduler.defer(function()
-    self:_leave(ticket)
-  end)
+  return turn
 end
 
 return queue

@@ -13,6 +13,7 @@ local text = require "moonpool.base.text"
 local output = {}
 
 local FIELDS = { "id", "answer", "error", "usage", "digest", "journal" }
+local DECODING = { max_values = limits.STORED_VALUES }
 local ROW_START = '{"id":'
 local RESCUE = ".whole-moonpool" -- Ends the name of a copy, while the output is written over.
 local STOPPED = "%s: --retry-failed was stopped while it rewrote this; its rows are in %s. "
@@ -45,15 +46,9 @@ end
 Output.__close = Output.close
 
 ---@param line string
----@return any value, string? message, string? kind
-local function decode(line)
-  return limits.decode(line, { max_values = limits.STORED_VALUES })
-end
-
----@param line string
 ---@return moonpool.BatchRow?
 local function as_row(line)
-  local row = decode(line)
+  local row = limits.decode(line, DECODING)
   local is_row = type(row) == "table"
     and input.key(row.id)
     and type(row.usage) == "table"
@@ -70,7 +65,7 @@ local function is_torn(line, is_first)
   if is_first and (line:find "\0[^\0]" or line:find '^{"id":%s') then
     return false
   end
-  local value, _, kind = decode(line)
+  local value, _, kind = limits.decode(line, DECODING)
   return ROW_START:sub(1, #start) == start and value == nil and kind ~= "too_large"
 end
 

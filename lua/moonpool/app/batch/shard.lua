@@ -57,11 +57,8 @@ function shard.from_cluster()
       "--shard auto needs a Slurm job array (SLURM_ARRAY_TASK_ID) or a Kubernetes Indexed Job "
         .. "(JOB_COMPLETION_INDEX); elsewhere, use --shard I/N"
   elseif count then
-    return numbered(index, whole_number(count)),
-      ("MOONPOOL_SHARDS is '%s', but this is shard %d; set it to the number of shards"):format(
-        count,
-        index
-      )
+    local problem = "MOONPOOL_SHARDS is '%s', but this is shard %d; set it to the number of shards"
+    return numbered(index, whole_number(count)), problem:format(count, index)
   elseif slurm_id then
     return of_slurm_array(slurm_id)
   end

@@ -148,11 +148,9 @@ function Chat:_welcome(editor)
   self:start()
 
   local agent = self.run.agent
+  local welcome = agent.name .. ": /help lists the commands, and Ctrl-D leaves."
   local resumed = self.events[1] and " The conversation goes on; /history shows it." or ""
-  terminal.say(
-    "dim",
-    ("%s: /help lists the commands, and Ctrl-D leaves.%s"):format(agent.name, resumed)
-  )
+  terminal.say("dim", welcome .. resumed)
   if agent.greeting and self.screen and not self.events[1] then
     self.screen:show_text(agent.greeting)
   end

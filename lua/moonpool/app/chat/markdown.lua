@@ -18,13 +18,8 @@ local SPANS = { ["**"] = "bold", ["*"] = "italic", ["`"] = "cyan" }
 
 --- Decides the line's style from its start.
 ---@param line string
----@param whole boolean
----@return string? rest Nil if more is needed.
----@return string? shown
-function Markdown:_begin_line(line, whole)
-  if not whole and line:find "^%s*[#`*-]*$" then
-    return nil
-  end
+---@return string rest, string shown
+function Markdown:_begin_line(line)
   local heading, indent = line:match "^#+ (.*)", line:match "^(%s*)[*-] "
   self._line_style = false
   if line:find "^%s*```" then
@@ -75,12 +70,11 @@ end
 function Markdown:_line(line, whole)
   local start = ""
   if self._line_style == nil then
-    local rest, shown = self:_begin_line(line, whole)
-    if not rest or not shown then
+    if not whole and line:find "^%s*[#`*-]*$" then -- Too little to tell its style by.
       self._held = line
       return ""
     end
-    line, start = rest, shown
+    line, start = self:_begin_line(line)
   end
   local shown
   if self._line_style then

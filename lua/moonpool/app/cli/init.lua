@@ -1,8 +1,8 @@
 -- The command line: finds the command, runs it as the first task, and reports how it ended.
 local announce = require "moonpool.base.announce"
 local build = require "moonpool.sys.build"
-local coroutines = require "moonpool.io.coroutines"
 local fs = require "moonpool.sys.fs"
+local install_coroutines = require "moonpool.io.coroutines"
 local lazy = require "moonpool.base.lazy"
 local paths = require "moonpool.base.paths"
 local program = require "moonpool.io.program"
@@ -112,7 +112,7 @@ end
 ---@return integer status
 function cli.main(given)
   collectgarbage("generational", 50) -- Nearly all that a turn makes is garbage by the next.
-  coroutines.install()
+  install_coroutines()
   announce.listen(function(kind, message)
     terminal.say(kind == "warning" and "amber" or "dim", message)
   end)

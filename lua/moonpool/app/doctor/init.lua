@@ -87,9 +87,8 @@ local function survey(targets, report)
   report(feature("Landlock", has_landlock, "no second wall, and no fallback", fixes.landlock))
   local watched = "a watcher enforces the memory limit, which a burst can overshoot"
   report(feature("A delegated cgroup v2", launcher.cgroups, watched, fixes.cgroup()))
-  report(
-    feature("gVisor's runsc", process.find "runsc", "optional, and not installed", fixes.gvisor)
-  )
+  local runsc = process.find "runsc"
+  report(feature("gVisor's runsc", runsc, "optional, and not installed", fixes.gvisor))
 end
 
 --- Reports each finding as it is made.

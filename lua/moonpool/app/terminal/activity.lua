@@ -30,23 +30,16 @@ local function abridge(value)
   local head = text.head(value, MAX_BYTES // 2):match(lines)
   local tail = text.tail(value:sub(#head + 1), MAX_BYTES // 2):reverse():match(lines):reverse()
   local left_out = #value - #head - #tail
-  return ("%s\n[%d bytes not shown]\n%s"):format(
-    head:gsub("\n$", ""),
-    left_out,
-    (tail:gsub("^\n", ""))
-  )
+  local marker = ("\n[%d bytes not shown]\n"):format(left_out)
+  return head:gsub("\n$", "") .. marker .. tail:gsub("^\n", "")
 end
 
 ---@param usage moonpool.model.Usage
 ---@return string
 function activity.tokens(usage)
-  local cached = (usage.cached_tokens or 0) > 0 and (" (%d cached)"):format(usage.cached_tokens)
-    or ""
-  return ("%d tokens in%s, %d out"):format(
-    usage.input_tokens or 0,
-    cached,
-    usage.output_tokens or 0
-  )
+  local cached = usage.cached_tokens or 0
+  local note = cached > 0 and (" (%d cached)"):format(cached) or ""
+  return ("%d tokens in%s, %d out"):format(usage.input_tokens or 0, note, usage.output_tokens or 0)
 end
 
 ---@type table<string, fun(event: moonpool.Event, shorten: function): string?, moonpool.Style?>

@@ -22,15 +22,10 @@ return function(events)
       line = "error: " .. event.message
     end
     if line then
-      lines[#lines + 1] = ("%7.2f  %s"):format(
-        time - (since or time),
-        line:gsub("\n", "\n         ")
-      )
+      local indented = line:gsub("\n", "\n         ")
+      lines[#lines + 1] = ("%7.2f  %s"):format(time - (since or time), indented)
     end
     previous = time
   end
-  return ("%s\n\nIn all, %s"):format(
-    table.concat(lines, "\n"),
-    activity.tokens(usage.total(events))
-  )
+  return table.concat(lines, "\n") .. "\n\nIn all, " .. activity.tokens(usage.total(events))
 end

@@ -83,19 +83,12 @@ end
 ---@param is_complete boolean?
 local function summarize(batch, is_complete)
   local tally = batch.tally
-  local rows = tally.earlier + tally.finished
-  terminal.say(
-    is_complete and tally.failed + tally.bad == 0 and "green" or "amber",
-    ("%s: %s (%d new), %d failed%s; %s; %s"):format(
-      batch.output.path,
-      counted(rows, "row"),
-      tally.finished,
-      tally.failed,
-      tally.bad > 0 and (", %s not run"):format(counted(tally.bad, "bad line")) or "",
-      activity.tokens(tally.usage),
-      progress.duration(task.now() - tally.started)
-    )
-  )
+  local rows = counted(tally.earlier + tally.finished, "row")
+  local bad = tally.bad > 0 and (", %s not run"):format(counted(tally.bad, "bad line")) or ""
+  local outcome = ("%s (%d new), %d failed%s"):format(rows, tally.finished, tally.failed, bad)
+  local cost = activity.tokens(tally.usage) .. "; " .. progress.duration(task.now() - tally.started)
+  local style = is_complete and tally.failed + tally.bad == 0 and "green" or "amber"
+  terminal.say(style, ("%s: %s; %s"):format(batch.output.path, outcome, cost))
   if not is_complete then
     terminal.say("amber", "Stopped early. The same command finishes the rest.")
   elseif tally.failed > 0 then

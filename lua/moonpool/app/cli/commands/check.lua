@@ -164,9 +164,7 @@ return {
     end
     local count = #found.warnings
     local verdict = count == 0 and "no mistakes" or ("warnings: %d"):format(count)
-    terminal.say(
-      count == 0 and "green" or "amber",
-      ("%s: %s; tools: %d"):format(agent.name, verdict, #tools)
-    )
+    local summary = ("%s: %s; tools: %d"):format(agent.name, verdict, #tools)
+    terminal.say(count == 0 and "green" or "amber", summary)
   end,
 }

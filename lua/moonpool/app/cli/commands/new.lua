@@ -122,8 +122,7 @@ return {
     for _, path in ipairs(exit.need(create_all(folder, contents, name .. ".lua"))) do
       print("Wrote " .. path)
     end
-    print(
-      ("\nTalk to it, and edit it while it runs:\n  moonpool chat %s/%s.lua"):format(folder, name)
-    )
+    print "\nTalk to it, and edit it while it runs:"
+    print(("  moonpool chat %s/%s.lua"):format(folder, name))
   end,
 }

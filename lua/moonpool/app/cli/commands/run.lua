@@ -14,17 +14,13 @@ end
 --- The messages to send: the prompt, or without one, all those of a replay.
 ---@param words string[]
 ---@param run moonpool.Run
----@return string[]
+---@return { text: string }[]
 local function messages(words, run)
   local prompt = words[2]
   exit.need_text(prompt or "", "the prompt")
   local replay = not prompt and control.replay(run)
   if replay then
-    local texts = {}
-    for index, message in ipairs(replay:messages()) do
-      texts[index] = message.text
-    end
-    return texts
+    return replay:messages()
   elseif words[3] then
     prompt = prompt .. "\n\n" .. read_input()
   elseif prompt == "-" or not prompt and not terminal.width(terminal.STDIN) then
@@ -33,7 +29,7 @@ local function messages(words, run)
   if not (prompt or ""):find "%S" then
     exit.wrong_usage("no prompt; give one, pipe one in, or use 'moonpool chat %s'", words[1])
   end
-  return { prompt }
+  return { { text = prompt } }
 end
 
 ---@type moonpool.Command
@@ -54,7 +50,7 @@ PROMPT, standard input is the prompt; "-" after a PROMPT appends it.]],
     local run <close> = exit.need(flags.agent(words[1]):start(options))
     run:listen(given.json and view.json or view.plain(run))
     for _, message in ipairs(messages(words, run)) do
-      exit.need(run:send(message))
+      exit.need(run:send(message.text))
     end
   end,
 }

@@ -133,12 +133,10 @@ NAME.files beside NAME.jsonl is copied and becomes the workspace.]],
       local ok, problem = pcall(replay, path, given)
       scheduler.check_can_wait()
       failed = failed + (ok and 0 or 1)
-      view.write(
-        terminal.paint(ok and "green" or "red", ok and "ok   " or "FAIL ", terminal.STDOUT)
-      )
-      view.write_line(
-        path:gsub("^%./", "") .. (ok and "" or ("\n" .. tostring(problem)):gsub("\n", "\n     "))
-      )
+      local mark = ok and "ok   " or "FAIL "
+      local detail = ok and "" or ("\n" .. tostring(problem)):gsub("\n", "\n     ")
+      view.write(terminal.paint(ok and "green" or "red", mark, terminal.STDOUT))
+      view.write_line(path:gsub("^%./", "") .. detail)
     end
     if failed > 0 then
       terminal.say("dim", ADVICE)
