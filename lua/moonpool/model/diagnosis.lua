@@ -91,11 +91,8 @@ local function gather(body, found, depth)
   found.code = found.code or loose.text(detail.code)
   found.generation = found.generation or loose.text(detail.failed_generation)
   gather_details(loose.table(detail.details), found)
-  gather(
-    loose.text(detail.message) or loose.text(body.error) or loose.text(body.detail),
-    found,
-    depth
-  )
+  local message = loose.text(detail.message) or loose.text(body.error) or loose.text(body.detail)
+  gather(message, found, depth)
   -- A gateway's own message may say only that its provider failed.
   local cause = loose.table(detail.metadata).raw or detail.upstream_error
   found.is_relayed = found.is_relayed or type(cause) == "table" or loose.text(cause) ~= nil

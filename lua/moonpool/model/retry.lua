@@ -91,7 +91,7 @@ local function read(model, body, query, attempt)
     return nil, diagnosis.from_body(model._keys, given._error)
   end
   local reply = complete_reply(given, query)
-  local failure = verdict.on(given, reply, query, attempt)
+  local failure = verdict(given, reply, query, attempt)
   if not failure then
     return reply
   elseif attempt.question.on_waste then
@@ -147,10 +147,8 @@ local function learn(model, query, failure)
   end
   for _, quirk in ipairs(failure._evidence and quirks.LEARNT or NONE) do
     local known = quirks.with(query.quirks, quirk.name)
-    if
-      diagnosis.shows(quirk.name, failure._evidence)
-      and body_with(known) ~= body_with(query.quirks)
-    then
+    local is_shown = diagnosis.shows(quirk.name, failure._evidence)
+    if is_shown and body_with(known) ~= body_with(query.quirks) then
       query.quirks, model._quirks = known, quirks.with(model._quirks, quirk.name)
       return quirk.change
     end

@@ -3,8 +3,6 @@ local arguments = require "moonpool.model.arguments"
 local json = require "moonpool.base.json"
 local loose = require "moonpool.model.loose"
 
-local verdict = {}
-
 local MOST_CALLS = 100000
 
 local SAY_SOMETHING = "Your last reply had no answer in it. Give your answer, or call a tool."
@@ -75,7 +73,7 @@ end
 ---@param query moonpool.model.Query
 ---@param attempt moonpool.model.Attempt
 ---@return moonpool.model.Failure?
-function verdict.on(given, reply, query, attempt)
+return function(given, reply, query, attempt)
   local ending = given._ending or { meaning = "done" } -- An author's provider names no reason.
   local accepts = attempt.question.accepts
   if ending.meaning == "overflow" then
@@ -116,5 +114,3 @@ function verdict.on(given, reply, query, attempt)
     transient = true,
   }
 end
-
-return verdict

@@ -317,7 +317,7 @@ function Instance.start(isolation, policy, workspace)
     _answered = 0,
   }, Instance)
 
-  local started, reason
+  local started
   local _ <close> = scheduler.defer(function()
     return started or instance:close()
   end)
@@ -327,8 +327,7 @@ function Instance.start(isolation, policy, workspace)
     helper.record("disk", policy.disk),
     plan.records,
   })
-  local ready
-  ready, reason = instance:_await(function()
+  local ready, reason = instance:_await(function()
     return instance._ready
   end)
   if ready and workspace then

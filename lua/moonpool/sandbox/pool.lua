@@ -156,12 +156,6 @@ local function is_warded(instance, workspace)
   return not instance.ended
 end
 
----@param plan moonpool.Plan
----@return boolean
-local function is_current(plan)
-  return not plan.is_current or shortage.catch(plan.is_current) == true
-end
-
 --- A spare's command, on the workspace as it is now; nil if the spare has not lasted.
 ---@param spare moonpool.Spare
 ---@param workspace moonpool.Workspace?
@@ -178,9 +172,10 @@ local function claim(spare, workspace)
     scheduler.wait(spare)
   end
   local command = spare.command
+  local is_current = command and command.instance.plan.is_current
   -- One that has ended, say for want of memory, gets its second chance in a fresh sandbox.
   usable = command
-    and is_current(command.instance.plan)
+    and (not is_current or shortage.catch(is_current) == true)
     and is_warded(command.instance, workspace)
     and command:is_running()
   return usable and command or nil

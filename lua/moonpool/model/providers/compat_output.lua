@@ -97,12 +97,8 @@ local function merge_reasoning_details(draft, delta)
   local details, append = draft.message.reasoning_details, draft.append
   for fragment in loose.each(delta.reasoning_details) do
     local detail = details[#details]
-    if
-      not detail
-      or detail.index ~= fragment.index
-      or detail.type ~= fragment.type
-      or detail.data
-    then
+    local is_same = detail and detail.index == fragment.index and detail.type == fragment.type
+    if not is_same or detail.data then
       detail = {}
       draft.stream._keep()
       details[#details + 1] = detail

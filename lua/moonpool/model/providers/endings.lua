@@ -1,6 +1,5 @@
 -- What the reason that a reply gives for its end means. Gateways pass on each other's reasons, so
 -- one table serves all three protocols.
-local text = require "moonpool.base.text"
 
 local endings = {}
 
@@ -21,7 +20,7 @@ local REASONS = {
 
 local MEANINGS = {}
 for meaning, reasons in pairs(REASONS) do
-  for reason in pairs(text.set(reasons)) do
+  for reason in reasons:gmatch "%S+" do
     MEANINGS[reason] = meaning
   end
 end

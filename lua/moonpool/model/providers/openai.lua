@@ -104,9 +104,8 @@ function openai.collect(stream)
       output[#output + 1] = item
       stream._keep()
     end
-    if
-      item.type == "shell_call_output" or loose.text(loose.table(item.environment).container_id)
-    then
+    local container = loose.text(loose.table(item.environment).container_id)
+    if item.type == "shell_call_output" or container then
       stream.has_side_effects = true
     end
   end

@@ -151,9 +151,8 @@ end
 ---@return table? reply
 return function(response)
   local output, ending = response.output, ending_of(response)
-  if
-    type(output) ~= "table" and ending.meaning == "unknown" or response.status == "in_progress"
-  then
+  local is_foreign = type(output) ~= "table" and ending.meaning == "unknown"
+  if is_foreign or response.status == "in_progress" then
     return nil
   end
   output = loose.table(output)

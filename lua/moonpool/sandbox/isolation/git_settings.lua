@@ -3,8 +3,6 @@ local paths = require "moonpool.base.paths"
 local record = require("moonpool.sandbox.helper").record
 local text = require "moonpool.base.text"
 
-local git_settings = {}
-
 --- With these `git commit` works, whoever owns the repository and whatever it has set.
 ---
 --- A stand-in has the size and time of the file that it hides, so git mostly takes it as unchanged.
@@ -66,10 +64,8 @@ end
 ---@param prefix string What their paths start with: "/etc/git" gives /etc/gitconfig.
 ---@param hidden table<string, true>
 ---@return string records
-function git_settings.records(prefix, hidden)
+return function(prefix, hidden)
   return record("file", (CONFIG:gsub("PREFIX", { PREFIX = prefix })), prefix .. "config")
     .. record("file", IGNORE, prefix .. "ignore")
     .. record("file", attributes(hidden), prefix .. "attributes")
 end
-
-return git_settings

@@ -78,16 +78,13 @@ return function(policy, workspace)
   end
 
   local plan = assert(namespaces(policy, workspace))
+  local config = configuration(policy, workspace, assert(plan.proxy_port))
   local records = {
     plan.records,
     record("mount", runsc, BUNDLE .. "/runsc"),
     record("mount", fs.realpath(paths.parent(paths.helper)), PROGRAMS),
     record("file", PROGRAMS .. "/moonpool-statx.so\n", "/etc/ld.so.preload"),
-    record(
-      "file",
-      configuration(policy, workspace, assert(plan.proxy_port)),
-      BUNDLE .. "/config.json"
-    ),
+    record("file", config, BUNDLE .. "/config.json"),
     record("scratch", "", BUNDLE .. "/state"),
     record("folder", "", "/sys"),
     policy.network and record("scratch", "", RELAY) .. record("relay", "", RELAY .. "/socket"),

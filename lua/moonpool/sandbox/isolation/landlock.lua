@@ -136,7 +136,7 @@ return function(policy, workspace)
     record("scratch", scratch .. "/tmp"),
     record("scratch", scratch .. "/shm"),
     record("scratch", home),
-    git_settings.records(home .. "/.git", hidden),
+    git_settings(home .. "/.git", hidden),
     record("scratch", scratch .. "/etc"),
     record("file", passwd, scratch .. "/etc/passwd"),
     record("file", group, scratch .. "/etc/group"),

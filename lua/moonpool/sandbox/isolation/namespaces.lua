@@ -75,9 +75,8 @@ local function host_path_link(policy)
     end
   end
   for _, mount in ipairs(policy.mounts) do
-    if
-      paths.within(mount.to, workspace) and not (mount.to == mount.from and read_only[mount.to])
-    then
+    local changes_nothing = mount.to == mount.from and read_only[mount.to]
+    if paths.within(mount.to, workspace) and not changes_nothing then
       return nil
     end
   end
@@ -111,7 +110,7 @@ return function(policy, workspace)
   local passwd, group = system.accounts({ policy.isolation == "gvisor" and 0 or 1000 }, HOME)
   records[#records + 1] = record("file", passwd, "/etc/passwd")
   records[#records + 1] = record("file", group, "/etc/group")
-  records[#records + 1] = git_settings.records("/etc/git", hidden)
+  records[#records + 1] = git_settings("/etc/git", hidden)
   for _, file in ipairs(policy.root and {} or system.veils(hidden)) do
     records[#records + 1] = record("veil", "", file)
   end

@@ -57,10 +57,7 @@ function restriction.used_up(refusal, has_worked)
     return nil
   end
   local advice = "%s. Run fewer sandboxes at once, or raise one of the sysctls %s and fs.mount-max"
-  return advice:format(
-    shortage.USED_UP,
-    table.concat(others[1] and others or { "user.max_*" }, ", ")
-  )
+  return advice:format(shortage.USED_UP, others[1] and table.concat(others, ", ") or "user.max_*")
 end
 
 --- Whether we are the machine's root, without the capability that root needs for namespaces: it

@@ -119,11 +119,8 @@ function Proxy:_exchange(client, adopt)
   local target = (host.name:find ":" and "[%s]:%d" or "%s:%d"):format(host.name, host.port)
   local server, reason, status = upstream.open(self._policy, host, adopt)
   if not server then
-    return self:_refuse(
-      client,
-      status --[[@as integer]],
-      ("no access to %s: %s"):format(target, reason)
-    )
+    ---@cast status integer
+    return self:_refuse(client, status, ("no access to %s: %s"):format(target, reason))
   end
 
   local sending <close> = task.spawn(relay, client, server, (request.head or "") .. rest)

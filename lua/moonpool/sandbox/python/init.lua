@@ -54,11 +54,9 @@ end
 ---@return string?
 local function library_in(prefix, landmark, likely)
   local function holds(name)
+    local file = name .. "/" .. landmark
     return name:find "^%a+3%.%d+t?$"
-      and (
-        files.type(("%s/lib/%s/%s"):format(prefix, name, landmark))
-        or files.type(("%s/lib64/%s/%s"):format(prefix, name, landmark))
-      )
+      and (files.type(prefix .. "/lib/" .. file) or files.type(prefix .. "/lib64/" .. file))
   end
   if likely and holds(likely) then
     return likely
@@ -75,17 +73,13 @@ end
 ---@param library string
 ---@return string[]
 local function sites_of(prefix, library)
-  local sites = {}
-  for _, folder in ipairs {
-    "/local/lib/%s/dist-packages",
-    "/local/lib/%s/site-packages",
-    "/lib/%s/site-packages",
-    "/lib64/%s/site-packages",
-    "/lib/python3/dist-packages",
-  } do
-    sites[#sites + 1] = prefix .. folder:format(library)
-  end
-  return sites
+  return {
+    ("%s/local/lib/%s/dist-packages"):format(prefix, library),
+    ("%s/local/lib/%s/site-packages"):format(prefix, library),
+    ("%s/lib/%s/site-packages"):format(prefix, library),
+    ("%s/lib64/%s/site-packages"):format(prefix, library),
+    prefix .. "/lib/python3/dist-packages",
+  }
 end
 
 local systems = {} ---@type table<string, moonpool.Python>

@@ -8,9 +8,9 @@ local shortage = require "moonpool.sandbox.shortage"
 
 local Interventions = lazy "moonpool.sandbox.workspace.interventions"
 local disarm = lazy "moonpool.sandbox.workspace.disarm"
-local git_index = lazy "moonpool.sandbox.workspace.git_index"
 local must_stay = lazy "moonpool.sandbox.workspace.must_stay"
 local refusals = lazy "moonpool.sandbox.workspace.refusals"
+local restamps = lazy "moonpool.sandbox.workspace.git_index"
 
 ---@class moonpool.DirectSession: moonpool.WorkspaceSession
 ---@field instance moonpool.Instance
@@ -49,7 +49,7 @@ function Session:end_command()
     return nil, shortage.explain(problem)
   end
   if instance.isolation == "landlock" then
-    instance:order((shortage.catch(git_index.restamps, guards)))
+    instance:order((shortage.catch(restamps, guards)))
   end
   neighbours.catch_up()
   for _, hazard in ipairs(hazards) do

@@ -6,8 +6,6 @@ local git = require "moonpool.sandbox.workspace.git"
 local helper = require "moonpool.sandbox.helper"
 local sys = require "moonpool.sys.sandbox"
 
-local git_index = {}
-
 local MAX_INDEX = 64 << 20 -- Bytes. A larger one is not read, and is taken to hold every status.
 
 --- The indexes that have been written since the guards were worked out.
@@ -57,7 +55,7 @@ end
 --- The order that has the warden restamp each hidden file whose status a new index holds.
 ---@param guards moonpool.Guards
 ---@return string? records
-function git_index.restamps(guards)
+return function(guards)
   if not next(guards.hidden) then
     return nil
   end
@@ -69,5 +67,3 @@ function git_index.restamps(guards)
   end
   return records[1] and helper.record "restamp" .. table.concat(records)
 end
-
-return git_index

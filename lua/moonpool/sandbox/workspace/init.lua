@@ -3,9 +3,9 @@
 local lazy = require "moonpool.base.lazy"
 local protected = require "moonpool.sandbox.protected"
 
+local admit = lazy "moonpool.sandbox.workspace.links"
 local direct = lazy "moonpool.sandbox.workspace.direct"
 local exposure = lazy "moonpool.sandbox.workspace.exposure"
-local links = lazy "moonpool.sandbox.workspace.links"
 local shortage = lazy "moonpool.sandbox.shortage"
 
 local workspaces = {}
@@ -58,14 +58,9 @@ function workspaces.open(policy, earlier)
   end
 end
 
---- Lets a path into a policy, unless a link that a command may have made has chosen it.
----@param given string
----@param real string Where it leads.
----@param role "workspace"|"root"|"mount"
----@return string? objection
-function workspaces.admit(given, real, role)
-  return links.admit(given, real, role)
-end
+--- Lets a path into a policy, or objects that a link which a command may have made has chosen it.
+---@type fun(given: string, real: string, role: "workspace"|"root"|"mount"): string?
+workspaces.admit = admit
 
 --- Whether a file was replaced or made at a time when a sandbox could write to it.
 ---@param file string Absolute.

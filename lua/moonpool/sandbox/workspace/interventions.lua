@@ -58,11 +58,10 @@ end
 ---@param escaped string
 ---@return string
 local function unescape(escaped)
-  return (
-    escaped:gsub("%%(%x%x)", function(digits)
-      return string.char(tonumber(digits, 16))
-    end)
-  )
+  local word = escaped:gsub("%%(%x%x)", function(digits)
+    return string.char(tonumber(digits, 16))
+  end)
+  return word
 end
 
 ---@return moonpool.Interventions
@@ -86,10 +85,8 @@ function Interventions:_add(what, undo)
     return
   end
   table.insert(self._notes, "a sandbox may not leave this: " .. what)
-  announce.send(
-    "warning",
-    ("moonpool: %s: %s. If it was you, restore it with:"):format(what, UNSURE)
-  )
+  local warning = ("moonpool: %s: %s. If it was you, restore it with:"):format(what, UNSURE)
+  announce.send("warning", warning)
   announce.send("warning", "  " .. undo)
 end
 
@@ -106,11 +103,9 @@ function Interventions:hear(word, rest, guards)
     self:_add(what, command_line("mv", { "-n", paths.parent(file) .. "/" .. name, file }))
   elseif word == "disarmed" then
     local hazard = self._hazards[tonumber(rest)]
+    local name = shown(guards:relative(hazard.file))
     for _, setting in ipairs(hazard.settings) do
-      local what = ("disarmed %s in %s"):format(
-        shown(setting.key),
-        shown(guards:relative(hazard.file))
-      )
+      local what = ("disarmed %s in %s"):format(shown(setting.key), name)
       local words = { "config", "--file", hazard.file, "--add", "--", setting.key, setting.value }
       self:_add(what, command_line("git", words))
     end

@@ -5,8 +5,6 @@ local paths = require "moonpool.base.paths"
 
 local git = lazy "moonpool.sandbox.workspace.git"
 
-local links = {}
-
 local LANDLOCK_FOLDER = "^(.*/moonpool%-" .. ("%x"):rep(16) .. ")/"
 
 local shared = {} ---@type table<string, true>
@@ -32,7 +30,7 @@ end
 ---@param real string
 ---@param role "workspace"|"root"|"mount"
 ---@return string?
-function links.admit(given, real, role)
+return function(given, real, role)
   for step, type in fs.steps(paths.absolute(given)) do
     local folder = type == "link" and holder(step)
     if folder and not paths.within(real, folder) then
@@ -46,5 +44,3 @@ function links.admit(given, real, role)
     shared[git.main_folder(real) or real] = true
   end
 end
-
-return links
