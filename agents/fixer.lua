@@ -59,7 +59,7 @@ return mp.agent {
   description = "Edits a Python project and reruns pytest until it passes.",
   prompt = mp.prompt "fixer.md",
   tools = {
-    mp.tools.run_pytest { python = "auto" },
+    mp.tools.run_pytest { python = "auto", data = true },
     mp.tools.run_shell { python = "auto" },
     mp.tools.read_file(),
     mp.tools.write_file(),

@@ -24,7 +24,7 @@ except Exception as error:
     sys.exit(f"{type(error).__name__}: {error}")
 ]]
 
-local python = mp.tools.run_python { max_output = "16k" }
+local python = mp.tools.run_python { max_output = "16k", data = true }
 
 local execute_math_code = mp.tool {
   name = "execute_math_code",
@@ -38,8 +38,8 @@ local execute_math_code = mp.tool {
   prepare = python.prepare,
   run = function(args, run)
     -- A string in JSON is one in Python too.
-    local output, result = python.run({ code = EVALUATE:format(json.encode(args.code)) }, run)
-    local done = result.data
+    local result = python.run({ code = EVALUATE:format(json.encode(args.code)) }, run)
+    local output, done = result.text, result.data
     if done.exit_code == 1 and done.stdout ~= "" then
       return nil, output:match "^(.*)\n" -- Without the last line, which gives the exit code.
     elseif done.exit_code == 0 and done.stdout == "" then

@@ -75,3 +75,18 @@ def test_a_closed_workspace_still_holds_the_folder_to_save_in(any_user):
         os.execute "chmod 755 shared"
         print(assert(folder, message).root, folder.way)"""
     assert any_user.script(source).stdout == f"{any_user.cwd}/shared\t./out\n"
+
+
+def test_python_refuses_wrong_options_and_a_missing_interpreter(jail):
+    wrong, missing = jail.lua("""say(select(2, pcall(sandbox.python, { mounts = 3 })))
+        say(select(2, sandbox.python({}, "/absent")))""")
+    assert "sandbox.python: 'mounts' must be" in wrong
+    assert missing.startswith("cannot use the Python at /absent")
+
+
+def test_a_lasting_tool_needs_no_expiry_and_leaves_no_history_to_scan(moonpool):
+    source = """local mp = require "moonpool"
+        local tool = mp.tools.shell { persistent = true, idle = math.huge }
+        local run <close> = assert(mp.agent({ tools = { tool } }):start { journal = false })
+        print(tool.run({ command = "true" }, run).exit_code, rawget(run, "history"))"""
+    assert moonpool.script(source).stdout == "0\tnil\n"

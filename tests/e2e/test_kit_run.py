@@ -27,7 +27,6 @@ def agent(moonpool, server):
     [
         ('mp.result { text = "3 passed", data = DATA }', "3 passed", False),
         ("mp.result { data = DATA }", "", False),
-        ("{ n = 3 }, mp.result { data = DATA }", '{"n":3}', False),
         ('nil, mp.result { text = "1 failed", data = DATA }', "Error: 1 failed", True),
     ],
 )

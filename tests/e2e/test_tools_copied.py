@@ -79,7 +79,8 @@ def use_copy(moonpool):
     ],
 )
 def test_a_copy_gives_the_text_and_the_data(use_copy, name, arguments, output, data):
-    [result] = json.loads(use_copy(Call(name, arguments)).stdout)
+    options = {"data": True} if data else {}
+    [result] = json.loads(use_copy(Call(name, arguments), options=options).stdout)
     assert not result["is_error"] and result["output"].startswith(output)
     assert data.items() <= result.get("data", {}).items()
 

@@ -3,6 +3,7 @@ local admin = require "moonpool.io.admin"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local policies = require "moonpool.sandbox.policy"
+local process = require "moonpool.io.process"
 local containers = lazy "moonpool.sandbox.container"
 local execute = lazy "moonpool.sandbox.execute"
 local pool = lazy "moonpool.sandbox.pool"
@@ -101,9 +102,10 @@ end
 ---@return moonpool.Python?
 ---@return string? problem With "auto", why the workspace's was passed over.
 function sandbox.python(spec, where)
-  if type(spec) ~= "table" or where ~= nil and type(where) ~= "string" then
+  if type(spec) ~= "table" or where ~= nil and not process.is_c_string(where) then
     options.raise 'sandbox.python needs sandbox options, and then a path, "auto" or nothing'
   end
+  policies.check("sandbox.python", spec, policies.ANY)
   return python.find(spec, where)
 end
 

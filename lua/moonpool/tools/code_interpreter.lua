@@ -12,8 +12,13 @@ local SUMMARY = "Run Python as in a notebook: variables, imports and files last 
   .. "matplotlib figures go there by themselves. "
 local LOST = "the interpreter's state was lost, so variables and imports must be made again"
 
-local OPTIONS =
-  { python = "string", preload = "list", save_to = "string|function", idle = "seconds" }
+local OPTIONS = {
+  python = "string",
+  preload = "list",
+  save_to = "string|function",
+  idle = "seconds",
+  data = "boolean",
+}
 local MAX_LISTED = 12
 local MAX_UNCALLED = 4
 
@@ -146,7 +151,7 @@ return function(given)
       if cell.problem then
         return nil, output
       end
-      return report.with_data(output == "" and "[no output]" or output, cell)
+      return setup:result(output == "" and "[no output]" or output, cell)
     end,
   }
 end

@@ -27,11 +27,11 @@ end
 ---@return string[]?, string? message
 local function names_to(folder)
   if not folder:find "^/" then
-    local here, message = shell 'printf %s "$PWD"'
+    local here, message = shell "command -p realpath -z ."
     if not here then
       return nil, message
     end
-    folder = here .. "/" .. folder
+    folder = here:sub(1, -2) .. "/" .. folder
   end
   local names = {}
   for name in folder:gmatch "[^/]+" do

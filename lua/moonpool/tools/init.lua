@@ -20,6 +20,7 @@
 
 ---@class moonpool.PythonToolOptions: moonpool.StandardToolOptions
 ---@field python string? A virtual environment, an interpreter, or "auto" for the workspace's .venv.
+---@field data boolean? Give an `mp.result`, with the outcome as its `data`.
 
 ---@class moonpool.RunPythonOptions: moonpool.PythonToolOptions
 ---@field preload string[]? Modules to import while the model thinks.

@@ -31,7 +31,9 @@ end
 ---@param name string
 ---@return boolean
 local function was_used(run, name)
-  for _, item in ipairs(run.history) do
+  local had_history, history = rawget(run, "history"), run.history
+  run.history = had_history -- It is made on demand, and once it is, each turn looks for edits.
+  for _, item in ipairs(history) do
     if item.role == "tool" and item.name == name and not item.is_error then
       return true
     end
@@ -67,7 +69,7 @@ function lasting.get(setup, run, spec)
   local self = holder(setup, run)
 
   -- An edit to the options holds from the next call on: it may have taken a right away.
-  local key = json.encode { standard.chosen_options(spec), setup.given.idle }
+  local key = json.encode { standard.chosen_options(spec), tostring(setup.given.idle) }
   if self.box and self.box:alive() and self.key == key then
     return self
   elseif self.is_used then

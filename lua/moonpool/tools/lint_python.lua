@@ -8,7 +8,7 @@ return function(given)
   local setup = standard.setup("lint_python", given, {
     timeout = 10,
     max_output = 4096,
-    options = { python = "string" },
+    options = { python = "string", data = "boolean" },
   })
   local program = python.program(setup, "lint", { merge_stderr = true })
 
@@ -18,7 +18,7 @@ return function(given)
     runs_code = false,
     run = function(args, run)
       local result, spec = program:run(run, args.code)
-      return report.with_data(report.merged(result, spec), result)
+      return setup:result(report.merged(result, spec), result)
     end,
   }
 end

@@ -1,6 +1,5 @@
 -- Puts a sandbox's result into words for the model.
 local json = require "moonpool.json"
-local mp = require "moonpool"
 local sandbox = require "moonpool.sandbox"
 
 local report = {}
@@ -151,15 +150,6 @@ function report.merged(result, spec, python)
     report.stop(result, spec) or result.exit_code ~= 0 and "exit code " .. result.exit_code
   )
   return output == "" and "[no output]" or output
-end
-
---- A tool's two results. The output is first: another tool's call of `run` takes it as it is.
----@generic Output: string|table
----@param output Output For the model.
----@param data table For loops and other tools.
----@return Output, moonpool.ToolResult
-function report.with_data(output, data)
-  return output, mp.result { data = data }
 end
 
 return report

@@ -23,7 +23,7 @@ return function(given)
   local setup = standard.setup("run_pytest", given, {
     timeout = 120,
     max_output = 16 << 10,
-    options = { python = "string", preload = "list" },
+    options = { python = "string", data = "boolean", preload = "list" },
   })
   local program = python.program(setup, "tests", { merge_stderr = false })
 
@@ -53,7 +53,7 @@ return function(given)
       local advice = report.advice(result.stdout, spec, interpreter)
       local room = setup.max_output - #heading
       local output = heading .. report.with_notes(result.stdout, result.cut.stdout, room, advice)
-      return report.with_data(output, standard.merge(result, counts(last)))
+      return setup:result(output, standard.merge(result, counts(last)))
     end,
   }
 end

@@ -9,7 +9,7 @@ return function(given)
     timeout = 10,
     extendable = true,
     max_output = 4096,
-    options = { python = "string", preload = "list" },
+    options = { python = "string", data = "boolean", preload = "list" },
   })
   local program = python.program(setup, "script", { merge_stderr = true })
 
@@ -25,7 +25,7 @@ return function(given)
     end,
     run = function(args, run)
       local result, spec, interpreter = program:run(run, args.code, args.timeout)
-      return report.with_data(report.merged(result, spec, interpreter), result)
+      return setup:result(report.merged(result, spec, interpreter), result)
     end,
   }
 end

@@ -11,7 +11,7 @@ return function(given)
     timeout = 15,
     extendable = true,
     max_output = 4096,
-    options = { python = "string" },
+    options = { python = "string", data = "boolean" },
   })
 
   ---@param run moonpool.Run
@@ -35,7 +35,7 @@ return function(given)
     run = function(args, run)
       local spec, interpreter = options_for(run, args.timeout)
       local result = bash.run(run, args.command, spec)
-      return report.with_data(report.merged(result, spec, interpreter), result)
+      return setup:result(report.merged(result, spec, interpreter), result)
     end,
   }
 end

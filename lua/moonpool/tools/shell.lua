@@ -15,7 +15,7 @@ return function(given)
     timeout = 60,
     least_timeout = 5,
     max_output = 16 << 10,
-    options = { python = "string", persistent = "boolean", idle = "seconds" },
+    options = { python = "string", data = "boolean", persistent = "boolean", idle = "seconds" },
   })
   local lifetime = given.persistent
       and "Files and background processes last for the conversation, but each call is a new shell."
@@ -46,7 +46,7 @@ return function(given)
         stderr = report.fit(result.stderr, result.cut.stderr, setup.max_output),
         note = notes[1] and table.concat(notes, "; "),
       }, FIELDS)
-      return report.with_data(output, result)
+      return setup:result(output, result)
     end,
   }
 end

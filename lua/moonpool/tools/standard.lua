@@ -1,4 +1,5 @@
 -- What the standard tools share: their author's options, and the sandbox that these give a call.
+local json = require "moonpool.json"
 local mp = require "moonpool"
 local sandbox = require "moonpool.sandbox"
 
@@ -127,6 +128,17 @@ end
 function Setup:tool(fields)
   local common = { name = self.name, approve = self.given.approve, runs_code = true }
   return mp.tool(standard.merge(common, fields))
+end
+
+--- What a call returns: the output alone, unless the author has asked for `data`.
+---@param output string|table
+---@param data table
+---@return string|table|moonpool.ToolResult
+function Setup:result(output, data)
+  if not self.given.data then
+    return output
+  end
+  return mp.result { text = type(output) == "table" and json.encode(output) or output, data = data }
 end
 
 --- The model's `timeout` parameter.
