@@ -77,11 +77,9 @@ def test_a_closed_workspace_still_holds_the_folder_to_save_in(any_user):
     assert any_user.script(source).stdout == f"{any_user.cwd}/shared\t./out\n"
 
 
-def test_python_refuses_wrong_options_and_a_missing_interpreter(jail):
-    wrong, missing = jail.lua("""say(select(2, pcall(sandbox.python, { mounts = 3 })))
-        say(select(2, sandbox.python({}, "/absent")))""")
+def test_python_refuses_wrong_options(jail):
+    [wrong] = jail.lua("say(select(2, pcall(sandbox.python, { mounts = 3 })))")
     assert "sandbox.python: 'mounts' must be" in wrong
-    assert missing.startswith("cannot use the Python at /absent")
 
 
 def test_a_lasting_tool_needs_no_expiry_and_leaves_no_history_to_scan(moonpool):

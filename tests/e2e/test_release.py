@@ -266,13 +266,14 @@ def test_the_standard_tools_give_the_results_that_they_gave(old, new, server):
 
 def test_a_standard_tool_called_directly_returns_one_value(old, new):
     source = """local mp = require "moonpool"
-        local run <close> = mp.agent({}):start { journal = false }
+        local run <close> = mp.agent({}):start { journal = false, workspace = "." }
         local names = "shell run_shell run_python lint_python run_pytest code_interpreter"
         for name in names:gmatch "%S+" do
           local values = table.pack(mp.tools[name]().run({ command = "true", code = "1" }, run))
           print(values.n, type(values[1]))
         end"""
-    assert new.script(source).stdout == old.script(source).stdout == "1\ttable\n" + "1\tstring\n" * 5
+    expected = "1\ttable\n" + "1\tstring\n" * 5
+    assert new.script(source).stdout == old.script(source).stdout == expected
 
 
 def test_a_copy_of_a_released_preset_runs(release, new):

@@ -231,7 +231,7 @@ local function execute(run, tool, work)
   local value, problem = tool.run(work.arguments, run)
   -- What a finished tool has kept is the author's, and outlives a cancelled turn.
   scheduler.let_go()
-  local data = tools.is_result(problem) and problem.data or nil
+  local data = value == nil and tools.is_result(problem) and problem.data or nil
   if tools.is_result(value) then
     value, data = value.text, value.data
   elseif value == nil and problem ~= nil then

@@ -138,7 +138,8 @@ function Setup:result(output, data)
   if not self.given.data then
     return output
   end
-  return mp.result { text = type(output) == "table" and json.encode(output) or output, data = data }
+  local text = type(output) == "string" and output or json.encode(output)
+  return mp.result { text = text, data = data }
 end
 
 --- The model's `timeout` parameter.
