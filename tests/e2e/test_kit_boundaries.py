@@ -88,3 +88,16 @@ def test_a_lasting_tool_needs_no_expiry_and_leaves_no_history_to_scan(moonpool):
         local run <close> = assert(mp.agent({ tools = { tool } }):start { journal = false })
         print(tool.run({ command = "true" }, run).exit_code, rawget(run, "history"))"""
     assert moonpool.script(source).stdout == "0\tnil\n"
+
+
+def test_saving_keeps_to_the_paths_that_its_run_protects(moonpool):
+    source = """local mp, runs = require "moonpool", require "moonpool.run"
+        local protected = require("moonpool.sandbox.protected").new()
+        protected:add "out/a"
+        local keys = require("moonpool.io.keys").new {}
+        local tool = mp.tools.code_interpreter { save_to = "out" }
+        local agent, scope = mp.agent { tools = { tool } }, { keys = keys, protected = protected }
+        local run <close> = assert(runs.start(agent, { journal = false }, scope))
+        print(tool.run({ code = "for n in 'ab': open(n, 'w').close()" }, run))"""
+    assert "it is protected" in moonpool.script(source).stdout
+    assert [path.name for path in (moonpool.cwd / "out").iterdir()] == ["b"]

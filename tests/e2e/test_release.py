@@ -265,11 +265,13 @@ def test_the_standard_tools_give_the_results_that_they_gave(old, new, server):
 
 
 def test_a_standard_tool_called_directly_returns_one_value(old, new):
+    new.write("test_a.py", "def test_a(): pass")
     source = """local mp = require "moonpool"
         local run <close> = mp.agent({}):start { journal = false, workspace = "." }
         local names = "shell run_shell run_python lint_python run_pytest code_interpreter"
         for name in names:gmatch "%S+" do
-          local values = table.pack(mp.tools[name]().run({ command = "true", code = "1" }, run))
+          local args = { command = "true", code = "1", args = "", test_path = "" }
+          local values = table.pack(mp.tools[name]().run(args, run))
           print(values.n, type(values[1]))
         end"""
     expected = "1\ttable\n" + "1\tstring\n" * 5
