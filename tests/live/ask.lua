@@ -4,14 +4,9 @@ local json = require "moonpool.json"
 local mp = require "moonpool"
 
 local model, preset, use = ...
-local with_tools = use == "with"
-local agent = with_tools and mp.load(preset)
+local agent = use == "with" and mp.load(preset)
   or mp.agent { prompt = "You answer math questions. Give the result in one short sentence." }
-agent.settings = {
-  temperature = 0,
-  max_tokens = tonumber(os.getenv "MAX_TOKENS"),
-  tool_choice = with_tools and "required" or nil,
-}
+agent.settings = { temperature = 0, max_tokens = tonumber(os.getenv "MAX_TOKENS") }
 
 for _, question in ipairs { select(4, ...) } do
   local calls = json.array()
@@ -28,5 +23,13 @@ for _, question in ipairs { select(4, ...) } do
     end,
   })
   local answer, message = run:send(question)
-  print(json.encode { question = question, calls = calls, answer = answer, error = message })
+  print(
+    json.encode {
+      question = question,
+      calls = calls,
+      answer = answer,
+      error = message,
+      journal = run.journal,
+    }
+  )
 end

@@ -1,4 +1,4 @@
-"""Downloads SmolLM2-135M-Instruct and writes it as a GGUF file that can be made to call tools.
+"""Downloads SmolLM2-1.7B-Instruct and writes it as a GGUF file with a template for tool calls.
 
 Usage: convert.py OUT.gguf
 """
@@ -12,7 +12,7 @@ import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 def read_tensors(path: Path) -> Iterator[tuple[str, np.ndarray]]:

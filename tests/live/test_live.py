@@ -13,7 +13,7 @@ import pytest
 from support.steps import Raw, json_response
 
 SOURCE = Path(__file__).resolve().parents[2]
-WEIGHTS = SOURCE / "build/live/smollm2.gguf"
+WEIGHTS = SOURCE / "build/live/SmolLM2-1.7B-Instruct.gguf"
 MODEL = os.environ.get("MOONPOOL_LIVE_MODEL", f"local/{WEIGHTS}")
 
 QUESTIONS = {
@@ -52,38 +52,56 @@ def ask(moonpool, preset, use, questions):
     script = Path(__file__).with_name("ask.lua")
     done = moonpool("script", script, MODEL, preset, use, *questions, timeout=3600)
     print(done.stdout)
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    outcomes = [json.loads(line) for line in done.stdout.splitlines()]
+    if use == "with":
+        keep(Path(outcomes[0]["journal"]), preset)
+    return outcomes
+
+
+def keep(journal, preset):
+    """Saves a conversation beside the weights, without this machine's paths, fit for agents/."""
+    header, *events = map(json.loads, journal.read_text().splitlines())
+    events = [event for event in events if event["type"] != "notice"]
+    header = {name: header[name] for name in ("type", "format", "agent", "time")}
+    lines = (
+        json.dumps(each, ensure_ascii=False, separators=(",", ":")) for each in (header, *events)
+    )
+    text = "".join(line + "\n" for line in lines)
+    WEIGHTS.with_name(f"{preset}.jsonl").write_text(text.replace(f"{WEIGHTS.parent}/", ""))
 
 
 def is_right(outcome):
-    """The expected value is the last number of the answer."""
+    """The answer gives the expected value, which no question holds."""
     numbers = re.findall(r"\d+(?:\.\d+)?", outcome.get("answer", "").replace(",", ""))
-    return bool(numbers) and float(numbers[-1]) == QUESTIONS[outcome["question"]]
+    return QUESTIONS[outcome["question"]] in map(float, numbers)
 
 
 def test_the_tool_makes_the_model_better_at_math(moonpool):
-    right = {
-        use: sum(map(is_right, ask(moonpool, "math", use, QUESTIONS)))
-        for use in ("with", "without")
-    }
+    outcomes = {use: ask(moonpool, "math", use, QUESTIONS) for use in ("with", "without")}
+    right = {use: sum(map(is_right, each)) for use, each in outcomes.items()}
     print(f"right answers of {len(QUESTIONS)}, with and without the tool: {right}")
+    assert all(outcome["calls"] for outcome in outcomes["with"])
     assert right["with"] > right["without"]
 
 
-@pytest.mark.parametrize("preset", ["shell", "code", "analyst"])
-def test_a_presets_tool_runs_what_the_model_wrote(moonpool, preset):
-    [outcome] = ask(moonpool, preset, "with", ["What is 6789 times 9876?"])
-    assert outcome["calls"] and "output" in outcome["calls"][0]
+def test_a_hash_is_of_the_text_alone(moonpool):
+    [outcome] = ask(moonpool, "shell", "with", ["What is the SHA-256 of 'hello world'?"])
+    assert hashlib.sha256(b"hello world").hexdigest() in outcome["answer"]
 
 
 @pytest.mark.parametrize(
-    ("preset", "question"),
-    [("generalist", "Run: ls | grep .py"), ("fixer", "Make the tests pass.")],
+    ("preset", "files", "question"),
+    [
+        ("code", "code", "Run: ls | grep .py"),
+        ("generalist", "code", "Calculate the sum of squares from 1 to 100 using Python"),
+        ("analyst", "analyst", "Which region sold the most? The data is in sales.csv."),
+        ("fixer", "fixer", "Make the tests pass."),
+    ],
 )
-def test_a_hard_task_ends_in_an_answer_or_at_a_limit(moonpool, preset, question):
-    shutil.copytree(SOURCE / "agents/fixer.files", moonpool.cwd, dirs_exist_ok=True)
+def test_a_task_ends_in_an_answer_or_at_a_limit(moonpool, preset, files, question):
+    shutil.copytree(SOURCE / f"agents/{files}.files", moonpool.cwd, dirs_exist_ok=True)
     [outcome] = ask(moonpool, preset, "with", [question])
-    assert "answer" in outcome or re.search("token limit|after 4 turns", outcome["error"])
+    assert "answer" in outcome or re.search("token limit|turn limit", outcome["error"])
 
 
 def test_a_real_overflow_is_recognised(moonpool):
@@ -97,7 +115,7 @@ def test_a_download_shows_progress_and_the_server_ends_with_a_killed_host(moonpo
     entry = {"type": "file", "path": "m-Q8_0.gguf", "size": len(weights)}
     entry["lfs"] = {"oid": hashlib.sha256(weights).hexdigest()}
     branches = {"branches": [{"name": "main", "targetCommit": commit}]}
-    slowly = [weights[start : start + (1 << 20)] for start in range(0, len(weights), 1 << 20)]
+    slowly = [weights[start : start + (16 << 20)] for start in range(0, len(weights), 16 << 20)]
     server.route("GET", "/api/models/o/r/refs", json_response(branches))
     server.route("GET", "/api/models/o/r/tree/.*", json_response([entry]))
     server.route("HEAD", ".*gguf", Raw(b"", content_type="application/octet-stream"))
