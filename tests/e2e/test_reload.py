@@ -214,7 +214,8 @@ def test_a_thousand_reloads_leak_nothing(agent):
           return collectgarbage "count", #require("moonpool.base.text").keys(descriptors)
         end
         for n = 1, 1100 do
-          assert(require("moonpool.io.files").write("words.lua", ("return { word = %d }"):format(n)))
+          local source = ("return { word = %d }"):format(n)
+          assert(require("moonpool.io.files").write("words.lua", source))
           assert(run:call({ { name = "say" } })[1].output:match "%d+" == tostring(n))
           if n == 100 or n == 1100 then print(use()) end
         end

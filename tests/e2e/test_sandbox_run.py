@@ -225,7 +225,8 @@ def test_cancelling_releases_sandboxes_and_descriptors(jail):
     sleep = unique_sleep()
     source = f"""
         local function descriptors()
-          return #require("moonpool.base.text").keys(require("moonpool.sys.fs").list "/proc/self/fd")
+          local open = require("moonpool.sys.fs").list "/proc/self/fd"
+          return #require("moonpool.base.text").keys(open)
         end
         sh("true", {{ disk = "1m" }})
         task.sleep(0.01) -- That sandbox is cleared away when we next wait.
