@@ -23,13 +23,11 @@ for _, question in ipairs { select(4, ...) } do
     end,
   })
   local answer, message = run:send(question)
-  print(
-    json.encode {
-      question = question,
-      calls = calls,
-      answer = answer,
-      error = message,
-      journal = run.journal,
-    }
-  )
+  print(json.encode {
+    question = question,
+    calls = calls,
+    answer = answer,
+    error = message,
+    journal = run.journal,
+  })
 end
