@@ -225,7 +225,7 @@ local function python_at(given, spec)
   if not problem then
     local prefix = fs.realpath(prefix_of(executable)) or prefix_of(executable)
     python, problem =
-      inspect(prefix .. executable:match "/[^/]*/[^/]*$", workspace, not spec.read_only)
+      inspect(prefix .. executable:match "/?[^/]*/[^/]*$", workspace, not spec.read_only)
   end
   return python, problem and ("cannot use the Python at %s: %s"):format(paths.shown(given), problem)
 end
