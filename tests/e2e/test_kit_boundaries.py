@@ -101,3 +101,8 @@ def test_saving_keeps_to_the_paths_that_its_run_protects(moonpool):
         print(tool.run({ code = "for n in 'ab': open(n, 'w').close()" }, run))"""
     assert "it is protected" in moonpool.script(source).stdout
     assert [path.name for path in (moonpool.cwd / "out").iterdir()] == ["b"]
+
+
+def test_a_missing_python_beside_the_root_gives_a_message(jail):
+    [missing] = jail.lua('say(select(2, sandbox.python({}, "/absent")))')
+    assert missing.startswith("cannot use the Python at /absent")
