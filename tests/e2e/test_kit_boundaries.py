@@ -106,3 +106,9 @@ def test_saving_keeps_to_the_paths_that_its_run_protects(moonpool):
 def test_a_missing_python_beside_the_root_gives_a_message(jail):
     [missing] = jail.lua('say(select(2, sandbox.python({}, "/absent")))')
     assert missing.startswith("cannot use the Python at /absent")
+
+
+def test_check_refuses_a_type_that_does_not_exist(moonpool):
+    source = 'require("moonpool").check("f", {}, { size = "integer|strng!" })'
+    assert "'strng', which is not a type" in moonpool.script(source, status=1).stderr
+    assert "write mp.check(" in moonpool.script('require("moonpool").check {}', status=1).stderr

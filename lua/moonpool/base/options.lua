@@ -27,6 +27,7 @@ function options.size(value)
 end
 
 ---@type table<string, fun(value: any): any>
+local LUA_TYPES = text.set "boolean function number string table thread userdata"
 local TESTS = {
   any = function()
     return true
@@ -211,6 +212,16 @@ end
 ---@param rule (fun(checked: table): string?)? Says what else is wrong, once the types are right.
 ---@return table checked A copy, with sizes in bytes.
 function options.checked(name, given, spec, rule)
+  if type(name) ~= "string" or type(spec) ~= "table" then
+    options.raise 'write mp.check("my_function", given, { folder = "string" })'
+  end
+  for key, types in pairs(spec) do
+    for word in tostring(types):gmatch "[^|!]+" do
+      if not TESTS[word] and not LUA_TYPES[word] then
+        options.raise("mp.check: the type of '%s' is '%s', which is not a type", key, word)
+      end
+    end
+  end
   options.check(name, given, spec)
   local checked = {}
   for key, value in pairs(given) do
