@@ -26,8 +26,9 @@ function options.size(value)
   return type(value) == "number" and value >= 0 and math.tointeger(value) or nil
 end
 
----@type table<string, fun(value: any): any>
 local LUA_TYPES = text.set "boolean function number string table thread userdata"
+
+---@type table<string, fun(value: any): any>
 local TESTS = {
   any = function()
     return true
