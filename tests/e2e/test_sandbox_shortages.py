@@ -82,6 +82,7 @@ def test_a_host_that_was_out_of_descriptors_remembers_nothing_wrong(jail):
           table.remove(hoard):close()
         until result
         say(result.stdout)
+        for _, file in ipairs(hoard) do file:close() end
         say(sh [[{TRESPASS} cat /usr/src/source 2>/dev/null]].stdout)"""
     isolation = "landlock" if jail.isolation == "landlock" else None
     words = jail.words(source, workspace=".")
