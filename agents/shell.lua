@@ -1,14 +1,24 @@
 local mp = require "moonpool"
 
+--- Whether these words are only text: one quoted string, or plain words.
+---@param words string
+---@return boolean
+local function is_text(words)
+  local found = words:find "^ *'[^']*' *$"
+    or words:find '^ *"[^"]*" *$'
+    or words:find "^ *%w[%w ]*$"
+  return found ~= nil
+end
+
 --- Small models write `echo 'text' | sha256sum` whatever the prompt says, and then report the hash
 --- of the text and a newline.
 ---@param call moonpool.Call
 ---@return false?, string?
 local function refuse_stray_newline(call)
-  local text, program = call.arguments.command:match "^%s*echo +([^-|][^|]-) *| *(%w+)%s*$"
-  if program and (program:find "sum$" or program == "base64") then
+  local words, program = call.arguments.command:match "^%s*echo ([^|]*)| *(%w+)%s*$"
+  if program and (program:find "sum$" or program == "base64") and is_text(words) then
     local advice = "echo adds a newline, which changes the result. Call the tool again with: "
-    return false, advice .. ("echo -n %s | %s"):format(text, program)
+    return false, advice .. ("echo -n %s | %s"):format(words:match "^ *(.*%S)", program)
   end
 end
 

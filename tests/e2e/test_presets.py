@@ -60,6 +60,8 @@ def test_shell_does_not_hash_a_newline_that_echo_added(moonpool):
     advised = shell("echo 'hello world' | sha256sum", status=1).strip().split("again with: ")[1]
     assert hashlib.sha256(b"hello world").hexdigest() in shell(advised)
     assert "echo -n hi | base64" in shell("echo hi|base64", status=1)
+    for between in (";", " &&", "\n"):  # The echo is not what is piped.
+        assert "YQ==" in shell(f"echo 'x'{between} printf 'a' | base64")
     assert '"stdout":"hi"' in shell("echo aGk= | base64 -d")
     assert '"stdout":"aGkK' in shell(r"printf 'hi\n' | base64")
 
