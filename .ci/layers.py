@@ -1,6 +1,6 @@
 """Holds the Lua to the rules of docs/architecture.md, and prints each line that breaks one.
 
-Usage: layers.py FOLDER [LAYER...]
+Usage: layers.py FOLDER
 """
 
 import graphlib
@@ -109,14 +109,14 @@ def read_modules(folder: Path) -> Iterator[Module]:
         yield Module(path, re.sub(r"\.?\binit$", "", name), path.read_text())
 
 
-def problems(folder: Path, wanted: list[str]) -> Iterator[str]:
+def problems(folder: Path) -> Iterator[str]:
     by_layer = defaultdict(list)
     for module in read_modules(folder):
         by_layer[module.layer].append(module)
     for layer, modules in by_layer.items():
         if layer not in RANK:
             yield f"{modules[0].path}: this is in no layer"
-        elif layer in wanted or not wanted:
+        else:
             declared = {
                 name for each in modules for name in PRIVATE_DECLARATION.findall(each.source)
             }
@@ -127,5 +127,5 @@ def problems(folder: Path, wanted: list[str]) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    found = list(problems(Path(sys.argv[1]), sys.argv[2:]))
+    found = list(problems(Path(sys.argv[1])))
     sys.exit("\n".join(found) or None)
