@@ -24,6 +24,12 @@ function control.options(run)
 end
 
 ---@param run moonpool.Run
+---@return moonpool.Keys
+function control.keys(run)
+  return run._resources.scope.keys
+end
+
+---@param run moonpool.Run
 ---@return moonpool.Replay?
 function control.replay(run)
   return run._resources.replay
