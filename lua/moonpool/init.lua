@@ -53,10 +53,8 @@ mp.load = options.constructor(function(name)
 end, agent.STAND_IN)
 
 --- The tools of an MCP server, for an agent's `tools`.
----@type fun(options: moonpool.McpOptions): moonpool.ToolSource
-mp.mcp = options.constructor(function(given)
-  return mcp.new(given)
-end, {})
+---@type fun(options: moonpool.McpOptions): table
+mp.mcp = options.constructor(mcp, {})
 
 ---@class moonpool.Agent
 local Agent = agent.methods

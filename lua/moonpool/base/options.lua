@@ -124,10 +124,7 @@ end
 ---@type table<string, table<string, true>>
 local NAMES = setmetatable({}, {
   __index = function(known, types)
-    local names = {}
-    for name in types:gmatch "%a+" do
-      names[name] = true
-    end
+    local names = text.set((types:gsub("%A", " ")))
     names["!"], known[types] = types:sub(-1) == "!" or nil, names
     return names
   end,

@@ -28,9 +28,10 @@ local tool = {}
 ---@class moonpool.Tool: moonpool.ToolOptions
 ---@field schema table
 
---- Stands in an agent's `tools` for tools that are known only at run time.
+--- Has tools that are known only at run time. `list` is asked before each request and may wait.
+--- `taken` holds the names in use.
 ---@class moonpool.ToolSource
----@field _list fun(run: moonpool.Run, taken: table<string, moonpool.Tool>): moonpool.Tool[]
+---@field list fun(self, run: moonpool.Run, taken: table<string, moonpool.Tool>): moonpool.Tool[]
 
 ---@type moonpool.OptionSpec
 local SPEC = {
@@ -91,11 +92,11 @@ function tool.is_result(value)
   return getmetatable(value) == Result
 end
 
---- `list(run, taken)` is asked before each request and may wait. `taken` holds the names in use.
----@param list fun(run: moonpool.Run, taken: table<string, moonpool.Tool>): moonpool.Tool[]
----@return moonpool.ToolSource
-function tool.source(list)
-  return setmetatable({ _list = list }, Source)
+--- What stands for `source` in an agent's `tools`.
+---@param source moonpool.ToolSource
+---@return table
+function tool.source(source)
+  return setmetatable({ _source = source }, Source)
 end
 
 ---@param source moonpool.ToolSource
@@ -103,7 +104,7 @@ end
 ---@param taken table<string, moonpool.Tool>
 ---@return moonpool.Tool[]
 function tool.of_source(source, run, taken)
-  return source._list(run, taken)
+  return source:list(run, taken)
 end
 
 --- Checks an agent's `tools`, in which lists may nest.
@@ -112,14 +113,12 @@ end
 function tool.flatten(entries)
   local tools, sources, names = {}, {}, {}
   local function add(list)
-    local count = 0
-    for _ in pairs(list) do
-      count = count + 1
-    end
-    for index = 1, count do
+    local index = 0
+    for _ in pairs(list) do -- Unlike ipairs, this gets to a nil that has items after it.
+      index = index + 1
       local entry = list[index]
       if getmetatable(entry) == Source then
-        sources[#sources + 1] = entry
+        sources[#sources + 1] = entry._source
       elseif getmetatable(entry) == Tool and names[entry.name] then
         options.raise("mp.agent: two tools are named '%s'", entry.name)
       elseif getmetatable(entry) == Tool then

@@ -96,8 +96,8 @@ end
 
 local environment ---@type table<string, string>?
 
----@return table<string, string>
-local function environment_values()
+---@return table<string, string> variables The host's. Not to be changed.
+function keys.environment()
   if not environment then
     environment = {}
     for _, entry in ipairs(process.environment()) do
@@ -110,7 +110,7 @@ end
 
 --- Those of the user who started this process.
 keys.default = keys.new {
-  { name = keys.ENVIRONMENT, values = environment_values },
+  { name = keys.ENVIRONMENT, values = keys.environment },
   { name = keys.DOTENV, values = dotenv.values },
 }
 

@@ -45,19 +45,6 @@ function process.find(name)
   end
 end
 
---- A copy of the host's environment.
----@return table<string, string>
-function process.environment()
-  local variables = {}
-  for _, entry in ipairs(sys.environment()) do
-    local name, value = entry:match "^([^=]+)=(.*)$"
-    if name then
-      variables[name] = value
-    end
-  end
-  return variables
-end
-
 ---@param value any
 ---@return boolean
 function process.is_c_string(value)

@@ -3,7 +3,7 @@
 
 ---@class moonpool.model.Row
 ---@field name string
----@field protocol? string the module that speaks to it
+---@field protocol? string the module that speaks to it; "compat" by default
 ---@field base_url? string
 ---@field default_model? string given for those that need a key
 ---@field key_variables? string[]
@@ -49,7 +49,6 @@ return {
   },
   {
     name = "gemini",
-    protocol = "compat",
     base_url = "https://generativelanguage.googleapis.com/v1beta/openai",
     default_model = "gemini-flash-latest",
     key_variables = { "GEMINI_API_KEY", "GOOGLE_API_KEY" },
@@ -57,33 +56,28 @@ return {
   },
   {
     name = "openrouter",
-    protocol = "compat",
     base_url = "https://openrouter.ai/api/v1",
     default_model = "openai/gpt-5.2",
   },
   {
     name = "groq",
-    protocol = "compat",
     base_url = "https://api.groq.com/openai/v1",
     default_model = "openai/gpt-oss-120b",
   },
   {
     name = "deepseek",
-    protocol = "compat",
     base_url = "https://api.deepseek.com/v1",
     default_model = "deepseek-flash",
     quirks = { reasoning_required = true, thinks_unless_forced = true },
   },
   {
     name = "mistral",
-    protocol = "compat",
     base_url = "https://api.mistral.ai/v1",
     default_model = "mistral-medium-latest",
     quirks = { no_stream_options = true, short_call_ids = true },
   },
   {
     name = "ollama",
-    protocol = "compat",
     base_url = "http://127.0.0.1:11434/v1",
     quirks = { no_named_choice = true },
     url_variables = { "OLLAMA_BASE_URL", "OLLAMA_HOST" },
@@ -96,9 +90,8 @@ return {
   },
   {
     name = "compat",
-    protocol = "compat",
     key_variables = { "COMPAT_API_KEY", "OPENAI_API_KEY" },
     url_variables = { "COMPAT_BASE_URL", "OPENAI_BASE_URL" },
   },
-  { name = "local", protocol = "compat", is_local = true, quirks = { no_named_choice = true } },
+  { name = "local", is_local = true, quirks = { no_named_choice = true } },
 }

@@ -201,7 +201,7 @@ function model.resolve(choice)
     row = { name = provider.name, base_url = provider.base_url }
   elseif wanted then
     row, model_name = parse_name(wanted)
-    provider = row and require("moonpool.model.providers." .. row.protocol)
+    provider = row and require("moonpool.model.providers." .. (row.protocol or "compat"))
   end
   if not (row and provider) then
     return nil, message or model_name

@@ -2,6 +2,7 @@
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local http = require "moonpool.io.http"
+local key_sets = require "moonpool.io.keys"
 local net = require "moonpool.sys.net"
 local paths = require "moonpool.base.paths"
 local process = require "moonpool.io.process"
@@ -75,12 +76,11 @@ end
 ---@param key string
 ---@return table<string, string>
 local function server_environment(key)
-  local variables = process.environment()
-  for name in pairs(variables) do
-    variables[name] = not name:find "_API_KEY$" and variables[name] or nil
+  local variables = { LLAMA_ARG_CTX_SIZE = CONTEXT_TOKENS }
+  for name, value in pairs(key_sets.environment()) do
+    variables[name] = not name:find "_API_KEY$" and value or nil
   end
   variables.LLAMA_API_KEY = key
-  variables.LLAMA_ARG_CTX_SIZE = variables.LLAMA_ARG_CTX_SIZE or CONTEXT_TOKENS
   return variables
 end
 

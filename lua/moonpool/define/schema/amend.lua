@@ -77,7 +77,7 @@ local function respelt(value, wanted, work)
     work:spend(#value // 8)
     local decoded = limits.decode(wanted == "boolean" and value:lower() or value)
     if decoded ~= nil then
-      return values.as_type(decoded, wanted)
+      return values.as_one_of(decoded, { wanted })
     end
   end
 end

@@ -6,28 +6,18 @@ local values = {}
 
 local EXACT = 2 ^ 53 -- A larger float may already have lost digits.
 
---- `value` as the wanted type, if it already is one.
----@param value any
----@param wanted string
----@return any
-function values.as_type(value, wanted)
-  local actual = json.type(value)
-  if actual == wanted or actual == "integer" and wanted == "number" then
-    return value
-  elseif actual == "number" and wanted == "integer" and math.abs(value) <= EXACT then
-    return math.tointeger(value)
-  end
-end
-
 --- `value` as the first of `types` that it is; nil if it is none.
 ---@param value any
 ---@param types string[]
 ---@return any
 function values.as_one_of(value, types)
+  local actual = json.type(value)
+  local is_whole = actual == "number" and value % 1 == 0 and math.abs(value) <= EXACT
   for _, wanted in ipairs(types) do
-    local converted = values.as_type(value, wanted)
-    if converted ~= nil then
-      return converted
+    if actual == wanted or actual == "integer" and wanted == "number" then
+      return value
+    elseif wanted == "integer" and is_whole then
+      return math.tointeger(value)
     end
   end
 end

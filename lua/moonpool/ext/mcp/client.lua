@@ -38,7 +38,6 @@ local headers = lazy "moonpool.ext.mcp.headers"
 ---@field _session moonpool.mcp.Session? Possibly still opening.
 ---@field _listener moonpool.Task?
 ---@field _jobs table<function, moonpool.Task>
----@field _warned integer
 ---@field _calls integer How many are running.
 local Client = {}
 Client.__index = Client
@@ -52,15 +51,15 @@ local MAX_ATTEMPTS = 10 -- For one call, where the server asks to be asked again
 ---@return moonpool.mcp.Client
 function Client.new(config)
   local self = { config = config, warnings = {}, _marked = {}, _jobs = {} }
-  self._fresh_until, self._calls, self._warned = 0, 0, 0
+  self._fresh_until, self._calls = 0, 0
   return setmetatable(self, Client)
 end
 
 ---@param kind string
 ---@param warning string
 function Client:warn(kind, warning)
-  if not self.warnings[kind] and self._warned < MAX_WARNINGS then
-    self.warnings[kind], self._warned = warning, self._warned + 1
+  if not self.warnings[kind] and #text.keys(self.warnings) < MAX_WARNINGS then
+    self.warnings[kind] = warning
   end
 end
 

@@ -17,9 +17,7 @@ local Capture = lazy "moonpool.io.capture"
 local admin = lazy "moonpool.io.admin"
 local protect = lazy "moonpool.ext.mcp.protect"
 
-local mcp = {}
-
----@class moonpool.mcp.Source
+---@class moonpool.mcp.Source: moonpool.ToolSource
 ---@field given moonpool.McpOptions With the defaults.
 ---@field claim moonpool.mcp.Claim
 ---@field made table<moonpool.mcp.Definition, table<string, moonpool.Tool>> By the name offered.
@@ -32,9 +30,6 @@ Source.__index = Source
 
 local RETRY_AFTER = 30 -- Seconds.
 local WEAK_KEYS = { __mode = "k" }
-
----@type table<moonpool.ToolSource, moonpool.mcp.Source>
-local sources = setmetatable({}, WEAK_KEYS)
 
 ---@return boolean?
 function Source:is_disabled()
@@ -57,8 +52,7 @@ function Source:call(name, arguments, run)
   if not result then
     return nil, self:about(problem --[[@as string]])
   end
-  local limit = assert(options.size(self.given.max_output))
-  local capture = Capture.new(limit)
+  local capture = Capture.new(assert(options.size(self.given.max_output)))
   capture:add(convert.output(result))
   local output = capture:finish()
   if result.isError == true then
@@ -150,9 +144,9 @@ end
 --- An agent's sources are asked one by one, but their servers can start side by side.
 ---@param run moonpool.Run
 local function start_the_others(run)
-  for _, handle in ipairs(agent.details(run.agent).sources) do
-    local other = sources[handle]
-    if other and not other.started and not other:is_disabled() then
+  for _, other in ipairs(agent.details(run.agent).sources) do
+    ---@cast other moonpool.mcp.Source
+    if getmetatable(other) == Source and not other.started and not other:is_disabled() then
       other.started = true
       scheduler.background(pcall, other.definitions, other, run)
     end
@@ -193,8 +187,8 @@ function Source:list(run, taken)
 end
 
 ---@param given moonpool.McpOptions
----@return moonpool.ToolSource
-function mcp.new(given)
+---@return table
+return function(given)
   local complete, config = configure(given)
   local source = setmetatable({
     given = complete,
@@ -203,11 +197,5 @@ function mcp.new(given)
     protected_for = setmetatable({}, WEAK_KEYS),
     retry_at = 0,
   }, Source)
-  local handle = tool.source(function(run, taken)
-    return source:list(run, taken)
-  end)
-  sources[handle] = source
-  return handle
+  return tool.source(source)
 end
-
-return mcp

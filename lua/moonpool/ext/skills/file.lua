@@ -12,7 +12,6 @@ local skills_file = {}
 ---@field doubt string? What in it is not read as it seems to be.
 
 local MAX_FRONT_MATTER = 64 << 10
-local TEXT_FIELDS = { "name", "description" }
 
 --- Front matter in which each field that is not YAML, or should be text and is not, is taken as
 --- the text that it looks like. People write `description: Use when: ...`.
@@ -59,7 +58,7 @@ function skills_file.parse(content)
   end
 
   local skill = { body = (body:match "^%s*\n(.*)" or body):match "^.*%S" or "" }
-  for _, key in ipairs(TEXT_FIELDS) do
+  for _, key in ipairs { "name", "description" } do
     local value = text.trim((fields[key] or ""):gsub("[%s%c]+", " "))
     skill[key] = value ~= "" and value or nil
   end

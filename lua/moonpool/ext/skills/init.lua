@@ -25,6 +25,7 @@ A skill holds instructions for one kind of task. When a task fits a description 
 read_skill with that name, and follow what it says.
 ]]
 
+local FILE_HELP = "A path in its folder. Leave it out for the instructions."
 local FOLDER_NOTE = [[
 
 
@@ -141,12 +142,7 @@ local function reader(by_name)
     description = "Read a skill's instructions, or one of its files.",
     params = {
       { "name", "string", "The skill", enum = text.keys(by_name) },
-      {
-        "file",
-        "string",
-        "A path in its folder. Leave it out for the instructions.",
-        default = "",
-      },
+      { "file", "string", FILE_HELP, default = "" },
     },
     run = function(args)
       local skill = by_name[args.name]
