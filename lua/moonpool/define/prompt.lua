@@ -48,8 +48,6 @@ local FOREIGN = {
   "^>$",
 }
 
----@param inside string
----@return boolean
 local function is_foreign(inside)
   for _, pattern in ipairs(FOREIGN) do
     if text.head(inside, 200):find(pattern) then
@@ -136,8 +134,6 @@ local function parse(path, reading, from)
   parts[#parts + 1] = source:sub(position)
 end
 
----@param path string
----@return moonpool.PromptPart[]
 local function parts_of(path)
   local reading = { parts = {}, open = {}, bytes = 0, tags = 0 }
   parse(path, reading)

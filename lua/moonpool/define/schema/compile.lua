@@ -50,8 +50,6 @@ local pattern = lazy "moonpool.define.schema.pattern"
 
 local ANYTHING = {}
 
----@param list any[]
----@return table<any, true>
 local function identities(list)
   local found = {}
   for _, value in ipairs(list) do
@@ -60,8 +58,6 @@ local function identities(list)
   return found
 end
 
----@param by_pattern table<string, moonpool.schema.Rules>
----@param node moonpool.schema.Node
 local function list_patterns(by_pattern, node)
   node.patternProperties = {}
   for _, written in ipairs(json.keys(by_pattern)) do

@@ -142,7 +142,6 @@ function Source:definitions(run)
 end
 
 --- An agent's sources are asked one by one, but their servers can start side by side.
----@param run moonpool.Run
 local function start_the_others(run)
   for _, other in ipairs(agent.details(run.agent).sources) do
     ---@cast other moonpool.mcp.Source
@@ -187,7 +186,7 @@ function Source:list(run, taken)
 end
 
 ---@param given moonpool.McpOptions
----@return table
+---@return moonpool.SourceHandle
 return function(given)
   local complete, config = configure(given)
   local source = setmetatable({
