@@ -126,6 +126,19 @@ def test_the_environment_is_only_what_is_given(odd):
     assert sorted(json.loads(result)) == [f"LOG={odd.log}", "MY_TOKEN=[redacted]", "N=1"]
 
 
+def test_secrets_are_blanked_in_the_scope_of_the_run(odd, moonpool):
+    folder = odd.script.parents[1]
+    source = odd.source(env='MY_TOKEN = "fake-token-123"', options=f'cwd = "{folder}"')
+    program = f"""
+        local mp = require "moonpool"
+        local scope = {{ keys = require("moonpool.io.keys").new {{}} }}
+        local agent = mp.agent {{ tools = {{ {source} }} }}
+        local run <close> = assert(require("moonpool.run").start(agent, {{}}, scope))
+        print(run:call {{ {{ name = "env", arguments = {{}} }} }}[1].output)
+    """
+    assert "MY_TOKEN=[redacted]" in json.loads(moonpool.script(program).stdout)
+
+
 def test_results_and_errors(odd):
     text = [{"type": "text", "text": "no"}]
     resource = {"type": "resource", "resource": {"uri": "file:///a", "text": "body"}}

@@ -3,7 +3,6 @@ local agent = require "moonpool.define.agent"
 local configure = require "moonpool.ext.mcp.config"
 local convert = require "moonpool.ext.mcp.convert"
 local failure = require "moonpool.run.failure"
-local keys = require "moonpool.io.keys"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local pool = require "moonpool.ext.mcp.pool"
@@ -15,11 +14,13 @@ local tool = require "moonpool.define.tool"
 
 local Capture = lazy "moonpool.io.capture"
 local admin = lazy "moonpool.io.admin"
+local control = lazy "moonpool.run.control"
 local protect = lazy "moonpool.ext.mcp.protect"
 
 ---@class moonpool.mcp.Source: moonpool.ToolSource
 ---@field given moonpool.McpOptions With the defaults.
 ---@field claim moonpool.mcp.Claim
+---@field secrets string[] Those in its `env` or `headers`.
 ---@field made table<moonpool.mcp.Definition, table<string, moonpool.Tool>> By the name offered.
 ---@field protected_for table<moonpool.Run, true>
 ---@field started boolean?
@@ -29,6 +30,8 @@ local Source = {}
 Source.__index = Source
 
 local RETRY_AFTER = 30 -- Seconds.
+local NO_SUCH_TOOL = "has no tool '%s', which '%s' names; %s"
+local DISABLED = "is not used: the administrator has disabled tools that run code"
 local WEAK_KEYS = { __mode = "k" }
 
 ---@return boolean?
@@ -37,10 +40,11 @@ function Source:is_disabled()
 end
 
 --- A sentence about the server, with no key in it.
+---@param run moonpool.Run
 ---@param problem string
 ---@return string
-function Source:about(problem)
-  return keys.default:redact(("the MCP server '%s' %s"):format(self.given.name, problem))
+function Source:about(run, problem)
+  return run:redact(("the MCP server '%s' %s"):format(self.given.name, problem))
 end
 
 ---@param name string The server's name for the tool.
@@ -50,7 +54,7 @@ end
 function Source:call(name, arguments, run)
   local result, problem = pool.client(self.claim, run):call(name, arguments, self.given.timeout)
   if not result then
-    return nil, self:about(problem --[[@as string]])
+    return nil, self:about(run, problem --[[@as string]])
   end
   local capture = Capture.new(assert(options.size(self.given.max_output)))
   capture:add(convert.output(result))
@@ -91,8 +95,9 @@ function Source:tool(definition, name)
 end
 
 --- A misspelt name would let through the very tool that it was meant to stop.
+---@param run moonpool.Run
 ---@param definitions moonpool.mcp.Definition[]
-function Source:check_names(definitions)
+function Source:check_names(run, definitions)
   local names = {}
   for index, definition in ipairs(definitions) do
     names[index] = definition.name
@@ -100,8 +105,8 @@ function Source:check_names(definitions)
   for _, option in ipairs { "only", "except", "approve" } do
     for _, name in ipairs(protocol.array(self.given[option])) do
       if not protocol.includes(names, name) then
-        local problem = "has no tool '%s', which '%s' names; %s"
-        failure.raise("%s", self:about(problem:format(name, option, text.suggest(name, names))))
+        local problem = NO_SUCH_TOOL:format(name, option, text.suggest(name, names))
+        failure.raise("%s", self:about(run, problem))
       end
     end
   end
@@ -111,11 +116,14 @@ end
 ---@param run moonpool.Run
 ---@return moonpool.mcp.Definition[]
 function Source:definitions(run)
+  for _, secret in ipairs(self.secrets) do
+    control.keys(run):guard(secret)
+  end
   local config = self.claim.config
   if config.command and not config.sandbox and not self.protected_for[run] then
     local problem = protect(config, run)
     if problem then
-      failure.raise("%s", self:about(problem))
+      failure.raise("%s", self:about(run, problem))
     end
     self.protected_for[run] = true
   end
@@ -126,17 +134,17 @@ function Source:definitions(run)
   local client = pool.client(self.claim, run)
   local definitions, problem = client:tools(self.given.timeout)
   for _, kind in ipairs(text.keys(client.warnings)) do
-    run:notice(self:about(client.warnings[kind]))
+    run:notice(self:about(run, client.warnings[kind]))
   end
   if not definitions and not self.given.optional then
-    failure.raise("%s", self:about(problem --[[@as string]]))
+    failure.raise("%s", self:about(run, problem --[[@as string]]))
   elseif problem then
-    run:notice(self:about(problem))
+    run:notice(self:about(run, problem))
   end
   if not definitions then
     self.retry_at = task.now() + RETRY_AFTER
   elseif not self.names_checked then
-    self:check_names(definitions)
+    self:check_names(run, definitions)
   end
   return definitions or {}
 end
@@ -158,7 +166,7 @@ end
 function Source:list(run, taken)
   local given = self.given
   if self:is_disabled() then
-    run:notice(self:about "is not used: the administrator has disabled tools that run code")
+    run:notice(self:about(run, DISABLED))
     return {}
   end
 
@@ -188,10 +196,11 @@ end
 ---@param given moonpool.McpOptions
 ---@return moonpool.SourceHandle
 return function(given)
-  local complete, config = configure(given)
+  local complete, config, secrets = configure(given)
   local source = setmetatable({
     given = complete,
     claim = pool.claim(config),
+    secrets = secrets,
     made = setmetatable({}, WEAK_KEYS),
     protected_for = setmetatable({}, WEAK_KEYS),
     retry_at = 0,
