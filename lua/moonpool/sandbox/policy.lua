@@ -11,15 +11,11 @@ local proxy = lazy "moonpool.sandbox.proxy"
 
 local policies = {}
 
----@class moonpool.SandboxOptions
----@field [integer] string The command and its arguments.
----@field stdin string?
----@field env table<string, string|number>?
----@field cwd string?
----@field timeout number?
+--- The options that a standard tool takes too.
+---@class moonpool.SharedSandboxOptions
 ---@field max_output (integer|string)?
----@field merge_stderr boolean?
----@field collapse boolean? Keep only the last frame of a line that is redrawn.
+---@field cwd string?
+---@field env table<string, string|number>?
 ---@field memory (integer|string)?
 ---@field processes integer?
 ---@field disk (integer|string)?
@@ -29,6 +25,13 @@ local policies = {}
 ---@field mounts (string|string[])[]?
 ---@field root string?
 ---@field isolation moonpool.Isolation?
+
+---@class moonpool.SandboxOptions: moonpool.SharedSandboxOptions
+---@field [integer] string The command and its arguments.
+---@field stdin string?
+---@field timeout number?
+---@field merge_stderr boolean?
+---@field collapse boolean? Keep only the last frame of a line that is redrawn.
 ---@field idle number?
 ---@field slots moonpool.Queue? Not for authors: see slots.lua.
 ---@field public protected moonpool.Protected? Nor is this: paths that one run protects.

@@ -125,7 +125,7 @@ return function(given)
     params = { { "code", "string", "One cell of Python" } },
     prepare = function(run)
       local _ <close> = locks.take(run, "cells " .. setup.name)
-      if not lasting.exists(setup, run) and may_start_early(run) then
+      if not lasting.peek(setup, run).box and may_start_early(run) then
         start(run)
       end
     end,

@@ -107,23 +107,6 @@ local function apply(args, file, content)
   return edited, ("Edited %s at line %d."):format(args.path, line)
 end
 
----@param args moonpool.EditArguments
----@param file moonpool.WorkspaceFile
----@return string?, string?
-local function edit(args, file)
-  local result
-  local done, message, ends = file.box:update(file.path, function(old, problem)
-    local edited
-    edited, result = apply(args, file, file:text(old, problem))
-    placeholders.check(file, args.new_text, old, edited)
-    return edited
-  end)
-  if not done then
-    return nil, ends and workspace.TOO_LARGE:format(file.path) or message
-  end
-  return result
-end
-
 ---@param given moonpool.StandardToolOptions
 ---@return moonpool.Tool
 return function(given)
@@ -136,6 +119,18 @@ return function(given)
       { "replace_all", "boolean", "Replace every occurrence", default = false },
     },
     writes = true,
-    run = edit,
+    run = function(args, file)
+      local result
+      local done, message, ends = file.box:update(file.path, function(old, problem)
+        local edited
+        edited, result = apply(args, file, file:text(old, problem))
+        placeholders.check(file, args.new_text, old, edited)
+        return edited
+      end)
+      if not done then
+        return nil, ends and workspace.TOO_LARGE:format(file.path) or message
+      end
+      return result
+    end,
   })
 end

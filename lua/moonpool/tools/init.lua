@@ -1,22 +1,10 @@
 -- mp.tools: the standard tools. Each is the module of its name, and is loaded on first use.
 
 --- Every tool that runs in the sandbox takes these. The model can never widen them.
----@class moonpool.StandardToolOptions
+---@class moonpool.StandardToolOptions: moonpool.SharedSandboxOptions
 ---@field name string? In place of the tool's usual name.
 ---@field approve (boolean|fun(args: table, run: moonpool.Run): boolean)? Ask the user first.
 ---@field timeout number? Seconds, at most 600. The model may only ask for less.
----@field max_output (integer|string)?
----@field cwd string?
----@field env table<string, string|number>?
----@field memory (integer|string)?
----@field processes integer?
----@field disk (integer|string)?
----@field network (boolean|string[])?
----@field workspace string?
----@field read_only boolean?
----@field mounts (string|string[])[]?
----@field root string?
----@field isolation moonpool.Isolation?
 
 ---@class moonpool.PythonToolOptions: moonpool.StandardToolOptions
 ---@field python string? A virtual environment, an interpreter, or "auto" for the workspace's .venv.

@@ -41,22 +41,15 @@ local function was_used(run, name)
   return false
 end
 
+--- What the conversation has for a tool. There is no `box` until `lasting.get` has started one.
 ---@param setup moonpool.ToolSetup
 ---@param run moonpool.Run
 ---@return moonpool.Lasting
-local function holder(setup, run)
+function lasting.peek(setup, run)
   local kept = run:keep("lasting " .. setup.name, function()
     return (setmetatable({ loss = was_used(run, setup.name) and "has expired" or nil }, Lasting))
   end)
   return kept --[[@as moonpool.Lasting]]
-end
-
---- Whether this run has started a container for a tool.
----@param setup moonpool.ToolSetup
----@param run moonpool.Run
----@return boolean
-function lasting.exists(setup, run)
-  return holder(setup, run).box ~= nil
 end
 
 --- The conversation's container for a tool, alive. Raises if none can start.
@@ -66,7 +59,7 @@ end
 ---@return moonpool.Lasting
 function lasting.get(setup, run, spec)
   local _ <close> = locks.take(run, "container " .. setup.name)
-  local self = holder(setup, run)
+  local self = lasting.peek(setup, run)
 
   -- An edit to the options holds from the next call on: it may have taken a right away.
   local key = json.encode { standard.chosen_options(spec), tostring(setup.given.idle) }

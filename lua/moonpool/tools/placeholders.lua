@@ -1,5 +1,7 @@
 -- A model is shown placeholders for keys and for what is too long. Written back, one would take
 -- the place of the real thing.
+local standard = require "moonpool.tools.standard"
+
 local placeholders = {
   KEY = "[redacted]", -- As from `run:redact`.
   CUT = "[... %d bytes of line %d cut ...]",
@@ -10,15 +12,6 @@ local FOR_KEY = "%s was not changed: %s stands for a key that you are not shown,
   .. "it. Use edit_file on the text around it, or a command such as cp to copy the file"
 local FOR_REST = "%s was not changed: %s is a note of read_file's, and the text that it stands for "
   .. "would be lost. Use edit_file"
-
---- The lines that a conversation has been shown with a key blanked.
----@param run moonpool.Run
----@return table<string, true>
-local function blanked_lines(run)
-  return assert(run:keep("blanked lines", function()
-    return {}
-  end))
-end
 
 --- How many times a key is in `content`.
 ---@param run moonpool.Run
@@ -43,7 +36,7 @@ function placeholders.remember(run, content)
   if run:redact(content) == content then
     return
   end
-  local lines = blanked_lines(run)
+  local lines = standard.kept(run, "blanked lines")
   for line in content:gmatch "[^\n]+" do
     local blanked = run:redact(line)
     if blanked ~= line then
@@ -58,7 +51,7 @@ end
 ---@param old string
 ---@return boolean
 local function copies_blanked_line(run, written, old)
-  for line in pairs(blanked_lines(run)) do
+  for line in pairs(standard.kept(run, "blanked lines")) do
     local is_telling = line ~= placeholders.KEY or trim(written) == line -- Not the word by itself.
     if is_telling and written:find(line, 1, true) and not old:find(line, 1, true) then
       return true

@@ -38,21 +38,6 @@ local function excerpt(args, run, whole, room)
   return content
 end
 
----@param args { path: string, offset: integer, limit: integer? }
----@param file moonpool.WorkspaceFile
----@param max_output integer
----@return string?, string?
-local function read(args, file, max_output)
-  local content = file:text(file.box:read(file.path))
-  local warning = utf8.len(content) and "" or ("[%s]\n"):format(file:not_utf8(content))
-  local room = math.max(max_output - NOTE_ROOM - #warning, 0)
-  local shown, problem = excerpt(args, file.run, report.valid_utf8(content), room)
-  if shown then
-    placeholders.remember(file.run, shown)
-  end
-  return shown and warning .. shown, problem
-end
-
 ---@param given moonpool.StandardToolOptions
 ---@return moonpool.Tool
 return function(given)
@@ -63,6 +48,15 @@ return function(given)
       { "offset", "integer", "The first line to read", default = 1, minimum = 1 },
       { "limit", "integer", "The most lines to read", optional = true, minimum = 1 },
     },
-    run = read,
+    run = function(args, file, max_output)
+      local content = file:text(file.box:read(file.path))
+      local warning = utf8.len(content) and "" or ("[%s]\n"):format(file:not_utf8(content))
+      local room = math.max(max_output - NOTE_ROOM - #warning, 0)
+      local shown, problem = excerpt(args, file.run, report.valid_utf8(content), room)
+      if shown then
+        placeholders.remember(file.run, shown)
+      end
+      return shown and warning .. shown, problem
+    end,
   })
 end

@@ -1,6 +1,7 @@
 local json = require "moonpool.json"
 local python = require "moonpool.tools.python"
 local report = require "moonpool.tools.report"
+local sandbox = require "moonpool.sandbox"
 local standard = require "moonpool.tools.standard"
 
 local MISSING = "pytest is not installed for this Python, and cannot be installed from here. "
@@ -25,8 +26,6 @@ return function(given)
     max_output = 16 << 10,
     options = { python = "string", data = "boolean", preload = "list" },
   })
-  local program = python.program(setup, "tests", { merge_stderr = false })
-
   return setup:tool {
     description = function(run)
       return "Run pytest, and get its exit code, the counts and the tracebacks of failures. "
@@ -37,10 +36,10 @@ return function(given)
       { "args", "string", 'Options for pytest, such as -x -k "a or b"', default = "" },
     },
     prepare = function(run)
-      program:prepare(run)
+      sandbox.prepare((python.program(setup, run, "tests")))
     end,
     run = function(args, run)
-      local result, spec, interpreter = program:run(run, json.encode(args))
+      local result, spec, interpreter = python.run(setup, run, "tests", json.encode(args))
       -- The counts come on stderr, out of reach of whatever the tests print.
       local last = result.stderr:sub(-256):match "([^\n]*)\n$" or ""
       if last == "missing" then

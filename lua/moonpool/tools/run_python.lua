@@ -1,5 +1,6 @@
 local python = require "moonpool.tools.python"
 local report = require "moonpool.tools.report"
+local sandbox = require "moonpool.sandbox"
 local standard = require "moonpool.tools.standard"
 
 ---@param given moonpool.RunPythonOptions
@@ -9,10 +10,9 @@ return function(given)
     timeout = 10,
     extendable = true,
     max_output = 4096,
+    merge_stderr = true,
     options = { python = "string", data = "boolean", preload = "list" },
   })
-  local program = python.program(setup, "script", { merge_stderr = true })
-
   return setup:tool {
     description = function(run)
       return "Run a Python program in a fresh sandbox, and get what it prints: use print() for "
@@ -21,10 +21,10 @@ return function(given)
     end,
     params = { { "code", "string", "The program" }, setup:timeout_param() },
     prepare = function(run)
-      program:prepare(run)
+      sandbox.prepare((python.program(setup, run, "script")))
     end,
     run = function(args, run)
-      local result, spec, interpreter = program:run(run, args.code, args.timeout)
+      local result, spec, interpreter = python.run(setup, run, "script", args.code, args.timeout)
       return setup:result(report.merged(result, spec, interpreter), result)
     end,
   }

@@ -11,18 +11,9 @@ return function(given)
     timeout = 15,
     extendable = true,
     max_output = 4096,
+    merge_stderr = true,
     options = { python = "string", data = "boolean" },
   })
-
-  ---@param run moonpool.Run
-  ---@param timeout number?
-  ---@return moonpool.SandboxOptions, moonpool.Python
-  local function options_for(run, timeout)
-    local spec, interpreter = python.sandbox(setup, run, timeout)
-    spec.merge_stderr = true
-    return spec, interpreter
-  end
-
   return setup:tool {
     description = function(run)
       return "Run a bash command in a fresh sandbox, and get what it prints. "
@@ -30,10 +21,10 @@ return function(given)
     end,
     params = { { "command", "string", "One or more lines of bash" }, setup:timeout_param() },
     prepare = function(run)
-      sandbox.prepare((options_for(run)))
+      sandbox.prepare((python.sandbox(setup, run)))
     end,
     run = function(args, run)
-      local spec, interpreter = options_for(run, args.timeout)
+      local spec, interpreter = python.sandbox(setup, run, args.timeout)
       local result = bash.run(run, args.command, spec)
       return setup:result(report.merged(result, spec, interpreter), result)
     end,

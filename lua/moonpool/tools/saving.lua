@@ -3,6 +3,7 @@
 local host_folder = require "moonpool.tools.host_folder"
 local report = require "moonpool.tools.report"
 local sandbox = require "moonpool.sandbox"
+local standard = require "moonpool.tools.standard"
 
 local MAX_FILES = 20 -- For one cell.
 local MAX_BYTES = 64 << 20
@@ -77,9 +78,7 @@ return function(run, box, made, given, spec)
     }
   end
   local _ <close> = target
-  local earlier = assert(run:keep("saved in " .. (folder and folder.path or ""), function()
-    return {}
-  end))
+  local earlier = standard.kept(run, "saved in " .. (folder and folder.path or ""))
 
   local fates = {}
   for index, file in ipairs(made) do

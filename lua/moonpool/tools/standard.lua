@@ -35,6 +35,7 @@ local FOR_SANDBOX = {
 ---@field max_output integer
 ---@field least_timeout number? That an author may set.
 ---@field extendable boolean? The model may ask for more than `timeout`, unless the author set one.
+---@field merge_stderr boolean? For every command that it runs.
 ---@field fixed_name string? The provider's name for the tool, which an author cannot change.
 ---@field options moonpool.OptionSpec? The tool's own.
 
@@ -62,6 +63,16 @@ function standard.merge(base, more)
     end
   end
   return merged
+end
+
+--- The table that a conversation has under this name. It starts empty.
+---@param run moonpool.Run
+---@param name string
+---@return table
+function standard.kept(run, name)
+  return assert(run:keep(name, function()
+    return {}
+  end))
 end
 
 --- Those of these options that an author may choose for a tool's sandbox.
@@ -110,6 +121,7 @@ function standard.setup(name, given, defaults)
   if next(spec) then
     sandbox.limits(spec, subject) -- To raise now, at the author's line, and not at a call.
   end
+  spec.merge_stderr = defaults.merge_stderr
   local timeout = given.timeout or defaults.timeout
   return setmetatable({
     name = given.name or defaults.fixed_name or name,

@@ -7,6 +7,7 @@ local standard = require "moonpool.tools.standard"
 local workspace = {}
 
 local MAX_FILE = "16m" -- A file passes through the host's memory whole.
+local BINARY = "%s is not text: it is %s of binary data"
 local NOT_UTF8 = "%s is not UTF-8 (byte 0x%02X on line %d). Convert it before you change it, with "
   .. "`iconv -f ENCODING -t UTF-8`, where ENCODING is the one that it was saved in"
 
@@ -40,15 +41,8 @@ function File:text(content, message, ends)
   if not content then
     error(ends and workspace.TOO_LARGE:format(self.path) or message, 0)
   elseif content:find("\0", 1, true) then
-    local problem = ("%s is not text: it is %s of binary data"):format(
-      self.path,
-      report.size(#content)
-    )
-    error(
-      utf8.len(content) and problem
-        or problem .. ". If it should be text: " .. self:not_utf8(content),
-      0
-    )
+    local advice = utf8.len(content) and "" or ". If it should be text: " .. self:not_utf8(content)
+    error(BINARY:format(self.path, report.size(#content)) .. advice, 0)
   end
   return content
 end

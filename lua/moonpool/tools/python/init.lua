@@ -90,45 +90,30 @@ function python.command(setup, name, chosen)
   return { chosen.command, "-c", whole_program(name), table.unpack(setup.given.preload or {}) }
 end
 
---- A program that reads its work from stdin, so that it can be started before the work is known.
----@class moonpool.PythonProgram
----@field _setup moonpool.ToolSetup
----@field _name string
----@field _merge_stderr boolean?
-local Program = {}
-Program.__index = Program
-
+--- Sandbox options that start one of this folder's programs. Each reads its work from stdin, so it
+--- can be started before the work is known.
 ---@param setup moonpool.ToolSetup
----@param name string
----@param how { merge_stderr: boolean }
----@return moonpool.PythonProgram
-function python.program(setup, name, how)
-  return setmetatable({ _setup = setup, _name = name, _merge_stderr = how.merge_stderr }, Program)
-end
-
 ---@param run moonpool.Run
+---@param name string
 ---@param timeout number?
 ---@return moonpool.SandboxOptions, moonpool.Python
-function Program:_sandbox(run, timeout)
-  local spec, chosen = python.sandbox(self._setup, run, timeout)
-  local command = python.command(self._setup, self._name, chosen)
-  spec.merge_stderr, spec.collapse = self._merge_stderr, true
+function python.program(setup, run, name, timeout)
+  local spec, chosen = python.sandbox(setup, run, timeout)
+  local command = python.command(setup, name, chosen)
+  spec.collapse = true
   return table.move(command, 1, #command, 1, spec), chosen
 end
 
----@param run moonpool.Run
-function Program:prepare(run)
-  sandbox.prepare((self:_sandbox(run)))
-end
-
 --- Raises if the sandbox cannot start, which the model gets as an error result.
+---@param setup moonpool.ToolSetup
 ---@param run moonpool.Run
+---@param name string The program's.
 ---@param input string
 ---@param timeout number?
 ---@return moonpool.SandboxResult, moonpool.SandboxOptions, moonpool.Python
-function Program:run(run, input, timeout)
+function python.run(setup, run, name, input, timeout)
   locks.after_edits(run)
-  local spec, chosen = self:_sandbox(run, timeout)
+  local spec, chosen = python.program(setup, run, name, timeout)
   spec.stdin = input
   local result, message = sandbox.run(spec)
   return result or error(message, 0), spec, chosen
