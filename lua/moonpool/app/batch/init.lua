@@ -27,6 +27,7 @@ local FAILURES_SHOWN = 20
 ---@field tally moonpool.BatchTally
 ---@field _journals string? Their folder.
 ---@field _first_line table<string, integer> Where each id was first seen.
+---@field _dispatcher moonpool.Task The conversations are its children.
 ---@field _running integer
 ---@field _problem string? Why the batch cannot go on.
 local Batch = {}
@@ -138,6 +139,7 @@ function Batch:_work(entry)
     error(problem)
   elseif problem or not returned then
     self._problem = self._problem or tostring(problem)
+    self._dispatcher:cancel()
   end
   self._running = self._running - 1
   scheduler.notify(self)
@@ -176,7 +178,7 @@ function Batch:_dispatch(file)
         message = ("it is past the limit of %d bad lines in a row"):format(input.MAX_USELESS)
         break
       elseif wanted then
-        while self._running >= self.jobs or self._problem do
+        while self._running >= self.jobs do
           scheduler.wait(self)
         end
         self._running = self._running + 1
@@ -192,7 +194,7 @@ function Batch:_dispatch(file)
   while self._running > 0 do
     scheduler.wait(self)
   end
-  self._problem = self._problem or message and ("%s: %s"):format(self.input_name, message)
+  self._problem = message and ("%s: %s"):format(self.input_name, message)
 end
 
 --- Runs to the end of the input. A conversation that fails is a row, and no failure of the batch.
@@ -209,18 +211,8 @@ function Batch:run(file)
     protected.default:add(self._journals)
   end
 
-  local dispatching = true
-  local dispatcher <close> = task.spawn(function()
-    local _ <close> = scheduler.defer(function()
-      dispatching = false
-      scheduler.notify(self)
-    end)
-    self:_dispatch(file)
-  end)
-  while dispatching and not self._problem do
-    scheduler.wait(self)
-  end
-  dispatcher:cancel()
+  local dispatcher <close> = task.spawn(self._dispatch, self, file)
+  self._dispatcher = dispatcher
   dispatcher:wait()
   return not self._problem or nil, self._problem
 end
