@@ -143,7 +143,7 @@ def test_a_name_is_resolved_once_and_only_if_allowed(moonpool, web):
         local policy = Policy.new { "a.test", "127.0.0.1:" .. port }
         for _, name in ipairs { "b.test", "a.test", "a.test" } do
           local host = { name = name, port = port }
-          local socket, _, status = upstream.open(policy, host, function() end)
+          local socket, _, status = upstream.open(policy, host)
           print(socket and "connected" or status)
         end"""
     lines = moonpool.script(source, str(server.port)).stdout.splitlines()

@@ -4,6 +4,7 @@ local Policy = require "moonpool.sandbox.proxy.policy"
 local address = require "moonpool.sandbox.proxy.address"
 local message = require "moonpool.sandbox.proxy.message"
 local net = require "moonpool.sys.net"
+local queue = require "moonpool.io.queue"
 local scheduler = require "moonpool.io.scheduler"
 local stream = require "moonpool.io.stream"
 local task = require "moonpool.io.task"
@@ -26,7 +27,6 @@ local BAD_REQUEST, BAD_GATEWAY = 400, 502
 ---@field _policy moonpool.proxy.Policy
 ---@field _listener moonpool.Fd
 ---@field _task moonpool.Task
----@field _connections integer
 ---@field _refusals string[]
 local Proxy = {}
 local metatable = { __index = Proxy, __name = "proxy" }
@@ -103,8 +103,10 @@ function Proxy:_refuse(client, status, reason)
 end
 
 ---@param client moonpool.Fd
----@param adopt fun(socket: moonpool.Fd)
-function Proxy:_exchange(client, adopt)
+---@param turn table Its place among the connections.
+function Proxy:_serve(client, turn)
+  local _ <close> = turn
+  local _ <close> = client
   local head, rest = task.timeout(HEAD_TIMEOUT, read_head, client, "")
   if not head and #rest < MAX_HEAD then
     return -- The client gave up, or never asked.
@@ -117,7 +119,7 @@ function Proxy:_exchange(client, adopt)
 
   local host = request.host
   local target = (host.name:find ":" and "[%s]:%d" or "%s:%d"):format(host.name, host.port)
-  local server, reason, status = upstream.open(self._policy, host, adopt)
+  local server <close>, reason, status = upstream.open(self._policy, host)
   if not server then
     ---@cast status integer
     return self:_refuse(client, status, ("no access to %s: %s"):format(target, reason))
@@ -137,38 +139,18 @@ function Proxy:_exchange(client, adopt)
   end
 end
 
----@param client moonpool.Fd
-function Proxy:_serve(client)
-  local server ---@type moonpool.Fd?
-  local _ <close> = scheduler.defer(function()
-    client:close()
-    if server then
-      server:close()
-    end
-    self._connections = self._connections - 1
-    scheduler.notify(self)
-  end)
-  self:_exchange(client, function(socket)
-    server = socket
-  end)
-end
-
 function Proxy:_accept()
-  while true do
-    if self._connections == MAX_CONNECTIONS then
-      scheduler.wait(self)
-    elseif stream.wait(self._listener, "read") then
-      local client = net.accept(self._listener)
-      if client then
-        self._connections = self._connections + 1
-        -- Held here too, as a task that is cancelled before it starts closes nothing.
-        scheduler.spawn(self._serve, self, scheduler.hold(client))
-        give_way()
-      else
-        task.sleep(ACCEPT_FAILURE_PAUSE) -- Out of descriptors, most likely.
-      end
+  local connections = queue.new(MAX_CONNECTIONS)
+  while stream.wait(self._listener, "read") do
+    local turn = connections:take()
+    local client = net.accept(self._listener)
+    if client then
+      -- Held here too, as a task that is cancelled before it starts closes nothing.
+      scheduler.spawn(self._serve, self, scheduler.hold(client), turn)
+      give_way()
     else
-      return
+      turn:close()
+      task.sleep(ACCEPT_FAILURE_PAUSE) -- Out of descriptors, most likely.
     end
   end
 end
@@ -190,10 +172,7 @@ end
 metatable.__close = Proxy.close
 
 --- Raises unless `network` is a valid option.
----@param network any
-function proxy.check(network)
-  Policy.new(network)
-end
+proxy.check = Policy.new
 
 --- The variables that send a command's traffic to the proxy.
 ---@param network boolean|string[]
@@ -218,8 +197,7 @@ end
 ---@param network boolean|string[]
 ---@return moonpool.Proxy
 function proxy.serve(listener, network)
-  local self =
-    { _policy = Policy.new(network), _listener = listener, _connections = 0, _refusals = {} }
+  local self = { _policy = Policy.new(network), _listener = listener, _refusals = {} }
   self._task = scheduler.background(Proxy._accept, setmetatable(self, metatable))
   return self
 end

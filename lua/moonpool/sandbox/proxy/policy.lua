@@ -100,26 +100,22 @@ end
 ---@return string? reason why it is refused
 function Policy:refuse_address(bytes, port, own)
   local reach, description = address.classify(bytes, own)
-  if reach == "public" then
-    return nil
-  elseif reach == "never" then
+  if reach == "never" then
     return ("it is %s, which is always refused"):format(description)
-  end
-  for _, rule in ipairs(self.rules) do
-    if rule.address == bytes and rule.port == port then
-      return nil
-    end
+  elseif reach == "public" or self:lists(bytes, port) then
+    return nil
   end
   local advice = 'it is %s; to allow it, add "%s" to the sandbox\'s network list'
   return advice:format(description, address.endpoint(bytes, port))
 end
 
----Whether some port of the address is listed.
+---Whether the address itself is listed.
 ---@param bytes string?
+---@param port integer? any, by default
 ---@return boolean
-function Policy:lists(bytes)
+function Policy:lists(bytes, port)
   for _, rule in ipairs(self.rules) do
-    if rule.address == bytes then
+    if rule.address == bytes and (not port or rule.port == port) then
       return true
     end
   end

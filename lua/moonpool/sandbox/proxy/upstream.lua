@@ -2,6 +2,7 @@
 -- very address, so that a second DNS answer cannot lead somewhere else.
 local address = require "moonpool.sandbox.proxy.address"
 local net = require "moonpool.sys.net"
+local scheduler = require "moonpool.io.scheduler"
 local stream = require "moonpool.io.stream"
 local task = require "moonpool.io.task"
 
@@ -35,13 +36,12 @@ end
 ---@param bytes string
 ---@param port integer
 ---@param timeout number
----@param adopt fun(socket: moonpool.Fd)
 ---@return moonpool.Fd? socket
 ---@return string? problem
-local function connect(bytes, port, timeout, adopt)
+local function connect(bytes, port, timeout)
   local socket, problem = net.connect(bytes, port)
   if socket then
-    adopt(socket)
+    scheduler.hold(socket) -- The wait may be cancelled.
     problem = not stream.wait(socket, "write", timeout) and "timed out" or net.connect_error(socket)
     if not problem then
       return socket
@@ -88,15 +88,14 @@ end
 
 ---@param policy moonpool.proxy.Policy
 ---@param host moonpool.proxy.Host
----@param adopt fun(socket: moonpool.Fd) Gets each socket before any wait, so as to close it.
 ---@return moonpool.Fd? socket
 ---@return string? reason
 ---@return integer? status
-function upstream.open(policy, host, adopt)
+function upstream.open(policy, host)
   local addresses, reason, status = upstream.admit(policy, host)
   for index, bytes in ipairs(addresses or {}) do
     local timeout = index == #addresses and LAST_ATTEMPT or EARLIER_ATTEMPT
-    local socket, problem = connect(bytes, host.port, timeout, adopt)
+    local socket, problem = connect(bytes, host.port, timeout)
     if socket then
       return socket
     end
