@@ -112,3 +112,10 @@ def test_check_refuses_a_type_that_does_not_exist(moonpool):
     source = 'require("moonpool").check("f", {}, { size = "integer|strng!" })'
     assert "'strng', which is not a type" in moonpool.script(source, status=1).stderr
     assert "write mp.check(" in moonpool.script('require("moonpool").check {}', status=1).stderr
+
+
+@pytest.mark.parametrize("method", ["run", "spawn"])
+def test_a_box_method_called_with_a_dot_says_to_use_a_colon(jail, method):
+    [wrong] = jail.lua(f"""local box <close> = assert(sandbox.container {{}})
+        say(select(2, pcall(box.{method}, {{ "true" }})))""")
+    assert f"write box:{method}(...), with a colon" in wrong

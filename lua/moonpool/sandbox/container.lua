@@ -97,14 +97,18 @@ function Container:_reserve(call)
   return command, message
 end
 
+---@param box moonpool.Container
 ---@param name string
 ---@param spec moonpool.SandboxOptions
 ---@param allowed moonpool.OptionSpec
 ---@return moonpool.SandboxCall
-function Container:_call(name, spec, allowed)
+local function checked_call(box, name, spec, allowed)
+  if (getmetatable(box) or {}).__index ~= Container then
+    options.raise("write %s(...), with a colon", name)
+  end
   policies.check(name, spec, allowed)
-  local merged = options.merge(self._defaults, spec)
-  merged.env = options.merge(self._defaults.env, spec.env)
+  local merged = options.merge(box._defaults, spec)
+  merged.env = options.merge(box._defaults.env, spec.env)
   return policies.call(merged)
 end
 
@@ -136,7 +140,8 @@ end
 ---@param spec moonpool.SandboxOptions
 ---@return moonpool.SandboxResult?, string? message
 function Container:run(spec)
-  return self:_execute(self:_call("box:run", spec, policies.IN_CONTAINER))
+  local call = checked_call(self, "box:run", spec, policies.IN_CONTAINER)
+  return self:_execute(call)
 end
 
 --- Starts a command with no time limit. It does not keep the container from expiring.
@@ -155,7 +160,7 @@ end
 ---@param spec moonpool.SandboxOptions
 ---@return moonpool.Child?, string? message
 function Container:spawn(spec)
-  local call = self:_call("box:spawn", spec, policies.SPAWN)
+  local call = checked_call(self, "box:spawn", spec, policies.SPAWN)
   local command, message = self:_start(call)
   return command and new_child(self, command, call), message
 end
@@ -221,7 +226,7 @@ containers.use, containers.guard = Container._use, Container._guard
 ---@param spec moonpool.SandboxOptions
 ---@return moonpool.SandboxCommand?, string? message
 function containers.start(box, spec)
-  local command, message = box:_start(box:_call("box:spawn", spec, policies.SPAWN))
+  local command, message = box:_start(checked_call(box, "box:spawn", spec, policies.SPAWN))
   return command and scheduler.hold(command), message
 end
 
