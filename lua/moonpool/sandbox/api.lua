@@ -6,8 +6,8 @@ local policies = require "moonpool.sandbox.policy"
 local process = require "moonpool.io.process"
 local containers = lazy "moonpool.sandbox.container"
 local execute = lazy "moonpool.sandbox.execute"
+local find_python = lazy "moonpool.sandbox.python"
 local pool = lazy "moonpool.sandbox.pool"
-local python = lazy "moonpool.sandbox.python"
 local shortage = lazy "moonpool.sandbox.shortage"
 local slots = lazy "moonpool.sandbox.slots"
 
@@ -106,7 +106,7 @@ function sandbox.python(spec, where)
     options.raise 'sandbox.python needs sandbox options, and then a path, "auto" or nothing'
   end
   policies.check("sandbox.python", spec, policies.ANY)
-  return python.find(spec, where)
+  return find_python(spec, where)
 end
 
 return sandbox

@@ -247,7 +247,7 @@ end
 ---@param spec moonpool.SandboxOptions
 ---@param where string?
 ---@return moonpool.Python?, string? problem
-local function find(spec, where)
+return function(spec, where)
   local python, problem = choose(spec, where)
   if not python then
     return nil, problem
@@ -257,5 +257,3 @@ local function find(spec, where)
   local env = options.merge(python.env, spec.env)
   return { command = python.command, summary = python.summary, mounts = mounts, env = env }, problem
 end
-
-return { find = find }
