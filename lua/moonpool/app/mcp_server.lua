@@ -58,9 +58,17 @@ function Server:instructions()
   return sections[1] and table.concat(sections, "\n\n")
 end
 
----@param params table
----@return table
-function Server:initialize(params)
+---@alias moonpool.mcp.Method fun(self: moonpool.mcp.Server, params: table, id: any): table?
+
+--- The methods of the revisions with a handshake, and of the one without.
+---@type table<string, moonpool.mcp.Method>, table<string, moonpool.mcp.Method>
+local HANDSHAKE, STATELESS = {}, {}
+
+HANDSHAKE["ping"] = function()
+  return {}
+end
+
+HANDSHAKE["initialize"] = function(self, params)
   local is_known = protocol.includes(protocol.HANDSHAKES, params.protocolVersion)
   self.initialized = true
   return {
@@ -71,9 +79,7 @@ function Server:initialize(params)
   }
 end
 
----@param params table
----@return table
-function Server:list(params)
+HANDSHAKE["tools/list"] = function(self, params)
   if (params.cursor or json.null) ~= json.null then
     refuse(protocol.INVALID_PARAMS, "unknown cursor: all the tools are on one page")
   end
@@ -84,9 +90,7 @@ function Server:list(params)
   return { tools = served }
 end
 
----@param params table
----@return table
-function Server:call(params)
+HANDSHAKE["tools/call"] = function(self, params)
   local name, arguments = params.name, params.arguments
   arguments = (arguments == nil or arguments == json.null) and {} or arguments
   if type(name) ~= "string" or json.type(arguments) ~= "object" then
@@ -103,16 +107,19 @@ function Server:call(params)
   return { content = content, isError = not not result.is_error }
 end
 
----@return table
-function Server:discover()
+STATELESS["tools/call"] = HANDSHAKE["tools/call"]
+
+STATELESS["tools/list"] = function(self, params)
+  return options.merge(UNCACHED, HANDSHAKE["tools/list"](self, params))
+end
+
+STATELESS["server/discover"] = function(self)
   local found = { supportedVersions = VERSIONS, capabilities = CAPABILITIES }
   return options.merge(UNCACHED, found, { instructions = self:instructions() })
 end
 
 --- This request stays open, so it has no result.
----@param params table
----@param id any
-function Server:subscribe(params, id)
+STATELESS["subscriptions/listen"] = function(self, params, id)
   local wants_tools = protocol.object(params.notifications).toolsListChanged == true
   self.open = self.open + (self.subscriptions[json.encode(id)] and 0 or 1)
   self.subscriptions[json.encode(id)] = { id = id, wants_tools = wants_tools }
@@ -121,24 +128,6 @@ function Server:subscribe(params, id)
     notifications = { toolsListChanged = wants_tools or nil },
   }))
 end
-
-local HANDSHAKE = {
-  ["initialize"] = Server.initialize,
-  ["ping"] = function()
-    return {}
-  end,
-  ["tools/list"] = Server.list,
-  ["tools/call"] = Server.call,
-}
-
-local STATELESS = {
-  ["server/discover"] = Server.discover,
-  ["subscriptions/listen"] = Server.subscribe,
-  ["tools/list"] = function(self, params)
-    return options.merge(UNCACHED, self:list(params))
-  end,
-  ["tools/call"] = Server.call,
-}
 
 --- Whether a request is in the stateless revision. It must be, unless there was a handshake.
 ---@param method string

@@ -28,6 +28,17 @@ local function note(list, finding)
   list[#list + 1] = finding
 end
 
+--- What `fn` gives. If it raises, that is a mistake.
+---@param found moonpool.Findings
+---@param fn function
+---@param argument any
+---@return any
+local function try(found, fn, argument)
+  local ok, result = pcall(fn, argument)
+  note(found.mistakes, not ok and tostring(result) or nil)
+  return ok and result or nil
+end
+
 ---@param model string|table|nil
 ---@return string? problem
 local function model_problem(model)
@@ -86,17 +97,12 @@ end
 ---@param is_root boolean?
 ---@return string? prompt, table[]? tools
 local function first_request(agent, start, found, is_root)
-  local function try(fn, ...)
-    local ok, result = pcall(fn, ...)
-    note(found.mistakes, not ok and tostring(result) or nil)
-    return ok and result or nil
-  end
   local run <close> = exit.need(agent:start(start))
   if not is_root then
     control.skip_vars_review(run) -- A value may be meant for another of the agents.
   end
-  local prompt = try(control.prompt, run)
-  local tools = (try(control.toolbox, run) or {}).offered
+  local prompt = try(found, control.prompt, run)
+  local tools = (try(found, control.toolbox, run) or {}).offered
 
   local script = paths.shown(agents.details(agent).script or agent.name) .. ": "
   local function mistake(problem)
@@ -127,21 +133,18 @@ return {
   run = function(words, given)
     local found, prompt, tools = { mistakes = {}, warnings = {} }, nil, nil
     options.mistakes = found.mistakes
-    local loaded, agent = pcall(flags.agent, words[1])
+    local agent = try(found, flags.agent, words[1])
     options.mistakes = nil
-    if loaded then
+    if agent then
       local start = options.merge(flags.run_options(given), { journal = false })
       function start.on_event(event)
         note(found.warnings, event.type == "notice" and event.message or nil)
       end
       prompt, tools = first_request(agent, start, found, true)
-      local reached, others = pcall(control.reachable, agent)
-      note(found.mistakes, not reached and tostring(others) or nil)
-      for index = 2, reached and #others or 0 do
+      local others = try(found, control.reachable, agent) or {}
+      for index = 2, #others do
         first_request(others[index], start, found)
       end
-    else
-      note(found.mistakes, tostring(agent))
     end
 
     for _, mistake in ipairs(found.mistakes) do
@@ -150,7 +153,7 @@ return {
     for _, warning in ipairs(found.warnings) do
       terminal.say("amber", "warning: " .. warning)
     end
-    if found.mistakes[1] or not tools then
+    if found.mistakes[1] or not agent or not tools then
       return 1
     end
     if given.prompt then
