@@ -38,6 +38,9 @@ local ID_TYPES = { string = true, integer = true, number = true, bigint = true }
 local Refusal = {}
 
 --- Ends a request with a JSON-RPC error.
+---@param code integer
+---@param message string
+---@param data any
 local function refuse(code, message, data)
   error(setmetatable({ code = code, message = message, data = data }, Refusal))
 end

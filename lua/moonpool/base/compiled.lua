@@ -11,6 +11,8 @@ local FOLDER = build.prefix .. "/libexec/moonpool/compiled/"
 local SOURCES = build.prefix .. "/share/moonpool/lua/"
 local LAYOUT = "<s4s4s4" -- The source's path below the Lua folder, the source, and its bytecode.
 
+---@param path string
+---@return string?
 local function read(path)
   local file <close>, message, code = fs.open(path)
   if code == "EMFILE" or code == "ENFILE" then -- Lua's own searcher would say "not found".

@@ -2,6 +2,8 @@
 local CONTEXT = 2
 local MAX_CELLS = 250000 -- Beyond this, the differing middles are shown whole.
 
+---@param value string
+---@return string[]
 local function split(value)
   local lines = {}
   for line in (value .. "\n"):gmatch "(.-)\n" do
@@ -11,6 +13,10 @@ local function split(value)
 end
 
 --- The lengths of the longest common subsequences of each two endings of `old` and `new`.
+---@param old string[]
+---@param new string[]
+---@param first integer
+---@return integer[][]
 local function common_lengths(old, new, first)
   local lengths = {}
   if (#old - first) * (#new - first) <= MAX_CELLS then

@@ -14,6 +14,9 @@ local json = {
 }
 
 -- Each function has one option, and both are too hot to load the general checker for it.
+---@param options any
+---@param name string
+---@return boolean?
 local function sole_option(options, name)
   if type(options) ~= "table" then
     error(("the options must be a table, such as { %s = true }"):format(name), 3)

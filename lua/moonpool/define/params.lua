@@ -61,6 +61,10 @@ local PLAIN = { true, true, true, optional = true }
 local MAX_DEPTH = 250 -- Of schemas, each of which may take two of JSON's 512 levels.
 
 --- Whether a table under `key` in the schema `given` is meant as a list. An empty one can't tell.
+---@param key any
+---@param value table
+---@param given table
+---@return boolean
 local function is_list(key, value, given)
   local wants_list = LISTS[key] or key == "default" and given.type == "array"
   return json.type(value) == "array" or wants_list and next(value) == nil or false
@@ -168,6 +172,8 @@ local function from_params(list, subject)
 end
 
 --- Whether parameters have only names, types and descriptions, which leave nothing to doubt.
+---@param list table[]
+---@return boolean
 local function are_plain(list)
   for _, param in ipairs(list) do
     for field in pairs(param) do

@@ -48,6 +48,8 @@ local FOREIGN = {
   "^>$",
 }
 
+---@param inside string
+---@return boolean
 local function is_foreign(inside)
   for _, pattern in ipairs(FOREIGN) do
     if text.head(inside, 200):find(pattern) then
@@ -134,6 +136,8 @@ local function parse(path, reading, from)
   parts[#parts + 1] = source:sub(position)
 end
 
+---@param path string
+---@return moonpool.PromptPart[]
 local function parts_of(path)
   local reading = { parts = {}, open = {}, bytes = 0, tags = 0 }
   parse(path, reading)

@@ -64,6 +64,8 @@ function reload.new_version(live)
 end
 
 --- Text with bytes that are not UTF-8 still loads, but the model gets U+FFFD for them.
+---@param path string
+---@param content string
 local function warn_unless_utf8(path, content)
   local position = select(2, utf8.len(content)) or content:find("\0", 1, true)
   if position then

@@ -92,12 +92,9 @@ function tool.is_result(value)
   return getmetatable(value) == Result
 end
 
---- What stands for a source in an agent's `tools`.
----@class moonpool.SourceHandle
----@field _source moonpool.ToolSource
-
+--- What stands for `source` in an agent's `tools`.
 ---@param source moonpool.ToolSource
----@return moonpool.SourceHandle
+---@return table
 function tool.source(source)
   return setmetatable({ _source = source }, Source)
 end

@@ -9,6 +9,9 @@ local close, status = coroutine.close, coroutine.status
 ---@type table<thread, true>
 local waiting = setmetatable({}, { __mode = "k" })
 
+---@param thread thread
+---@param resumed boolean
+---@param ... any
 local function forward(thread, resumed, ...)
   if not resumed or ... ~= scheduler.WAIT then
     return resumed, ...
@@ -22,6 +25,8 @@ local function forward(thread, resumed, ...)
   return forward(thread, interrupt.resume(thread, refusal))
 end
 
+---@param thread thread
+---@param ... any
 local function resume(thread, ...)
   if waiting[thread] then
     return false, "cannot resume non-suspended coroutine"
@@ -29,6 +34,9 @@ local function resume(thread, ...)
   return forward(thread, interrupt.resume(thread, ...))
 end
 
+---@param thread thread
+---@param resumed boolean
+---@param ... any
 local function unwrap(thread, resumed, ...)
   if resumed then
     return ...

@@ -12,6 +12,8 @@ local ESCAPES = { n = "\n", r = "\r", t = "\t", ['"'] = '"', ["\\"] = "\\" }
 local UTF16_UNITS = { ["\xFF\xFE"] = "<I2", ["\xFE\xFF"] = ">I2" }
 
 --- PowerShell's `>` writes UTF-16.
+---@param content string
+---@return string
 local function to_utf8(content)
   local unit = UTF16_UNITS[content:sub(1, 2)]
   return unit
@@ -91,6 +93,7 @@ local function doubt(name, value, is_read)
   end
 end
 
+---@return string
 local function read()
   if files.type ".env" ~= "file" then
     return "" -- Often a folder: a Python virtual environment.

@@ -39,6 +39,8 @@ function Keys:find(names, only)
   end
 end
 
+---@param list string[]
+---@param secret string
 local function add_secret(list, secret)
   local position = 1
   while list[position] and #list[position] >= #secret do -- Longest first: one may hold another.

@@ -13,12 +13,16 @@ local metatable = { __index = Task, __name = "task" }
 
 local locks = setmetatable({}, { __mode = "k" }) ---@type table<table, moonpool.Queue>
 
+---@param value any
+---@param name string
 local function check_seconds(value, name)
   if type(value) ~= "number" or value ~= value then
     error(("%s needs a number of seconds, not %s"):format(name, tostring(value)), 3)
   end
 end
 
+---@param value any
+---@param name string
 local function check_function(value, name)
   if type(value) ~= "function" then
     error(("%s needs a function, not a %s"):format(name, type(value)), 3)
@@ -56,6 +60,7 @@ function task.spawn(fn, ...)
 end
 
 --- Cancels the tasks and waits until they have released what they hold.
+---@param tasks moonpool.Task[]
 local function settle(tasks)
   for _, each in ipairs(tasks) do
     scheduler.cancel(each)

@@ -20,6 +20,9 @@ local loaded = {}
 
 --- Whether `line` uses `name` as a whole item or value in a table. Other uses of a global that is
 --- not set, as in `cache = cache or {}`, are meant.
+---@param line string
+---@param name string
+---@return boolean
 local function is_table_entry(line, name)
   line = "," .. line:gsub("%-%-.*", "")
   return line:find("[{,=]%s*" .. name .. "%s*[,}]") ~= nil and not line:find("[~=<>]=%s*" .. name)

@@ -23,6 +23,8 @@ Modules.__index = Modules
 
 local LOADING = {}
 
+---@param name string
+---@return boolean
 local function is_built_in(name)
   return (name .. "."):find "^moonpool%." ~= nil or _G[name] ~= nil and package.loaded[name] ~= nil
 end

@@ -28,6 +28,9 @@ local LONGEST_WAIT = 30 -- Seconds. A provider that asks for more is not tried a
 ---@field value any The body decoded, if it is JSON.
 
 --- Raises unless `path` stays below the base URL, since the key goes wherever it leads.
+---@param base_url string
+---@param path string
+---@return string
 local function url_of(base_url, path)
   local route, query = path:match "^(/[^?]*)%??(.*)$"
   local climbs = route and (route:gsub("%%2[eE]", ".") .. "/"):find "%.%.[/;%%]"

@@ -47,6 +47,8 @@ local KINDS = {
 ---@field words string the messages, as patterns see them
 
 ---Gemini's `details` are a list, and Anthropic's an object.
+---@param details table
+---@param found moonpool.model.Evidence
 local function gather_details(details, found)
   for detail in loose.each(details[1] and details or { details }) do
     found.codes[loose.text(detail.error_code) or loose.text(detail.reason) or ""] = true
@@ -149,6 +151,9 @@ local function wait_in_words(words)
 end
 
 ---One short line, with no key in it. Of an HTML page it gives the title.
+---@param keys moonpool.Keys
+---@param text string
+---@return string
 local function excerpt(keys, text)
   text = keys:redact(text):sub(1, 64 * 1024)
   if text:find "^%s*<" then

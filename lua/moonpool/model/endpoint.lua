@@ -10,6 +10,9 @@ local WITHHELD = "%s from the environment is not sent to the %s in .env: set bot
 ---@field headers table<string, string> An author's provider may change them, to renew a token.
 ---@field key_advice string? What to do if the server turns the key down.
 
+---@param row moonpool.model.Row
+---@param suffix string
+---@return string[]
 local function usual_variable(row, suffix)
   return { row.name:upper():gsub("%W", "_") .. suffix }
 end

@@ -36,6 +36,7 @@ Server.__index = Server
 
 local servers = {} ---@type table<string, moonpool.LlamaServer>
 
+---@return string?
 local function find_program()
   local installed = paths.cache and paths.cache .. "/llama/bin/llama-server" -- By the launcher.
   return process.find "llama-server" or installed and fs.executable(installed) and installed or nil
@@ -66,11 +67,14 @@ function Server:_progress(waited)
 end
 
 --- A key of its own keeps other users of this machine, and web pages, away from the server.
+---@return string
 local function new_key()
   local random <close> = assert(fs.open "/dev/urandom")
   return ("%016x%016x"):format(string.unpack("jj", assert(stream.read(random, 16))))
 end
 
+---@param key string
+---@return table<string, string>
 local function server_environment(key)
   local variables = { LLAMA_ARG_CTX_SIZE = CONTEXT_TOKENS }
   for name, value in pairs(key_sets.environment()) do

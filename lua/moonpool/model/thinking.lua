@@ -15,6 +15,9 @@ local LONGEST_TAG = 16
 local LONGEST_BLANK = 1024 -- Bytes that are held back in case a tag follows.
 
 --- Whether the prompt or the user has written `tag`, so that an answer may well have it too.
+---@param tag string
+---@param query moonpool.model.Query
+---@return boolean
 local function is_named(tag, query)
   for _, item in ipairs(query.history) do
     if item.role == "user" and item.text:find(tag, 1, true) then
@@ -42,6 +45,9 @@ local function opening(text, from, query)
   return nil, false
 end
 
+---@param text string
+---@param mark string
+---@return boolean
 local function leaves_open(text, mark)
   return select(2, text:gsub(mark, "")) % 2 == 1
 end

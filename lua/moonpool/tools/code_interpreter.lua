@@ -46,6 +46,9 @@ local function may_start_early(run)
   return true
 end
 
+---@param label string
+---@param entries string[]
+---@return string?
 local function listing(label, entries)
   local shown = { table.unpack(entries, 1, math.min(#entries, MAX_LISTED)) }
   for index, entry in ipairs(shown) do
@@ -56,6 +59,9 @@ local function listing(label, entries)
 end
 
 --- What went wrong with a cell, and what that has cost.
+---@param cell moonpool.Exchange
+---@param spec moonpool.SandboxOptions
+---@return string?
 local function mishap(cell, spec)
   local stop = report.stop(cell, spec)
   if cell.reply then

@@ -18,6 +18,9 @@ local AT_A_STRETCH = 10000 -- Occurrences, after which other tasks get a turn.
 ---@field replace_all boolean
 
 --- Iterates over where `old` starts in `content`, without overlaps.
+---@param content string
+---@param old string
+---@return fun(): integer?
 local function occurrences(content, old)
   local position, found = 1, 0
   return function()
@@ -30,6 +33,9 @@ local function occurrences(content, old)
   end
 end
 
+---@param content string
+---@param old string
+---@return integer
 local function count(content, old)
   local total = 0
   for _ in occurrences(content, old) do

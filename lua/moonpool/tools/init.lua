@@ -29,6 +29,8 @@
 ---@field container string? The id of an existing container, or "auto" for `container_auto`.
 ---@field network string[]? Domains that it may reach.
 
+---@param name string
+---@return function
 local function late(name)
   return function(given)
     return require("moonpool.tools." .. name)(given == nil and {} or given)

@@ -27,6 +27,9 @@ function Lasting:news()
 end
 
 --- Whether the model has used this tool before, perhaps in another process.
+---@param run moonpool.Run
+---@param name string
+---@return boolean
 local function was_used(run, name)
   local had_history, history = rawget(run, "history"), run.history
   run.history = had_history -- It is made on demand, and once it is, each turn looks for edits.

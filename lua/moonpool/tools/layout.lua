@@ -81,6 +81,8 @@ function layout.usual_ending(content)
 end
 
 --- Iterates over the lines that have an ending: their text, and that ending.
+---@param content string
+---@return fun(): string?, string
 local function ended_lines(content)
   local position = 1
   return function()

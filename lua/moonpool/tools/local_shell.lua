@@ -23,6 +23,8 @@ local ACTION = {
   required = { "commands" },
 }
 
+---@param value any
+---@return number?
 local function positive(value)
   return type(value) == "number" and value > 0 and value or nil
 end

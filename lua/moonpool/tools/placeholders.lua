@@ -22,6 +22,8 @@ function placeholders.count_keys(run, content)
   return select(2, run:redact(content):gsub(pattern, "")) - select(2, content:gsub(pattern, ""))
 end
 
+---@param line string
+---@return string
 local function trim(line)
   local first = line:find "%S"
   return first and line:match(".*%S", first) or ""
@@ -44,6 +46,10 @@ function placeholders.remember(run, content)
 end
 
 --- Whether `written` has a blanked line that the file does not hold already.
+---@param run moonpool.Run
+---@param written string
+---@param old string
+---@return boolean
 local function copies_blanked_line(run, written, old)
   for line in pairs(standard.kept(run, "blanked lines")) do
     local is_telling = line ~= placeholders.KEY or trim(written) == line -- Not the word by itself.

@@ -51,6 +51,8 @@ function input.digest(entry)
 end
 
 --- Takes out the members that are null, which is how tables are exported with an empty cell.
+---@param object table
+---@return table object
 local function drop_nulls(object)
   for name, value in pairs(object) do
     if value == json.null then

@@ -42,6 +42,8 @@ function progress.duration(seconds)
   return ("%dh%02dm"):format(whole // 3600, whole % 3600 // 60)
 end
 
+---@param count integer
+---@return string
 local function rounded(count)
   return count < 1e4 and tostring(count)
     or count < 1e6 and ("%dk"):format(count // 1000)
@@ -93,6 +95,7 @@ local function status_line(tally, now, width)
     .. words
 end
 
+---@param tally moonpool.BatchTally
 local function show_bar(tally)
   local bar = ""
   local _ <close> = terminal.divert(function(line)

@@ -8,6 +8,8 @@ local shard = {}
 ---@field index integer From 0.
 ---@field count integer
 
+---@param word string?
+---@return integer?
 local function whole_number(word)
   return word and word:find "^%d+$" and math.tointeger(tonumber(word)) or nil
 end

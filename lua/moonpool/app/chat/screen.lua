@@ -25,6 +25,9 @@ local FRAMES = { "⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", 
 local FRAME_SECONDS = 0.1
 local ERROR_LINES = 8
 
+---@param style moonpool.Style
+---@param value string
+---@return string
 local function paint(style, value)
   return terminal.paint(style, value, terminal.STDOUT)
 end
@@ -95,6 +98,9 @@ function Screen:busy()
 end
 
 --- The first lines of `line`, each cut to the terminal's width.
+---@param line string
+---@param most integer
+---@return string
 local function first_lines(line, most)
   local width, kept, count = terminal.width(terminal.STDOUT) or 80, {}, 0
   for each in (text.printable(line):gsub("\t", " ") .. "\n"):gmatch "(.-)\n" do

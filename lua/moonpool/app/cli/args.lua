@@ -69,6 +69,9 @@ local function find_flag(command, name)
   return exit.wrong_usage("unknown option '%s'; %s", name, text.suggest(name, names)) --[[@as any]]
 end
 
+---@param flag moonpool.Flag
+---@param word string?
+---@return any
 local function read_value(flag, word)
   if not flag[2] then
     return not word or exit.wrong_usage("%s takes no value", flag[1])

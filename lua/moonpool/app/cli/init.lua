@@ -36,6 +36,7 @@ function cli.command(name)
   return (require("moonpool.app.cli.commands." .. name))
 end
 
+---@return string
 local function overview()
   local rows = {}
   for index, name in ipairs(cli.commands()) do
@@ -84,6 +85,8 @@ local function dispatch(given)
 end
 
 --- The frames of a traceback that are the user's own.
+---@param traceback string
+---@return string
 local function users_frames(traceback)
   local frames = {}
   for frame in traceback:gmatch "\n\t([^\n]*:%d+:[^\n]*)" do

@@ -65,17 +65,20 @@ Use Linux 5.19 or later, with landlock in the kernel's lsm= list. A container's 
 must allow the landlock calls too.]]
 fixes.gvisor = "To keep system calls away from the host's kernel: sudo apt install runsc"
 
+---@return boolean
 local function in_container()
   return (files.type "/.dockerenv" or files.type "/run/.containerenv") ~= nil
 end
 
 --- This copy of moonpool as a word of a shell command: another, or none, may be on the PATH.
+---@return string
 local function program()
   local path = paths.prefix .. "/bin/moonpool"
   return path:find "[^%w/._+-]" and "'" .. path:gsub("'", [['\'']]) .. "'" or path
 end
 
 --- What a container or a service manager has put around this process.
+---@return string[]
 local function confinements()
   local found = {}
   if (files.read "/proc/self/status" or ""):find "\nSeccomp:%s*2" then

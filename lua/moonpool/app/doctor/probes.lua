@@ -33,6 +33,11 @@ def connect(family, address):
 ]]
 
 --- Whether the code ran to its end and found `condition` true. A crash proves nothing.
+---@param run moonpool.ProbeRunner
+---@param code string
+---@param condition string
+---@param options table?
+---@return boolean
 local function finds(run, code, condition, options)
   local result = run(("%s%s\nprint(bool(%s))"):format(PRELUDE, code, condition), options)
   if result.exit_code ~= 0 then

@@ -6,6 +6,8 @@ local activity = {}
 
 local MAX_BYTES, MAX_LINES = 2000, 20
 
+---@param value string
+---@return boolean
 local function has_many_lines(value)
   local newline = 0 ---@type integer?
   for _ = 1, MAX_LINES do
@@ -18,6 +20,8 @@ local function has_many_lines(value)
 end
 
 --- Shortens long text, keeping its start and its end, where errors usually are.
+---@param value string
+---@return string
 local function abridge(value)
   if #value <= MAX_BYTES and not has_many_lines(value) then
     return value

@@ -19,6 +19,7 @@ function plain_reader.answer(_, question)
 end
 
 --- Shows the whole call, with each argument on its own lines.
+---@param call moonpool.Call
 local function show(call)
   terminal.say("amber", ("%s needs your approval:"):format(call.name))
   for _, name in ipairs(json.keys(call.arguments)) do

@@ -44,6 +44,8 @@ function terminal.paint(style, value, number)
 end
 
 --- The columns that a character takes. Those from U+2E80 up are nearly all wide.
+---@param code integer
+---@return integer
 local function columns_of(code)
   return code >= 0x2E80 and 2 or code >= 0x300 and code < 0x370 and 0 or 1
 end

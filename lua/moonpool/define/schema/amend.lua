@@ -18,6 +18,11 @@ local NONE = {}
 local CHOICES = { "anyOf", "oneOf" }
 
 --- `value` with `inner` at `key`. It is copied at the first change.
+---@param value table
+---@param original table
+---@param key string|integer
+---@param inner any
+---@return table
 local function with(value, original, key, inner)
   if rawequal(value[key], inner) and json.type(value[key]) == json.type(inner) then
     return value
@@ -59,6 +64,10 @@ local function descend(value, node, work, amendment)
 end
 
 --- `value` as the wanted type, if it was only spelt wrongly.
+---@param value any
+---@param wanted string
+---@param work moonpool.schema.Work
+---@return any
 local function respelt(value, wanted, work)
   local actual = json.type(value)
   if wanted == "string" then

@@ -50,6 +50,8 @@ local pattern = lazy "moonpool.define.schema.pattern"
 
 local ANYTHING = {}
 
+---@param list any[]
+---@return table<any, true>
 local function identities(list)
   local found = {}
   for _, value in ipairs(list) do
@@ -58,6 +60,8 @@ local function identities(list)
   return found
 end
 
+---@param by_pattern table<string, moonpool.schema.Rules>
+---@param node moonpool.schema.Node
 local function list_patterns(by_pattern, node)
   node.patternProperties = {}
   for _, written in ipairs(json.keys(by_pattern)) do

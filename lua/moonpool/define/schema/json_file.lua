@@ -38,6 +38,8 @@ local function spellings(source)
   end
 end
 
+---@param fields table
+---@return boolean
 local function names_json_file(fields)
   for _, field in pairs(fields) do
     local ending = type(field) == "string" and field:sub(-20):lower():match "%.(%w+)$"

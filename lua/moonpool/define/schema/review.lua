@@ -36,6 +36,9 @@ local RANGES = {
   { "minProperties", "maxProperties" },
 }
 
+---@param node moonpool.schema.Node
+---@param kind string
+---@return boolean
 local function may_be(node, kind)
   for _, name in ipairs(node.type or NONE) do
     if name == kind or name == "integer" and kind == "number" then
@@ -45,6 +48,8 @@ local function may_be(node, kind)
   return not node.type
 end
 
+---@param keyword string
+---@return string
 local function instead_of(keyword)
   local hint = text.suggest(keyword, text.keys(keywords.SHAPES))
   return hint:find "^did you mean" and hint

@@ -33,6 +33,10 @@ local NAMES = {
 ---@type fun(value: any, rules: any, work: moonpool.schema.Work): moonpool.schema.Faults
 local faults
 
+---@param found moonpool.schema.Faults
+---@param format string
+---@param ... any
+---@return moonpool.schema.Fault[]
 local function add(found, format, ...)
   found = found or {}
   if #found < MAX_FAULTS then
@@ -149,6 +153,9 @@ function BY_TYPE.string(found, value, node, work)
   return found
 end
 
+---@param value any
+---@param work moonpool.schema.Work
+---@return any
 local function identity(value, work)
   local key = values.identity(value)
   work:spend(type(value) == "table" and 1 + #key // 8 or 1)
@@ -203,6 +210,9 @@ function validate.rules_of_field(node, name, work)
   return list
 end
 
+---@param name string
+---@param node moonpool.schema.Node
+---@return moonpool.schema.Fault[]
 local function unknown_field(name, node)
   return add(nil, "is not known; %s", function()
     local names = {}

@@ -41,6 +41,8 @@ function Work.new(value, source)
 end
 
 --- How many parts a value has. A long string counts as several.
+---@param value any
+---@return integer
 local function size(value)
   local parts = 1 + (type(value) == "string" and #value // BYTES_IN_A_STEP or 0)
   if type(value) == "table" then
@@ -51,6 +53,7 @@ local function size(value)
   return parts
 end
 
+---@param problem string
 local function give_up(problem)
   error(setmetatable({ problem = problem }, Work.GivenUp))
 end

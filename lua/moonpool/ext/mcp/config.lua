@@ -49,6 +49,8 @@ local LAUNCHERS =
   text.set "node npx bun bunx deno uv uvx pipx python docker podman run exec sh bash env"
 local SECRET_WORDS = { "key", "token", "secret", "password", "authorization" }
 
+---@param given table
+---@param option string
 local function check_strings(given, option)
   local list, count = type(given[option]) == "table" and given[option] or {}, 0
   for _ in pairs(list) do
@@ -59,14 +61,13 @@ local function check_strings(given, option)
   end
 end
 
---- A copy of `env` or `headers`.
+--- A copy of `env` or `headers`. Its secrets are kept out of results and messages from now on.
 ---@param given table
 ---@param option string
 ---@param name_pattern string
 ---@param forbidden string What a value must not match.
----@param secrets string[] Its secrets are added to these, and kept out of messages from now on.
 ---@return table<string, string>
-local function named_values(given, option, name_pattern, forbidden, secrets)
+local function named_values(given, option, name_pattern, forbidden)
   local copy = {}
   for name, value in pairs(given[option] or {}) do
     if type(name) ~= "string" or not name:find(name_pattern) then
@@ -82,8 +83,7 @@ local function named_values(given, option, name_pattern, forbidden, secrets)
     end
     for _, word in ipairs(SECRET_WORDS) do
       if name:lower():sub(-#word) == word then
-        secrets[#secrets + 1] = copy[name]:match "%S*$"
-        keys.default:guard(secrets[#secrets])
+        keys.default:guard(copy[name]:match "%S*$")
       end
     end
   end
@@ -120,6 +120,8 @@ local function check(given)
 end
 
 --- The URL's host, or the first word of the command that is more than a way to run things.
+---@param given moonpool.McpOptions
+---@return string
 local function default_name(given)
   if given.url then
     return (given.url:match "//([^/?#]*)":gsub("^.*@", ""):gsub(":%d+$", ""))
@@ -136,17 +138,15 @@ end
 ---@param given moonpool.McpOptions
 ---@return moonpool.McpOptions complete With the defaults.
 ---@return moonpool.mcp.Config
----@return string[] secrets
 return function(given)
   check(given)
-  local secrets = {}
   local config = {
     command = given.command and options.merge(given.command),
-    env = named_values(given, "env", "^[^=\0]+$", "\0", secrets),
+    env = named_values(given, "env", "^[^=\0]+$", "\0"),
     cwd = given.cwd,
     sandbox = given.sandbox,
     url = given.url,
-    headers = named_values(given, "headers", "^[%w_-]+$", "[\0\r\n]", secrets),
+    headers = named_values(given, "headers", "^[%w_-]+$", "[\0\r\n]"),
   }
   if config.command and not config.sandbox then
     local folder = paths.parent(paths.absolute(options.caller() or "script"))
@@ -156,5 +156,5 @@ return function(given)
     end
   end
   local implied = { name = default_name(given), runs_code = given.command ~= nil }
-  return options.merge(DEFAULTS, implied, given), config, secrets
+  return options.merge(DEFAULTS, implied, given), config
 end

@@ -11,6 +11,8 @@ local MARK = "x-mcp-header"
 local PRIMITIVE = { string = true, integer = true, boolean = true }
 local HOLDS_DATA = { default = true, const = true, enum = true, examples = true }
 
+---@param bytes string
+---@return string
 local function base64(bytes)
   return (
     bytes:gsub("..?.?", function(group)
@@ -35,6 +37,8 @@ function headers.encode(value)
   return value
 end
 
+---@param rules table
+---@return boolean
 local function is_primitive(rules)
   local types = json.type(rules.type) == "array" and rules.type or { rules.type }
   for _, name in ipairs(types) do

@@ -57,6 +57,8 @@ function Http:_open(method, message, extra)
   return response, problem and "cannot be reached: " .. problem
 end
 
+---@param response moonpool.http.Stream
+---@return boolean
 local function has_events(response)
   local kind = (response.headers["content-type"] or ""):lower()
   return response.status == 200 and kind:find "^text/event%-stream" ~= nil

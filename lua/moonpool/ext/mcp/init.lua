@@ -150,6 +150,7 @@ function Source:definitions(run)
 end
 
 --- An agent's sources are asked one by one, but their servers can start side by side.
+---@param run moonpool.Run
 local function start_the_others(run)
   for _, other in ipairs(agent.details(run.agent).sources) do
     ---@cast other moonpool.mcp.Source
@@ -194,7 +195,7 @@ function Source:list(run, taken)
 end
 
 ---@param given moonpool.McpOptions
----@return moonpool.SourceHandle
+---@return table
 return function(given)
   local complete, config, secrets = configure(given)
   local source = setmetatable({

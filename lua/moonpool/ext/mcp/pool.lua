@@ -30,6 +30,8 @@ local watched = setmetatable({}, WEAK_KEYS) ---@type table<moonpool.Run, true>
 local unclosed = {} ---@type table<moonpool.mcp.Client, true>
 
 --- Text that is equal only for equal values.
+---@param value any
+---@return string
 local function fingerprint(value)
   if type(value) ~= "table" then
     return ("%q"):format(value)
@@ -54,6 +56,8 @@ function pool.claim(config)
   return { key = key, config = config, live = version and version.live }
 end
 
+---@param key string
+---@return boolean
 local function is_claimed(key)
   for owner in pairs(entries[key].owners) do
     if owner == true or (claimed[owner.current] or {})[key] then

@@ -12,6 +12,8 @@ local SCRIPT_ENDINGS = text.set "py js mjs cjs ts mts lua rb pl php sh jar"
 local REFUSAL = "would load code from %s, where the model can write. Give it a 'sandbox'; or \z
   give it another folder as 'cwd', and keep any script of its own there"
 
+---@param file string
+---@return boolean
 local function is_script(file)
   if SCRIPT_ENDINGS[file:match "%.(%w+)$"] then
     return true
@@ -21,12 +23,16 @@ local function is_script(file)
 end
 
 --- The node_modules or Python virtual environment that a program is installed in.
+---@param file string
+---@return string?
 local function installation(file)
   local above = paths.parent(paths.parent(file))
   return file:match "^(.-/node_modules)/" or files.type(above .. "/pyvenv.cfg") and above or nil
 end
 
 --- Protects the server's files, and lists the folders where it may look for more.
+---@param config moonpool.mcp.Config
+---@return string[]
 local function protect_files(config)
   local folders = { fs.realpath(config.cwd) }
   for index, word in ipairs(config.command) do

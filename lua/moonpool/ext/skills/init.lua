@@ -42,6 +42,8 @@ local function need(value, message)
   return value or options.raise("mp.agent skills: %s", message)
 end
 
+---@param file string
+---@return table
 local function parse(file)
   local skill, problem, line = skills_file.parse(need(reload.read(file)))
   return skill or error(("%s:%d: %s"):format(paths.shown(file), line, problem), 0)

@@ -19,6 +19,9 @@ local function range(cidr)
   return { bytes = bytes, bits = tonumber(bits) or #bytes * 8 }
 end
 
+---@param outer moonpool.address.Range
+---@param bytes string
+---@return boolean
 local function contains(outer, bytes)
   if #bytes ~= #outer.bytes then
     return false
@@ -28,6 +31,9 @@ local function contains(outer, bytes)
     and (rest == 0 or (bytes:byte(whole + 1) ~ outer.bytes:byte(whole + 1)) >> (8 - rest) == 0)
 end
 
+---@param reach moonpool.address.Reach
+---@param description string
+---@param cidrs string[]
 local function kind(reach, description, cidrs)
   local ranges = {}
   for i, cidr in ipairs(cidrs) do

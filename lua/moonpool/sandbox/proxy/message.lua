@@ -26,6 +26,8 @@ local HEADER_LINE = "^(" .. TOKEN .. "):[\t -~\128-\255]*$"
 local HOP_BY_HOP =
   text.set "connection host keep-alive proxy-authorization proxy-connection te upgrade"
 
+---@param name string
+---@return boolean
 local function is_dns_name(name)
   for label in (name .. "."):gmatch "([^.]*)%." do
     if #label > MAX_LABEL or not label:find "^[0-9a-z_-]+$" then

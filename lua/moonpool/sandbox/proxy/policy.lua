@@ -66,6 +66,9 @@ function Policy.new(network)
   return self
 end
 
+---@param rule moonpool.proxy.Rule
+---@param host moonpool.proxy.Host
+---@return boolean
 local function matches(rule, host)
   if rule.port and rule.port ~= host.port then
     return false

@@ -20,12 +20,16 @@ local MAX_LINKS = 8
 local MAX_SETTINGS = 64 << 10
 
 --- A small regular file's text, or "".
+---@param file string
+---@return string
 local function read_settings(file)
   local status = fs.lstat(file)
   local is_small = status and status.type == "file" and status.size <= MAX_SETTINGS
   return is_small and text.normalize(files.read(file) or "") or ""
 end
 
+---@param venv string
+---@return table<string, string>
 local function venv_settings(venv)
   local settings = {}
   for line in read_settings(venv .. "/pyvenv.cfg"):gmatch "[^\r\n]+" do
@@ -37,6 +41,8 @@ local function venv_settings(venv)
   return settings
 end
 
+---@param executable string
+---@return string
 local function prefix_of(executable)
   return paths.parent(paths.parent(executable))
 end
@@ -63,6 +69,9 @@ local function library_in(prefix, landmark, likely)
 end
 
 --- Where packages are installed for the Python under `prefix`.
+---@param prefix string
+---@param library string
+---@return string[]
 local function sites_of(prefix, library)
   return {
     ("%s/local/lib/%s/dist-packages"):format(prefix, library),
@@ -122,6 +131,9 @@ local function mount_base(python, executable, base, home)
 end
 
 --- An editable install names its source by the host's path, which the sandbox does not have.
+---@param site string
+---@param workspace string
+---@return string?
 local function editable_paths(site, workspace)
   local found = {}
   for _, name in ipairs(text.keys(fs.list(site) or {})) do
@@ -135,6 +147,11 @@ local function editable_paths(site, workspace)
 end
 
 --- Adds a virtual environment to the Python that it was made from.
+---@param python moonpool.Python
+---@param venv string
+---@param site string
+---@param workspace string?
+---@param is_writable boolean
 local function add_venv(python, venv, site, workspace, is_writable)
   python.env.VIRTUAL_ENV = venv
   python.env.PYTHONPATH = workspace and editable_paths(site, workspace)

@@ -26,12 +26,16 @@ local MODULES = {
 
 local programs = {} ---@type table<string, string>
 
+---@param name string
+---@return string
 local function source(name)
   local file <close> = assert(io.open(FOLDER .. name .. ".py"))
   return file:read "a"
 end
 
 --- A program with all that it needs, for `python -c`.
+---@param name string
+---@return string
 local function whole_program(name)
   if not programs[name] then
     local parts = { source "prelude" }

@@ -17,6 +17,9 @@ local FILE = { path = "string", size = "integer", is_output = "boolean" }
 local REPLY = { value = "string", variables = { "string" }, files = { FILE } }
 
 --- Whether JSON has a shape: a type's name, a list of one shape, or the shapes of fields.
+---@param value any
+---@param shape string|table
+---@return boolean
 local function fits(value, shape)
   if type(shape) == "string" then
     return json.type(value) == shape

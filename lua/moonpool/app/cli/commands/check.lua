@@ -17,6 +17,8 @@ local prompts = lazy "moonpool.define.prompt"
 
 local TOOL_CHOICES = { auto = true, none = true, required = true }
 
+---@param list string[]
+---@param finding string?
 local function note(list, finding)
   for _, earlier in ipairs(list) do
     if earlier == finding then
@@ -29,6 +31,7 @@ end
 --- What `fn` gives. If it raises, that is a mistake.
 ---@param found moonpool.Findings
 ---@param fn function
+---@param argument any
 ---@return any
 local function try(found, fn, argument)
   local ok, result = pcall(fn, argument)
@@ -70,6 +73,10 @@ local function tool_choice_problem(choice, tools)
 end
 
 --- Finds places for values that are not filled in where they are, or as they are written.
+---@param run moonpool.Run
+---@param prompt string
+---@param script string
+---@param found moonpool.Findings
 local function review_places(run, prompt, script, found)
   local written = type(run.agent.prompt) == "string" and run.agent.prompt or ""
   for name in tostring(written):gmatch "{{%s*([%w_-]+)%s*}}" do

@@ -14,16 +14,23 @@ local usage = lazy "moonpool.run.usage"
 
 local LISTED = 20
 
+---@param header table
+---@return string
 local function started(header)
   return os.date("%Y-%m-%d %H:%M", math.floor(tonumber(header.time) or 0)) --[[@as string]]
 end
 
 --- Marks a conversation that is not this folder's.
+---@param header table
+---@return string
 local function origin(header)
   local folder = place.other_folder(header, place.here())
   return folder and ("  (in %s)"):format(folder) or ""
 end
 
+---@param number integer
+---@param path string
+---@return string
 local function summary_line(number, path)
   local content, message = journal.read(path)
   if not content then
@@ -41,6 +48,8 @@ local function summary_line(number, path)
   return layout:format(number, started(header), header.agent, tokens, first, origin(header))
 end
 
+---@param path string
+---@param as_json boolean?
 local function show(path, as_json)
   local content = exit.need(journal.read(path))
   if as_json then

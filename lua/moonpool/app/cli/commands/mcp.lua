@@ -9,6 +9,7 @@ local mcp_server = lazy "moonpool.app.mcp_server"
 
 --- Takes standard input and output for the protocol. From here on, whatever an agent or its
 --- children print goes to standard error, and they have nothing to read.
+---@return moonpool.mcp.Channel
 local function take_standard_streams()
   local input = exit.need(fd.duplicate(terminal.STDIN))
   local output = exit.need(fd.duplicate(terminal.STDOUT))
@@ -28,6 +29,7 @@ local function log(event)
   end
 end
 
+---@return false, string
 local function refuse()
   return false, "it needs approval, and 'moonpool mcp' was started without --yes"
 end

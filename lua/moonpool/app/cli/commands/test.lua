@@ -21,6 +21,8 @@ local ADVICE = "If a change is meant, record the journal again. For text that va
   .. "for calls that need approval, --yes."
 
 --- Adds the journals in a folder and below it. Other JSON Lines files are passed over.
+---@param folder string
+---@param found string[]
 local function find_journals(folder, found)
   local entries = exit.need(fs.list(folder))
   for _, name in ipairs(text.keys(entries)) do
@@ -39,6 +41,9 @@ end
 
 --- The agent that a journal tests: the one beside it or a folder up, else the one of that name.
 --- The path in its header is never run, as a journal may be a stranger's.
+---@param path string
+---@param header table
+---@return string
 local function agent_of(path, header)
   local name = tostring(header.agent):match "^[%w_.-]+$" or "?"
   local script = paths.name(tostring(header.script)):match "^.+%.lua$"
@@ -53,6 +58,8 @@ local function agent_of(path, header)
     or error(("the agent '%s' is not beside this journal; give --agent"):format(name), 0)
 end
 
+---@param command string[]
+---@return string output
 local function system(command)
   local options = { stdout = "pipe", stderr = "inherit", env = { TMPDIR = os.getenv "TMPDIR" } }
   local child <close> = assert(process.spawn(table.move(command, 1, #command, 1, options)))
