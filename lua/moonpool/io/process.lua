@@ -15,7 +15,6 @@ local process = {}
 ---@field stdin moonpool.Redirection? "null" by default, as are the next two.
 ---@field stdout moonpool.Redirection?
 ---@field stderr moonpool.Redirection?
----@field descriptors moonpool.Fd[]? They become 3, 4, ...
 
 --- A child in a session of its own. The kernel kills it if the host dies.
 ---@class moonpool.Process
@@ -155,8 +154,6 @@ function process.spawn(options)
     end
     descriptors[index], child[name] = theirs, ours
   end
-  local extra = options.descriptors or {}
-  table.move(extra, 1, #extra, #STREAMS + 1, descriptors)
 
   local exited, pid, code = sys.spawn(path, options, environment, descriptors, options.cwd)
   for index, name in ipairs(STREAMS) do
@@ -169,8 +166,7 @@ function process.spawn(options)
     return nil, tostring(pid), code
   end
   child.pid, child._exited = pid, exited
-  setmetatable(child, metatable)
-  return child
+  return (setmetatable(child, metatable))
 end
 
 return process
