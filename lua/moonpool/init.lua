@@ -53,7 +53,7 @@ mp.load = options.constructor(function(name)
 end, agent.STAND_IN)
 
 --- The tools of an MCP server, for an agent's `tools`.
----@type fun(options: moonpool.McpOptions): table
+---@type fun(options: moonpool.McpOptions): moonpool.SourceHandle
 mp.mcp = options.constructor(mcp, {})
 
 ---@class moonpool.Agent

@@ -19,7 +19,7 @@ local agent = {}
 ---@field prompt (string|moonpool.Prompt|fun(run: moonpool.Run): string|moonpool.Prompt)?
 ---@field vars table<string, any>? Values for the prompt file's {{names}}.
 ---@field greeting string? Shown when a chat starts.
----@field tools (moonpool.Tool|table)[]? Also what `mp.mcp` gives, and lists of either.
+---@field tools (moonpool.Tool|moonpool.SourceHandle|table)[]?
 ---@field skills string[]? Folders of Agent Skills.
 ---@field handoffs (moonpool.Agent|fun(): moonpool.Agent)[]?
 ---@field output table? Params or a schema that the answer must fit.

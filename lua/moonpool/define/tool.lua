@@ -92,9 +92,12 @@ function tool.is_result(value)
   return getmetatable(value) == Result
 end
 
---- What stands for `source` in an agent's `tools`.
+--- What stands for a source in an agent's `tools`.
+---@class moonpool.SourceHandle
+---@field _source moonpool.ToolSource
+
 ---@param source moonpool.ToolSource
----@return table
+---@return moonpool.SourceHandle
 function tool.source(source)
   return setmetatable({ _source = source }, Source)
 end

@@ -61,13 +61,14 @@ local function check_strings(given, option)
   end
 end
 
---- A copy of `env` or `headers`. Its secrets are kept out of results and messages from now on.
+--- A copy of `env` or `headers`.
 ---@param given table
 ---@param option string
 ---@param name_pattern string
 ---@param forbidden string What a value must not match.
+---@param secrets string[] Its secrets are added to these, and kept out of messages from now on.
 ---@return table<string, string>
-local function named_values(given, option, name_pattern, forbidden)
+local function named_values(given, option, name_pattern, forbidden, secrets)
   local copy = {}
   for name, value in pairs(given[option] or {}) do
     if type(name) ~= "string" or not name:find(name_pattern) then
@@ -83,7 +84,8 @@ local function named_values(given, option, name_pattern, forbidden)
     end
     for _, word in ipairs(SECRET_WORDS) do
       if name:lower():sub(-#word) == word then
-        keys.default:guard(copy[name]:match "%S*$")
+        secrets[#secrets + 1] = copy[name]:match "%S*$"
+        keys.default:guard(secrets[#secrets])
       end
     end
   end
@@ -138,15 +140,17 @@ end
 ---@param given moonpool.McpOptions
 ---@return moonpool.McpOptions complete With the defaults.
 ---@return moonpool.mcp.Config
+---@return string[] secrets
 return function(given)
   check(given)
+  local secrets = {}
   local config = {
     command = given.command and options.merge(given.command),
-    env = named_values(given, "env", "^[^=\0]+$", "\0"),
+    env = named_values(given, "env", "^[^=\0]+$", "\0", secrets),
     cwd = given.cwd,
     sandbox = given.sandbox,
     url = given.url,
-    headers = named_values(given, "headers", "^[%w_-]+$", "[\0\r\n]"),
+    headers = named_values(given, "headers", "^[%w_-]+$", "[\0\r\n]", secrets),
   }
   if config.command and not config.sandbox then
     local folder = paths.parent(paths.absolute(options.caller() or "script"))
@@ -156,5 +160,5 @@ return function(given)
     end
   end
   local implied = { name = default_name(given), runs_code = given.command ~= nil }
-  return options.merge(DEFAULTS, implied, given), config
+  return options.merge(DEFAULTS, implied, given), config, secrets
 end

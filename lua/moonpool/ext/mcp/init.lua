@@ -195,7 +195,7 @@ function Source:list(run, taken)
 end
 
 ---@param given moonpool.McpOptions
----@return table
+---@return moonpool.SourceHandle
 return function(given)
   local complete, config, secrets = configure(given)
   local source = setmetatable({
