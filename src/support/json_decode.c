@@ -1,10 +1,12 @@
 /* JSON text to Lua values: the strict scan, then cJSON, then a walk that undoes the marks. */
 #include <math.h>
+#include <string.h>
 
 #include <cjson/cJSON.h>
 #include <lauxlib.h>
 
 #include "json_lua.h"
+#include "json_nodes.h"
 #include "json_number.h"
 #include "utf8.h"
 
@@ -19,7 +21,7 @@ struct decoder {
 static void push_string(const struct decoder *d, const char *marked)
 {
     if (!d->has_marks) {
-        lua_pushstring(d->L, marked);
+        lua_pushlstring(d->L, marked, strlen(marked));
         return;
     }
     luaL_Buffer out;
@@ -103,7 +105,9 @@ static bool push_object(struct decoder *d, const cJSON *object)
 
 static bool push_value(struct decoder *d, const cJSON *node)
 {
-    luaL_checkstack(d->L, LUA_MINSTACK, "decoding JSON");
+    if (node->child) {
+        luaL_checkstack(d->L, LUA_MINSTACK, "decoding JSON");
+    }
     switch (node->type) {
     case cJSON_Object:
         return push_object(d, node);
@@ -159,13 +163,13 @@ int json_decode(lua_State *L)
         }
         return fail_at(L, text, work->scan.error_offset, work->scan.error);
     }
-    work->tree = cJSON_ParseWithLength(work->text.data, length + 1);
-    if (!work->tree) {
+    const cJSON *tree = json_nodes_parse(&work->nodes, work->text.data, length + 1);
+    if (!tree) {
         return luaL_error(L, "not enough memory");
     }
 
     struct decoder d = {L, text, work->scan.numbers, work->scan.has_marks, keep_order};
-    if (!push_value(&d, work->tree)) {
+    if (!push_value(&d, tree)) {
         return fail_at(L, text, *d.next_number, "number too large for a double");
     }
     return 1;

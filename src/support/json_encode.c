@@ -182,7 +182,7 @@ static void check_memory(lua_State *L, bool was_enough)
     }
 }
 
-static void add_text(lua_State *L, struct output *out, const char *text)
+static inline void add_text(lua_State *L, struct output *out, const char *text)
 {
     check_memory(L, bytes_append(out->text, text, strlen(text)));
 }

@@ -3,8 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <cjson/cJSON.h>
 #include <lauxlib.h>
+
+#include "json_nodes.h"
 
 #define WORK_NAME "json.work"
 #define LARGEST_KEPT_TEXT ((size_t)4 * 1024 * 1024)
@@ -12,7 +13,7 @@
 static int work_close(lua_State *L)
 {
     struct json_work *work = lua_touserdata(L, 1);
-    cJSON_Delete(work->tree);
+    json_nodes_free(work->nodes);
     free(work->scan.numbers);
     if (work->text.capacity > LARGEST_KEPT_TEXT) {
         bytes_free(&work->text);

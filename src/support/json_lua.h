@@ -26,7 +26,7 @@
 
 /* Owns what a conversion allocates, so that a Lua error leaks nothing. */
 struct json_work {
-    struct cJSON *tree;
+    struct json_block *nodes;
     struct bytes text;
     struct json_scan scan;
     bool in_use;

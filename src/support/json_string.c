@@ -1,5 +1,6 @@
 #include "json_string.h"
 
+#include <endian.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -12,22 +13,27 @@ static bool is_plain(unsigned char byte)
     return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\';
 }
 
-/* is_plain for eight bytes. A subtraction sets the top bit of a byte that was too small. */
-static bool is_plain_word(const char *text)
+/* is_plain for eight bytes: zero if all are, or else its lowest bit is in the first that is not. A
+ * subtraction sets the top bit of a byte that was too small, and spoils only later ones. */
+static uint64_t special_bytes(const char *text)
 {
     uint64_t word;
     memcpy(&word, text, sizeof word);
+    word = le64toh(word);
     uint64_t controls = word - EACH_BYTE(' ');
     uint64_t quotes = (word ^ EACH_BYTE('"')) - EACH_BYTE(1);
     uint64_t backslashes = (word ^ EACH_BYTE('\\')) - EACH_BYTE(1);
-    return ((word | controls | quotes | backslashes) & EACH_BYTE(0x80)) == 0;
+    return (word | controls | quotes | backslashes) & EACH_BYTE(0x80);
 }
 
 size_t json_plain_prefix(const char *text, size_t length)
 {
     size_t at = 0;
-    while (length - at >= sizeof(uint64_t) && is_plain_word(text + at)) {
-        at += sizeof(uint64_t);
+    for (; length - at >= sizeof(uint64_t); at += sizeof(uint64_t)) {
+        uint64_t special = special_bytes(text + at);
+        if (special) {
+            return at + (size_t)__builtin_ctzll(special) / 8;
+        }
     }
     while (at < length && is_plain((unsigned char)text[at])) {
         at++;
