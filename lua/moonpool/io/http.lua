@@ -8,7 +8,7 @@ local scheduler = require "moonpool.io.scheduler"
 local sys = require "moonpool.sys.http"
 local text = require "moonpool.base.text"
 
-local http = { peek = http_stream.peek }
+local http = { peek = http_stream.peek, next_event = http_stream.next_event }
 
 ---@class moonpool.http.Options
 ---@field url string

@@ -4,6 +4,7 @@ local scheduler = require "moonpool.io.scheduler"
 local sse = require "moonpool.sys.sse"
 
 local MAX_EVENT = 64 << 20
+local NEVER = math.huge
 
 ---@class moonpool.http.Stream
 ---@field status integer
@@ -12,8 +13,8 @@ local MAX_EVENT = 64 << 20
 ---@field _transfer moonpool.Transfer? Nil once closed.
 ---@field _origin string Names the server in messages. A whole URL might hold a secret.
 ---@field _ends number When the whole response must be in. Deadlines are by `scheduler.now`.
----@field _peeked string?
----@field _parser moonpool.SseParser?
+---@field _peeked string|false
+---@field _parser moonpool.SseParser|false
 local Stream = {}
 local metatable = { __name = "http stream" }
 
@@ -32,7 +33,8 @@ local function parse_headers(head)
   return headers
 end
 
---- Headers are parsed when they are first read, which for a model's reply is nearly never.
+--- Headers are parsed when they are first read, which for a model's reply is nearly never. Every
+--- method and absent field costs a call of this, so the code below uses local functions and false.
 function metatable.__index(stream, key)
   if key == "headers" then
     stream.headers = parse_headers(stream._head)
@@ -48,51 +50,79 @@ local function check_timeout(timeout)
   end
 end
 
+---@param stream moonpool.http.Stream
 ---@param message string
 ---@param kind string?
 ---@return nil, string, string?
-function Stream:_fail(message, kind)
-  return nil, self._origin .. ": " .. message, kind
+local function fail(stream, message, kind)
+  return nil, stream._origin .. ": " .. message, kind
 end
 
 --- Waits for the transfer to change, but not beyond the request's own time.
+---@param stream moonpool.http.Stream
 ---@param deadline number?
 ---@return boolean in_time
-function Stream:_wait(deadline)
-  local limit, now = math.min(deadline or math.huge, self._ends), scheduler.now()
-  local notified = scheduler.wait(self._transfer, limit < math.huge and limit - now or nil)
+local function wait(stream, deadline)
+  local limit, now = math.min(deadline or NEVER, stream._ends), scheduler.now()
+  local notified = scheduler.wait(stream._transfer, limit < NEVER and limit - now or nil)
   return limit ~= deadline or notified and now < deadline
 end
 
 --- The transfer, which is ended first if the request's time is up.
+---@param stream moonpool.http.Stream
 ---@return moonpool.Transfer
-function Stream:_current()
-  if self._ends < math.huge and scheduler.now() >= self._ends then
-    self._transfer:expire()
+local function transfer_of(stream)
+  if stream._ends < NEVER and scheduler.now() >= stream._ends then
+    stream._transfer:expire()
   end
-  return self._transfer
+  return stream._transfer
 end
 
+---@param stream moonpool.http.Stream
 ---@param deadline number?
 ---@return string?, string?, string?
-function Stream:_read_by(deadline)
-  local peeked, in_time = self._peeked, true
+local function read_by(stream, deadline)
+  local peeked, in_time = stream._peeked, true
   if peeked then
-    self._peeked = nil
+    stream._peeked = false
     return peeked
   end
-  while self._transfer do
-    local piece, message, kind = self:_current():take()
+  while stream._transfer do
+    local piece, message, kind = transfer_of(stream):take()
     if message then
-      return self:_fail(message, kind)
+      return fail(stream, message, kind)
     elseif piece ~= false then
       return piece
     elseif not in_time then
-      return self:_fail("timed out waiting for more of the response", "timeout")
+      return fail(stream, "timed out waiting for more of the response", "timeout")
     end
-    in_time = self:_wait(deadline)
+    in_time = wait(stream, deadline)
   end
-  return self:_fail("the stream was closed", "closed")
+  return fail(stream, "the stream was closed", "closed")
+end
+
+--- `stream:event`, for a timeout that needs no check.
+---@param stream moonpool.http.Stream
+---@param timeout number?
+---@return moonpool.http.Event?, string?, string?
+local function next_event(stream, timeout)
+  local deadline
+  while true do
+    local parser = stream._parser or sse.parser(MAX_EVENT)
+    stream._parser = parser
+    local event, is_too_large = parser:next()
+    if event then
+      return event
+    elseif is_too_large then
+      return fail(stream, ("an event is larger than %d MB"):format(MAX_EVENT >> 20), "too_large")
+    end
+    deadline = deadline or timeout and scheduler.now() + timeout
+    local piece, message, kind = read_by(stream, deadline)
+    if not piece then
+      return nil, message, kind
+    end
+    parser:feed(piece)
+  end
 end
 
 --- The next piece of the body; nil at the end; or nil, message, kind.
@@ -100,7 +130,7 @@ end
 ---@return string?, string?, string?
 function Stream:read(timeout)
   check_timeout(timeout)
-  return self:_read_by(timeout and scheduler.now() + timeout)
+  return read_by(self, timeout and scheduler.now() + timeout)
 end
 
 --- The next server-sent event; nil at the end; or nil, message, kind.
@@ -108,22 +138,7 @@ end
 ---@return moonpool.http.Event?, string?, string?
 function Stream:event(timeout)
   check_timeout(timeout)
-  local deadline
-  while true do
-    self._parser = self._parser or sse.parser(MAX_EVENT)
-    local event, is_too_large = self._parser:next()
-    if event then
-      return event
-    elseif is_too_large then
-      return self:_fail(("an event is larger than %d MB"):format(MAX_EVENT >> 20), "too_large")
-    end
-    deadline = deadline or timeout and scheduler.now() + timeout
-    local piece, message, kind = self:_read_by(deadline)
-    if not piece then
-      return nil, message, kind
-    end
-    self._parser:feed(piece)
-  end
+  return next_event(self, timeout)
 end
 
 ---@param stream moonpool.http.Stream
@@ -154,7 +169,7 @@ end
 --- Ends the transfer, if it is still running. Repeatable.
 function Stream:close()
   local transfer, parser = self._transfer, self._parser
-  self._transfer, self._parser, self._peeked = nil, nil, nil
+  self._transfer, self._parser, self._peeked = nil, false, false
   if transfer then
     transfer:close()
     scheduler.notify(transfer)
@@ -173,7 +188,7 @@ metatable.__close = Stream.close
 ---@param deadline number? For the headers. After it, the failure's kind is "stalled".
 ---@return moonpool.http.Stream?, string?, string?
 local function open(transfer, origin, ends, deadline)
-  local stream = { _transfer = transfer, _origin = origin, _ends = ends }
+  local stream = { _transfer = transfer, _origin = origin, _ends = ends, _parser = false, _peeked = false }
   scheduler.hold(setmetatable(stream, metatable))
   local _ <close> = scheduler.defer(function()
     if not stream.status then
@@ -182,15 +197,15 @@ local function open(transfer, origin, ends, deadline)
   end)
   local status, text, kind
   repeat
-    local in_time = stream:_wait(deadline)
-    status, text, kind = stream:_current():head()
+    local in_time = wait(stream, deadline)
+    status, text, kind = transfer_of(stream):head()
     if status == false and not in_time then
-      return stream:_fail("timed out waiting for the response", "stalled")
+      return fail(stream, "timed out waiting for the response", "stalled")
     end
   until status ~= false
   ---@cast text string
   if not status then
-    return stream:_fail(text, kind)
+    return fail(stream, text, kind)
   end
   stream.status, stream._head = status, text
   return stream
@@ -198,12 +213,12 @@ end
 
 --- Like `stream:read`, but leaves the piece to be read again.
 ---@param stream moonpool.http.Stream
----@param timeout number?
+---@param timeout number
 ---@return string?, string?, string?
 local function peek(stream, timeout)
-  local piece, message, kind = stream:read(timeout)
-  stream._peeked = piece
+  local piece, message, kind = read_by(stream, scheduler.now() + timeout)
+  stream._peeked = piece or false
   return piece, message, kind
 end
 
-return { open = open, peek = peek }
+return { open = open, peek = peek, next_event = next_event }

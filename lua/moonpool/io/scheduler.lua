@@ -8,6 +8,8 @@
 local interrupt = require "moonpool.sys.interrupt"
 local loop = require "moonpool.sys.loop"
 
+local wall_clock, address_of = loop.now, loop.key
+
 local scheduler = {}
 
 ---@class moonpool.Task
@@ -88,8 +90,8 @@ local function wake_all(address)
   local tasks = sleepers[address]
   if tasks then
     sleepers[address] = nil
-    for _, task in ipairs(tasks) do
-      wake(task)
+    for index = 1, #tasks do
+      wake(tasks[index])
     end
   end
 end
@@ -97,7 +99,7 @@ end
 --- Wakes every task that waits on `key`.
 ---@param key table|userdata
 function scheduler.notify(key)
-  wake_all(loop.key(key))
+  wake_all(address_of(key))
 end
 
 --- Raises unless the caller may wait. Call it before starting work that would be left half done.
@@ -119,7 +121,8 @@ end
 --- Seconds on the clock for deadlines. Only differences mean anything.
 ---@return number
 function scheduler.now()
-  return math.min(loop.now(), turn_ends) - held_up
+  local now = wall_clock()
+  return (now < turn_ends and now or turn_ends) - held_up
 end
 
 --- Sleeps until `key` is notified, or for so many seconds by the wall's clock.
@@ -130,9 +133,9 @@ local function sleep_on(key, seconds)
   local task = scheduler.check_can_wait()
   local timer = seconds and loop.timer(seconds)
   if timer then
-    alarms[loop.key(timer)] = task
+    alarms[address_of(timer)] = task
   end
-  local address = loop.key(key)
+  local address = address_of(key)
   local tasks = sleepers[address]
   if tasks then
     tasks[#tasks + 1] = task
@@ -146,7 +149,7 @@ local function sleep_on(key, seconds)
   task._asleep = false
 
   if timer then
-    alarms[loop.key(timer)] = nil
+    alarms[address_of(timer)] = nil
     timer:close()
   end
   local notified = sleepers[address] ~= tasks
@@ -412,7 +415,7 @@ end
 --- Counts what the turn has run over as a hold-up by this task.
 ---@param task moonpool.Task?
 local function charge(task)
-  local now = loop.now()
+  local now = wall_clock()
   if now > turn_ends then
     local excess = now - turn_ends
     held_up, turn_ends = held_up + excess, now
@@ -448,7 +451,8 @@ local woken = {} ---@type lightuserdata[]
 local function run_ready()
   local batch = ready
   ready = {}
-  for _, task in ipairs(batch) do
+  for index = 1, #batch do
+    local task = batch[index]
     local arguments = task._arguments
     current, task._arguments = task, nil
     if arguments then
@@ -464,7 +468,7 @@ end
 ---@param over fun(): boolean
 ---@return boolean stuck Nothing could ever wake a task.
 function scheduler.turn(over)
-  turn_ends = loop.now() + LONGEST_TURN
+  turn_ends = wall_clock() + LONGEST_TURN
   for _ = 1, ROUNDS_A_TURN do
     run_ready()
     if not ready[1] or over() then

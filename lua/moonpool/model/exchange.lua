@@ -15,7 +15,7 @@ local LARGEST_REPLY = 64 << 20
 local LARGEST_STREAM = 4 * LARGEST_REPLY -- Events wrap each word in much more.
 local MOST_EVENTS = 1000000 -- One a token at most, and no model writes half as many.
 local MOST_VALUES = 2000000 -- Kept from one stream. Each costs far more than its text.
-local FEW_BYTES = 1 << 18 -- Too few to be worth counting the values in.
+local FEW_BYTES = 1 << 18 -- Too few to pass a limit on size, or to count the values in.
 local LARGEST_ERROR = 1 << 20
 local PERMANENT = { url = true, redirect = true }
 local FIXED_HEADERS = { ["content-type"] = "application/json" }
@@ -108,9 +108,10 @@ end
 --- A connection can be used again only once its response has been read to the end.
 ---@param response moonpool.http.Stream
 local function drain(response)
-  local deadline = scheduler.now() + DRAIN_TIMEOUT
-  repeat
-  until not response:read(seconds_until(deadline)) or scheduler.now() > deadline
+  local left, deadline = DRAIN_TIMEOUT, scheduler.now() + DRAIN_TIMEOUT
+  while left > 0 and response:read(left) do
+    left = seconds_until(deadline)
+  end
 end
 
 ---@param exchange moonpool.model.Exchange
@@ -192,7 +193,7 @@ local function read_events(exchange, response)
 
   function stream.next()
     repeat
-      local event, message, kind = response:event(now < deadline and deadline - now or 0)
+      local event, message, kind = http.next_event(response, now < deadline and deadline - now or 0)
       if not event or event.data == "[DONE]" then
         stream.done = event ~= nil
         failure = message and broken(exchange, message, kind)
@@ -200,7 +201,7 @@ local function read_events(exchange, response)
       end
       local name, text = event.event, event.data
       meter.size, meter.events, uncounted = meter.size + #text, meter.events + 1, text
-      message = excess(meter)
+      message = (meter.size > FEW_BYTES or meter.events > MOST_EVENTS) and excess(meter) or nil
       if message then
         failure = too_large(message)
         return nil

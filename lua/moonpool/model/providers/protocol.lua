@@ -6,6 +6,7 @@ local json = require "moonpool.base.json"
 local protocol = {}
 
 local LONG_PIECE = 16384
+local JOINED_AT_ONCE = 24
 local NO_PARAMETERS = { type = "object", properties = {} }
 
 ---@param values any[]
@@ -17,6 +18,7 @@ end
 ---@class moonpool.model.Fold A history as far as it has been encoded.
 ---@field count integer items that have been added
 ---@field pieces string[] their text
+---@field unjoined integer how many short ones are at the end
 ---@field provider string
 ---@field model string
 ---@field context any
@@ -24,22 +26,24 @@ end
 ---@field shell_calls? table<string, moonpool.model.Call> Responses: those of its shell tool, by id
 ---@field ids? table<string, true> those of the calls that have a result
 
----Adds an item's text. Neighbours of like size are joined, which keeps the pieces few and copies
----each byte only a few times.
+---Adds an item's text. Short ones are joined in groups, once, which keeps the pieces few.
 ---@param fold moonpool.model.Fold
 ---@param separator string
 ---@param text string
 function protocol.append(fold, separator, text)
   local pieces, last = fold.pieces, #fold.pieces
   if #text > LONG_PIECE then -- Too long to be worth a copy.
-    pieces[last + 1], pieces[last + 2] = separator, text
+    pieces[last + 1], pieces[last + 2], fold.unjoined = separator, text, 0
     return
   end
-  text = separator .. text
-  while last > 0 and #pieces[last] <= 2 * #text and #pieces[last] < LONG_PIECE do
-    text, pieces[last], last = pieces[last] .. text, nil, last - 1
+  pieces[last + 1], fold.unjoined = separator .. text, fold.unjoined + 1
+  if fold.unjoined == JOINED_AT_ONCE then
+    local first = #pieces - JOINED_AT_ONCE + 1
+    pieces[first], fold.unjoined = table.concat(pieces, "", first), 0
+    for index = #pieces, first + 1, -1 do
+      pieces[index] = nil
+    end
   end
-  pieces[last + 1] = text
 end
 
 ---Gives a function that passes a history through `add`, and goes on from the last request: a list
@@ -53,7 +57,7 @@ function protocol.fold(add)
     local history, fold = query.history, folds[query.history]
     local provider, model = query.provider, query.model
     if not fold or fold.provider ~= provider or fold.model ~= model or fold.context ~= context then
-      fold = { count = 0, pieces = {}, provider = provider, model = model, context = context }
+      fold = { count = 0, pieces = {}, unjoined = 0, provider = provider, model = model, context = context }
     end
     folds[history] = nil -- Ctrl-C may stop `add` half way.
     for index = fold.count + 1, #history do
@@ -98,10 +102,14 @@ end
 ---@param describe fun(tool: moonpool.model.Tool, schema: table): table
 ---@return fun(tools: moonpool.model.Tool[]): table[]?
 function protocol.tool_encoder(describe)
+  local encoded = setmetatable({}, { __mode = "k" }) -- A tool that changes is offered as a new one.
   return function(tools)
     local list = {}
     for index, tool in ipairs(tools) do
-      list[index] = tool.native and tool.native.tool or describe(tool, tool.schema or NO_PARAMETERS)
+      if not tool.native and not encoded[tool] then
+        encoded[tool] = json.raw { json.encode(describe(tool, tool.schema or NO_PARAMETERS)) }
+      end
+      list[index] = encoded[tool] or tool.native.tool
     end
     return list[1] and list
   end
