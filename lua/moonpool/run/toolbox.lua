@@ -5,7 +5,6 @@ local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local refresh = require "moonpool.run.refresh"
 local scheduler = require "moonpool.io.scheduler"
-local tools = require "moonpool.define.tool"
 
 local admin = lazy "moonpool.io.admin"
 local handoff = lazy "moonpool.run.handoff"
@@ -67,7 +66,7 @@ function toolboxes.gather(run, without_handoffs)
     add(handoff.tools(agent))
   end
   for _, source in ipairs(agents.details(agent).sources) do
-    add(tools.of_source(source, run, toolbox.by_name))
+    add(source:list(run, toolbox.by_name))
   end
 
   for index, tool in ipairs(toolbox.list) do
