@@ -98,7 +98,10 @@ static int valid_utf8(lua_State *L)
 {
     size_t length;
     const char *text = luaL_checklstring(L, 1, &length);
-    push_valid_utf8(L, text, length);
+    lua_settop(L, 1);
+    if (utf8_valid_prefix(text, length) < length) {
+        push_valid_utf8(L, text, length);
+    }
     return 1;
 }
 

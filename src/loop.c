@@ -42,7 +42,10 @@ static int loop_poll(lua_State *L)
 {
     int block = lua_toboolean(L, 1) && posted.next == &posted;
     luaL_checktype(L, 2, LUA_TTABLE);
-    int alive = ev_run(loop, block ? EVRUN_ONCE : EVRUN_NOWAIT);
+    int alive;
+    do /* Much of libcurl's work gives Lua nothing to do. */
+        alive = ev_run(loop, block ? EVRUN_ONCE : EVRUN_NOWAIT);
+    while (block && alive && posted.next == &posted);
 
     lua_Integer count = 0;
     while (posted.next != &posted) {

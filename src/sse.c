@@ -33,24 +33,23 @@ static int parser_feed(lua_State *L)
 
 static int push_event(lua_State *L, const struct sse_parser *state)
 {
-    lua_createtable(L, 0, 2);
+    push_valid_utf8(L, state->data.data, state->data.length);
     if (state->type.length > 0) {
         push_valid_utf8(L, state->type.data, state->type.length);
     } else {
         lua_pushliteral(L, "message");
     }
-    lua_setfield(L, -2, "event");
-    push_valid_utf8(L, state->data.data, state->data.length);
-    lua_setfield(L, -2, "data");
     if (state->id.length > 0) {
         push_valid_utf8(L, state->id.data, state->id.length);
-        lua_setfield(L, -2, "id");
+    } else {
+        lua_pushnil(L);
     }
     if (state->has_retry) {
         lua_pushnumber(L, state->retry_ms / 1000);
-        lua_setfield(L, -2, "retry");
+    } else {
+        lua_pushnil(L);
     }
-    return 1;
+    return 4;
 }
 
 static int parser_next(lua_State *L)
@@ -63,9 +62,11 @@ static int parser_next(lua_State *L)
     if (result == SSE_EVENT) {
         return push_event(L, &parser->state);
     }
-    luaL_pushfail(L);
-    lua_pushboolean(L, result == SSE_TOO_LARGE);
-    return 2;
+    if (result == SSE_TOO_LARGE) {
+        lua_pushboolean(L, false);
+        return 1;
+    }
+    return 0;
 }
 
 static int parser_close(lua_State *L)

@@ -8,7 +8,7 @@ local scheduler = require "moonpool.io.scheduler"
 local sys = require "moonpool.sys.http"
 local text = require "moonpool.base.text"
 
-local http = { peek = http_stream.peek, next_event = http_stream.next_event }
+local http = { peek = http_stream.peek }
 
 ---@class moonpool.http.Options
 ---@field url string
@@ -194,15 +194,14 @@ local latest = { wanted = NONE, headers = NONE, route = nil }
 ---@return moonpool.http.Route?, string? problem
 local function route_of(given, defaults)
   local headers = given.headers or NONE
-  local wanted = {
-    url = given.url,
-    method = given.method or given.body and "POST" or "GET",
-    max_body = given.max_body or defaults.max_body,
-    direct = given.direct,
-  }
-  if
-    not (have_same_fields(wanted, latest.wanted) and have_same_fields(headers, latest.headers))
-  then
+  local method = given.method or given.body and "POST" or "GET"
+  local max_body, last = given.max_body or defaults.max_body, latest.wanted
+  local is_alike = last.url == given.url
+    and last.method == method
+    and last.max_body == max_body
+    and last.direct == given.direct
+  if not (is_alike and have_same_fields(headers, latest.headers)) then
+    local wanted = { url = given.url, method = method, max_body = max_body, direct = given.direct }
     local route, problem = plan(defaults.name, wanted, headers)
     if not route then
       return nil, problem
@@ -223,9 +222,8 @@ end
 ---@param headers_by number?
 ---@return moonpool.http.Stream?, string?, string?
 local function attempt(route, body, connect_timeout, ends, headers_by)
-  local connect_by = scheduler.now() + connect_timeout
+  local connect_by, allowed = scheduler.now() + connect_timeout, connect_timeout
   while true do
-    local allowed = connect_by - scheduler.now()
     local curl_gives_up = loop.now() + allowed
     local transfer = sys.start(route, body, milliseconds(allowed))
     local stream, message, kind = http_stream.open(transfer, route.origin, ends, headers_by)
@@ -235,6 +233,7 @@ local function attempt(route, body, connect_timeout, ends, headers_by)
     if not is_early then
       return stream, message, kind
     end
+    allowed = connect_by - scheduler.now()
   end
 end
 

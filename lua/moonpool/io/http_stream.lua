@@ -101,19 +101,19 @@ local function read_by(stream, deadline)
   return fail(stream, "the stream was closed", "closed")
 end
 
---- `stream:event`, for a timeout that needs no check.
+--- `stream:event` with no check and no table, for the thousands of events in a model's reply.
 ---@param stream moonpool.http.Stream
 ---@param timeout number?
----@return moonpool.http.Event?, string?, string?
+---@return string? data, string? name_or_message, string? id_or_kind, number? retry
 local function next_event(stream, timeout)
   local deadline
   while true do
     local parser = stream._parser or sse.parser(MAX_EVENT)
     stream._parser = parser
-    local event, is_too_large = parser:next()
-    if event then
-      return event
-    elseif is_too_large then
+    local data, name, id, retry = parser:next()
+    if data then
+      return data, name, id, retry
+    elseif data == false then
       return fail(stream, ("an event is larger than %d MB"):format(MAX_EVENT >> 20), "too_large")
     end
     deadline = deadline or timeout and scheduler.now() + timeout
@@ -138,7 +138,11 @@ end
 ---@return moonpool.http.Event?, string?, string?
 function Stream:event(timeout)
   check_timeout(timeout)
-  return next_event(self, timeout)
+  local data, name, id, retry = next_event(self, timeout)
+  if not data then
+    return nil, name, id
+  end
+  return { event = name, data = data, id = id, retry = retry }
 end
 
 ---@param stream moonpool.http.Stream
@@ -188,7 +192,8 @@ metatable.__close = Stream.close
 ---@param deadline number? For the headers. After it, the failure's kind is "stalled".
 ---@return moonpool.http.Stream?, string?, string?
 local function open(transfer, origin, ends, deadline)
-  local stream = { _transfer = transfer, _origin = origin, _ends = ends, _parser = false, _peeked = false }
+  local stream =
+    { _transfer = transfer, _origin = origin, _ends = ends, _parser = false, _peeked = false }
   scheduler.hold(setmetatable(stream, metatable))
   local _ <close> = scheduler.defer(function()
     if not stream.status then
@@ -213,10 +218,10 @@ end
 
 --- Like `stream:read`, but leaves the piece to be read again.
 ---@param stream moonpool.http.Stream
----@param timeout number
+---@param timeout number?
 ---@return string?, string?, string?
 local function peek(stream, timeout)
-  local piece, message, kind = read_by(stream, scheduler.now() + timeout)
+  local piece, message, kind = read_by(stream, timeout and scheduler.now() + timeout)
   stream._peeked = piece or false
   return piece, message, kind
 end

@@ -1,11 +1,12 @@
 -- One request and its response: streamed, whole or failed.
+local clock = require("moonpool.io.scheduler").now
 local gather = require("moonpool.io.stream").gather
 local http = require "moonpool.io.http"
 local lazy = require "moonpool.base.lazy"
 local limits = require "moonpool.base.limits"
 local loose = require "moonpool.model.loose"
+local next_event = require("moonpool.io.http_stream").next_event
 local options = require "moonpool.base.options"
-local scheduler = require "moonpool.io.scheduler"
 
 local diagnosis = lazy "moonpool.model.diagnosis"
 
@@ -15,7 +16,7 @@ local LARGEST_REPLY = 64 << 20
 local LARGEST_STREAM = 4 * LARGEST_REPLY -- Events wrap each word in much more.
 local MOST_EVENTS = 1000000 -- One a token at most, and no model writes half as many.
 local MOST_VALUES = 2000000 -- Kept from one stream. Each costs far more than its text.
-local FEW_BYTES = 1 << 18 -- Too few to pass a limit on size, or to count the values in.
+local FEW_BYTES = 1 << 18 -- Too few to be worth counting the values in.
 local LARGEST_ERROR = 1 << 20
 local PERMANENT = { url = true, redirect = true }
 local FIXED_HEADERS = { ["content-type"] = "application/json" }
@@ -52,7 +53,7 @@ end
 ---@param deadline number
 ---@return number
 local function seconds_until(deadline)
-  return math.max(deadline - scheduler.now(), 0)
+  return math.max(deadline - clock(), 0)
 end
 
 ---@param body table A reply or an event.
@@ -69,13 +70,13 @@ end
 ---@return string text What arrived.
 ---@return moonpool.model.Failure?
 local function read_text(exchange, response, limit)
-  local pieces, size, deadline = {}, 0, scheduler.now() + exchange.stall_timeout
+  local pieces, size, deadline = {}, 0, clock() + exchange.stall_timeout
   while size <= limit do
     local piece, message, kind = response:read(seconds_until(deadline))
     if not piece then
       return table.concat(pieces), message and broken(exchange, message, kind)
     elseif piece:find "%S" then -- Some servers send blank lines while the model works.
-      deadline = scheduler.now() + exchange.stall_timeout
+      deadline = clock() + exchange.stall_timeout
     end
     gather(pieces, piece)
     size = size + #piece
@@ -108,7 +109,7 @@ end
 --- A connection can be used again only once its response has been read to the end.
 ---@param response moonpool.http.Stream
 local function drain(response)
-  local left, deadline = DRAIN_TIMEOUT, scheduler.now() + DRAIN_TIMEOUT
+  local left, deadline = DRAIN_TIMEOUT, clock() + DRAIN_TIMEOUT
   while left > 0 and response:read(left) do
     left = seconds_until(deadline)
   end
@@ -140,23 +141,19 @@ local function count_values(text)
   return count
 end
 
----@class moonpool.model.Meter How much a stream has brought.
----@field size integer Bytes of all events.
----@field events integer
----@field shown integer Bytes.
----@field kept integer Bytes.
----@field values integer In the events that are kept.
-
----@param meter moonpool.model.Meter
+---@param size integer Bytes of all a stream's events.
+---@param events integer
+---@param held integer Bytes that are shown, or that are kept.
+---@param values integer In the events that are kept.
 ---@return string? message Names the limit that has been passed.
-local function excess(meter)
-  if meter.kept > LARGEST_REPLY or meter.shown > LARGEST_REPLY then
+local function excess(size, events, held, values)
+  if held > LARGEST_REPLY then
     return "the reply is larger than 64 MB"
-  elseif meter.values > MOST_VALUES then
+  elseif values > MOST_VALUES then
     return "the reply has more than 2,000,000 JSON values"
-  elseif meter.events > MOST_EVENTS then
+  elseif events > MOST_EVENTS then
     return "the reply has more than 1,000,000 events"
-  elseif meter.size > LARGEST_STREAM then
+  elseif size > LARGEST_STREAM then
     return "the reply's events are larger than 256 MB"
   end
 end
@@ -167,16 +164,17 @@ end
 ---@return table? body
 ---@return moonpool.model.Failure?
 local function read_events(exchange, response)
-  local provider, on_delta = exchange.provider, exchange.on_delta
-  local now = scheduler.now()
-  local deadline = now + exchange.stall_timeout
-  local meter = { size = 0, events = 0, shown = 0, kept = 0, values = 0 }
+  local provider, on_delta, patience = exchange.provider, exchange.on_delta, exchange.stall_timeout
+  local skim, is_keep_alive = provider._skim, provider.is_keep_alive
+  local now = clock()
+  local deadline = now + patience
+  local size, events, shown, kept, values = 0, 0, 0, 0, 0
   local stream, failure = {}, nil
   local uncounted = "" -- The latest event, until it is counted as kept.
 
   function stream.show(text)
     if type(text) == "string" and text ~= "" then
-      meter.shown = meter.shown + #text
+      shown = shown + #text
       if on_delta then
         on_delta(text)
       end
@@ -184,35 +182,35 @@ local function read_events(exchange, response)
   end
 
   function stream._keep(piece)
-    meter.kept = meter.kept + #(piece or uncounted)
+    kept = kept + #(piece or uncounted)
     if not piece then
-      meter.values = meter.values + (meter.kept > FEW_BYTES and count_values(uncounted) or 0)
+      values = values + (kept > FEW_BYTES and count_values(uncounted) or 0)
       uncounted = ""
     end
   end
 
   function stream.next()
     repeat
-      local event, message, kind = http.next_event(response, now < deadline and deadline - now or 0)
-      if not event or event.data == "[DONE]" then
-        stream.done = event ~= nil
-        failure = message and broken(exchange, message, kind)
+      local text, name, kind = next_event(response, now < deadline and deadline - now or 0)
+      if not text or text == "[DONE]" then
+        stream.done = text ~= nil
+        failure = not text and name and broken(exchange, name, kind) or nil
         return nil
       end
-      local name, text = event.event, event.data
-      meter.size, meter.events, uncounted = meter.size + #text, meter.events + 1, text
-      message = (meter.size > FEW_BYTES or meter.events > MOST_EVENTS) and excess(meter) or nil
+      ---@cast name string
+      size, events, uncounted = size + #text, events + 1, text
+      local message = excess(size, events, kept > shown and kept or shown, values)
       if message then
         failure = too_large(message)
         return nil
       end
-      local data, is_progress = nil, provider._skim and provider._skim(name, text)
+      local data, is_progress = nil, skim and skim(name, text)
       if is_progress == nil then
         data, failure = decode_event(exchange, name, text)
-        is_progress = data and not (provider.is_keep_alive and provider.is_keep_alive(data))
+        is_progress = data and not (is_keep_alive and is_keep_alive(data))
       end
-      now = scheduler.now()
-      deadline = is_progress and now + exchange.stall_timeout or deadline
+      now = clock()
+      deadline = is_progress and now + patience or deadline
       if failure or data and now < deadline then
         return data
       end

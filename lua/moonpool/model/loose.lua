@@ -1,6 +1,8 @@
 -- Reads what a server sent, where any field may hold anything. None of these raises.
 local loose = {}
 
+local type = type
+
 local NOTHING = setmetatable({}, {
   __newindex = function()
     error "attempt to change the shared empty table"

@@ -22,12 +22,13 @@ end
 
 --- An author's provider may pass on whatever its server gave, such as null beside calls.
 ---@param text any
+---@param query moonpool.model.Query
 ---@return string
-local function answer_text(text)
-  if not text or text == json.null then
+local function answer_text(text, query)
+  if not text or text == "" or text == json.null then
     return ""
   end
-  return type(text) == "string" and text or json.encode(text)
+  return thinking.strip(type(text) == "string" and text or json.encode(text), query)
 end
 
 ---@param given moonpool.model.RawReply
@@ -53,7 +54,7 @@ return function(given, query)
   local is_filtered = loose.table(given._ending).meaning == "filtered"
   local usage = loose.table(given.usage)
   return {
-    text = thinking.strip(answer_text(given.text), query),
+    text = answer_text(given.text, query),
     calls = calls,
     stop = stop,
     refusal = given.refusal or is_filtered and ("the provider's filter stopped it (%s)"):format(

@@ -104,7 +104,7 @@ function openai.collect(stream)
       output[#output + 1] = item
       stream._keep()
     end
-    local container = loose.text(loose.table(item.environment).container_id)
+    local container = item.environment and loose.text(loose.table(item.environment).container_id)
     if item.type == "shell_call_output" or container then
       stream.has_side_effects = true
     end

@@ -13,8 +13,8 @@ local Parser = {}
 ---@param piece string
 function Parser:feed(piece) end
 
---- An event; or nil, and whether it is too large rather than incomplete.
----@return moonpool.http.Event?, boolean?
+--- An event's fields. The data is nil if it is incomplete, and false if it is too large.
+---@return string|false|nil data, string? name, string? id, number? retry
 function Parser:next() end
 
 function Parser:close() end
