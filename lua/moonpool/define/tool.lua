@@ -102,14 +102,6 @@ function tool.source(source)
   return setmetatable({ _source = source }, Source)
 end
 
----@param source moonpool.ToolSource
----@param run moonpool.Run
----@param taken table<string, moonpool.Tool>
----@return moonpool.Tool[]
-function tool.of_source(source, run, taken)
-  return source:list(run, taken)
-end
-
 --- Checks an agent's `tools`, in which lists may nest.
 ---@param entries table
 ---@return moonpool.Tool[], moonpool.ToolSource[]
