@@ -1,0 +1,179 @@
+-- The content of files, kept once under its SHA-256. It lies in the state folder, which no sandbox
+-- can see. What no record names is in time removed: see prune.lua.
+local digest = require "moonpool.sys.digest"
+local files = require "moonpool.io.files"
+local fs = require "moonpool.sys.fs"
+local loop = require "moonpool.sys.loop"
+local pace = require "moonpool.sandbox.changes.pace"
+local paths = require "moonpool.base.paths"
+local process = require "moonpool.sys.process"
+local scheduler = require "moonpool.io.scheduler"
+local stream = require "moonpool.io.stream"
+local sys = require "moonpool.sys.tree"
+
+local store = {}
+
+local FORMAT = 1
+local NO_HOME = "there is no place for snapshots: set HOME or XDG_STATE_HOME"
+local SMALL = 1 << 20 -- Bytes up to which a file is hashed in memory, before anything is written.
+
+local named = 0
+
+--- A path in the store. Raises if the user has no state folder.
+---@param relative string
+---@return string
+function store.path(relative)
+  return ("%s/snapshots/%d/%s"):format(paths.state or error(NO_HOME, 0), FORMAT, relative)
+end
+
+--- A name that no other call gives, in any process.
+---@return string
+function store.unique_name()
+  named = named + 1
+  return ("%d-%d-%d"):format(math.floor(loop.time() * 1e6), (process.identity()), named)
+end
+
+---@param content string
+---@param area ("content"|"unused")?
+---@return string
+function store.place(content, area)
+  return store.path(("%s/%s/%s"):format(area or "content", content:sub(1, 2), content:sub(3)))
+end
+
+--- Renames, making the new folder if need be.
+---@param from string
+---@param to string
+---@return true?, string? message
+function store.move(from, to)
+  if os.rename(from, to) then
+    return true
+  end
+  local done, message = files.make_folder(paths.parent(to), files.PRIVATE_FOLDER)
+  if done then
+    done, message = os.rename(from, to)
+  end
+  return done and true or nil, message and ("%s: %s"):format(to, message)
+end
+
+--- Makes a file that appears whole or not at all.
+---@param fill fun(file: moonpool.Fd, path: string): string?, string? Gives its place, or a reason.
+---@return true?, string? message
+function store.create(fill)
+  local path = store.path("partial/" .. store.unique_name())
+  local made, message = files.make_folder(paths.parent(path), files.PRIVATE_FOLDER)
+  if not made then
+    return nil, message
+  end
+  local file <close>, problem = fs.open(path, "write", files.PRIVATE_FILE)
+  if not file then
+    return nil, problem
+  end
+  local is_placed
+  local _ <close> = scheduler.defer(function()
+    return is_placed or os.remove(path)
+  end)
+  local place, reason = fill(file, path)
+  if not place then
+    return nil, ("%s: %s"):format(store.path "", reason)
+  end
+  is_placed, message = store.move(path, place)
+  return is_placed, message
+end
+
+--- Hashes what `file` has left, up to `size` bytes: it may be growing as fast as it is read.
+---@param file moonpool.Fd
+---@param size number
+---@param take (fun(piece: string): any, string?)? Gives nil and a reason to stop.
+---@return string? content, string? reason
+function store.hash(file, size, take)
+  local hasher = digest.hasher()
+  while size > 0 do
+    local piece, reason = stream.read(file, math.min(size, SMALL) --[[@as integer]])
+    if piece and take then
+      reason = select(2, take(piece))
+    end
+    if reason then
+      return nil, reason
+    elseif not piece then
+      break
+    end
+    hasher:update(piece)
+    size = size - #piece
+    pace()
+  end
+  return hasher:finish()
+end
+
+---@param file moonpool.Fd
+---@param size integer
+---@return string? content, string? message
+local function put_small(file, size)
+  local pieces = {}
+  local content, reason = store.hash(file, size, function(piece)
+    pieces[#pieces + 1] = piece
+  end)
+  if not content then
+    return nil, reason
+  end
+  local bytes, place = table.concat(pieces), store.place(content)
+  if fs.holds(place, bytes) then
+    return content
+  end
+  local stored, message = store.create(function(copy)
+    local written, problem = stream.write(copy, bytes)
+    return written and place, problem
+  end)
+  return stored and content, message
+end
+
+--- The name always comes from the bytes that were stored, even if the file changes meanwhile.
+---@param file moonpool.Fd
+---@param size integer
+---@return string? content, string? message
+local function put_large(file, size)
+  local content, reason
+  local stored, message = store.create(function(copy, path)
+    if sys.clone(copy, file) then
+      local clone <close>, problem = fs.open(path)
+      if not clone then
+        return nil, problem
+      end
+      content, reason = store.hash(clone, math.huge)
+    else
+      content, reason = store.hash(file, size, function(piece)
+        return stream.write(copy, piece)
+      end)
+    end
+    return content and store.place(content), reason
+  end)
+  return stored and content, message
+end
+
+--- Stores a file that has just been opened. Name the result in a record within a day.
+---@param file moonpool.Fd
+---@param size integer
+---@return string? content, string? message
+function store.put(file, size)
+  return (size <= SMALL and put_small or put_large)(file, size)
+end
+
+--- Opens content for reading, having checked it: a power cut can leave a new file incomplete.
+---@param content string
+---@return moonpool.Fd?, string? message
+function store.open(content)
+  ---@return moonpool.Fd?, string? message
+  local function find()
+    -- Pruning may move it either way between two looks.
+    return fs.open(store.place(content))
+      or fs.open(store.place(content, "unused"))
+      or fs.open(store.place(content))
+  end
+  local checked <close> = content:find "^%x+$" and find() or nil
+  local file = checked and store.hash(checked, math.huge) == content and find()
+  if not file then
+    return nil, ("the stored copy is %s"):format(checked and "damaged" or "missing")
+  end
+  return file
+end
+
+return store
