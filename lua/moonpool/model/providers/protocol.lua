@@ -57,7 +57,14 @@ function protocol.fold(add)
     local history, fold = query.history, folds[query.history]
     local provider, model = query.provider, query.model
     if not fold or fold.provider ~= provider or fold.model ~= model or fold.context ~= context then
-      fold = { count = 0, pieces = {}, unjoined = 0, provider = provider, model = model, context = context }
+      fold = {
+        count = 0,
+        pieces = {},
+        unjoined = 0,
+        provider = provider,
+        model = model,
+        context = context,
+      }
     end
     folds[history] = nil -- Ctrl-C may stop `add` half way.
     for index = fold.count + 1, #history do
