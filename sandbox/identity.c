@@ -38,11 +38,13 @@ int identity_assume(struct identity identity)
     return (int)syscall(SYS_capset, &held.header, held.sets);
 }
 
-int identity_map(const char *process, struct identity inside, struct identity outside)
+/* `others` is more lines, for both maps. */
+static int write_maps(const char *process, struct identity inside, struct identity outside,
+                      const char *others)
 {
-    char users[32], groups[32];
-    snprintf(users, sizeof users, "%u %u 1", inside.uid, outside.uid);
-    snprintf(groups, sizeof groups, "%u %u 1", inside.gid, outside.gid);
+    char users[48], groups[48];
+    snprintf(users, sizeof users, "%u %u 1\n%s", inside.uid, outside.uid, others);
+    snprintf(groups, sizeof groups, "%u %u 1\n%s", inside.gid, outside.gid, others);
     int dir = open(process, O_PATH | O_CLOEXEC);
     if (dir < 0)
         return -1;
@@ -53,26 +55,42 @@ int identity_map(const char *process, struct identity inside, struct identity ou
     return failed ? -1 : 0;
 }
 
+int identity_map(const char *process, struct identity inside, struct identity outside)
+{
+    return write_maps(process, inside, outside, "");
+}
+
 static int exit_at_once(void *unused)
 {
     (void)unused;
     return 0;
 }
 
-int identity_translation(struct identity owner, struct identity user)
+static int create_namespace(struct identity inside, struct identity outside, const char *others)
 {
     /* A namespace needs a process to be born with. One that has exited will do until reaped. */
     static _Alignas(16) char stack[16384];
-    pid_t holder = clone(exit_at_once, stack + sizeof stack,
-                         CLONE_NEWUSER | CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, NULL);
-    if (holder < 0)
+    pid_t child = clone(exit_at_once, stack + sizeof stack,
+                        CLONE_NEWUSER | CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, NULL);
+    if (child < 0)
         return -1;
     char process[32], path[48];
-    snprintf(process, sizeof process, "/proc/%d", holder);
+    snprintf(process, sizeof process, "/proc/%d", child);
     snprintf(path, sizeof path, "%s/ns/user", process);
-    int users = identity_map(process, owner, user) < 0 ? -1 : open(path, O_RDONLY | O_CLOEXEC);
-    waitpid(holder, NULL, 0);
+    bool is_mapped = write_maps(process, inside, outside, others) == 0;
+    int users = is_mapped ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    waitpid(child, NULL, 0);
     return users;
+}
+
+int identity_translation(struct identity owner, struct identity user)
+{
+    return create_namespace(owner, user, "");
+}
+
+int identity_beside_root(struct identity inside, struct identity outside)
+{
+    return create_namespace(inside, outside, "0 0 1");
 }
 
 void identity_drop_privileges(void)

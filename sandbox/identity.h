@@ -25,5 +25,8 @@ int identity_map(const char *process, struct identity inside, struct identity ou
 /* A user namespace for mounts that show files of `owner` as belonging to `user`, or -1. */
 int identity_translation(struct identity owner, struct identity user);
 
+/* A user namespace that maps one user, and root as itself, or -1. No command may run in it. */
+int identity_beside_root(struct identity inside, struct identity outside);
+
 /* Gives up every capability, and every way to gain one. */
 void identity_drop_privileges(void);

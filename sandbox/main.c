@@ -2,7 +2,9 @@
  *
  *   host
  *   `- launcher       this file: one for each host; forks a warden for each request
+ *      |- holder      one for each draft that is an overlay: keeps its mount
  *      `- warden      outside the sandbox: builds it, enforces its limits, ends it
+ *         |- mover    outside too, and only on an overlay: lets commands rename its folders
  *         `- runner   confined, and pid 1 where there is a pid namespace: takes commands
  *            `- keeper    one for each command of a container: owns that command's tree
  *               `- command
@@ -25,6 +27,7 @@
 #include <unistd.h>
 
 #include "gvisor.h"
+#include "holder.h"
 #include "parcel.h"
 #include "proc.h"
 #include "report.h"
@@ -46,36 +49,45 @@ static const struct isolation *isolation_for(char initial)
     }
 }
 
-/* A request holds the new sandbox's control socket and its socket for commands. */
-static void launch(const struct parcel *request, int proc, const char *cgroups)
+/* True in the child, which keeps the request's two sockets and no other descriptor. */
+static bool fork_for(const struct parcel *request)
 {
-    const struct isolation *isolation = isolation_for(request->kind);
-    if (!isolation || request->count != 2)
-        return;
-    report_to(request->fds[0]);
-    if (!proc_is_ours(proc)) { /* we would watch, and kill, the wrong processes */
-        report("error cannot follow processes: /proc is missing, or belongs to another pid "
-               "namespace. Mount this one's, as 'unshare --mount-proc' does");
-        return;
-    }
-    struct sandbox sandbox = {.isolation = isolation, .filter = isolation->filter()};
-
-    pid_t warden = fork();
-    if (warden < 0)
+    pid_t child = fork();
+    if (child < 0)
         report("error cannot start another process: %s", strerror(errno));
-    if (warden > 0)
-        setpgid(warden, warden); /* it does so too, but `is_orphan` may ask before it has run */
-    if (warden == 0) {
+    if (child > 0)
+        setpgid(child, child); /* it does so too, but `is_orphan` may ask before it has run */
+    if (child == 0) {
         must(dup2(request->fds[1], COMMANDS_FD), "move a descriptor");
         must(dup2(request->fds[0], CONTROL_FD), "move a descriptor");
         report_to(CONTROL_FD);
         close_from(CONTROL_FD + 1);
-        warden_main(&sandbox, cgroups);
+    }
+    return child == 0;
+}
+
+/* A request holds a control socket, and then a sandbox's socket for commands or a holder's tether.
+ * Its kind is the initial of an isolation, or of "holder". */
+static void launch(const struct parcel *request, int proc, const char *cgroups)
+{
+    if (request->count != 2)
+        return;
+    report_to(request->fds[0]);
+    const struct isolation *isolation = isolation_for(request->kind);
+    if (!proc_is_ours(proc)) { /* we would watch, and kill, the wrong processes */
+        report("error cannot follow processes: /proc is missing, or belongs to another pid "
+               "namespace. Mount this one's, as 'unshare --mount-proc' does");
+    } else if (isolation) {
+        struct sandbox sandbox = {.isolation = isolation, .filter = isolation->filter()};
+        if (fork_for(request))
+            warden_main(&sandbox, cgroups);
+    } else if (request->kind == 'h' && fork_for(request)) {
+        holder_main();
     }
 }
 
-/* Of our children, only wardens lead a group in our session: runners and keepers stay in their
- * warden's group, and commands have sessions of their own. */
+/* Of our children, only wardens and holders lead a group in our session: runners and keepers stay
+ * in their warden's group, and commands have sessions of their own. */
 static bool is_orphan(pid_t child)
 {
     return getpgid(child) != child || getsid(child) != getsid(0);

@@ -16,8 +16,10 @@ int mount_create(const char *type, const char *const options[], unsigned attribu
     if (context < 0)
         return -1;
     long result = syscall(SYS_fsconfig, context, FSCONFIG_SET_STRING, "source", type, 0);
-    for (; result == 0 && options[0]; options += 2)
-        result = syscall(SYS_fsconfig, context, FSCONFIG_SET_STRING, options[0], options[1], 0);
+    for (; result == 0 && options[0]; options += 2) {
+        int command = options[1] ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG;
+        result = syscall(SYS_fsconfig, context, command, options[0], options[1], 0);
+    }
     if (result == 0)
         result = syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0);
     if (result == 0)
@@ -51,6 +53,17 @@ int mount_map_owners(int tree, int users)
 {
     struct mount_attr change = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (uint64_t)users};
     return set_attributes(tree, AT_RECURSIVE, change);
+}
+
+/* That is a side effect of reconfiguring it, even with no change. */
+int mount_forget(int mount)
+{
+    int context = (int)syscall(SYS_fspick, mount, "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH);
+    if (context < 0)
+        return -1;
+    long result = syscall(SYS_fsconfig, context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
+    close(context);
+    return (int)result;
 }
 
 int mount_attach(int tree, int target)

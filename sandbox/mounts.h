@@ -7,7 +7,8 @@
 /* A detached copy of the tree at `path` (of `dir` itself if that is ""), submounts included. */
 int mount_clone(int dir, const char *path);
 
-/* A detached new file system. `options` holds names and values in turn, and ends in NULL. */
+/* A detached new file system. `options` holds names and values in turn, and ends in NULL.
+ * The value of a flag is NULL. */
 int mount_create(const char *type, const char *const options[], unsigned attributes);
 
 /* Sets attributes on a whole tree, and cuts it off from mounts that the host makes later. */
@@ -21,5 +22,8 @@ int mount_propagate(int mount);
 
 /* Shows the owners in a detached tree as the user namespace `users` maps them. */
 int mount_map_owners(int tree, int users);
+
+/* Has a mount's file system forget every name that it has looked up, but for those in use. */
+int mount_forget(int mount);
 
 int mount_attach(int tree, int target);

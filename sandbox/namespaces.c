@@ -12,6 +12,7 @@
 
 #include "filter.h"
 #include "landlock.h"
+#include "mover.h"
 #include "relay.h"
 #include "report.h"
 #include "root.h"
@@ -35,17 +36,18 @@ void namespaces_create(struct sandbox *sandbox, struct identity inside)
     int *trees = NULL;
     if (identity_is_real_root()) {
         user = (struct identity){UNPRIVILEGED_ID, UNPRIVILEGED_ID};
-        trees = root_gather(&sandbox->plan, &user);
+        trees = root_gather(sandbox, &user);
         host_must(identity_assume(user), "stop being root");
         must(prctl(PR_SET_DUMPABLE, 1), "regain /proc/self");
     }
-    host_must(unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC |
-                      CLONE_NEWUTS),
+    host_must(unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS),
               "create namespaces");
     host_must(identity_map("/proc/self", inside, user), "map the sandbox's user");
     host_must(sethostname("sandbox", strlen("sandbox")), "set the host name");
     raise_loopback();
-    root_build(sandbox, trees ? trees : root_gather(&sandbox->plan, NULL));
+    root_build(sandbox, trees ? trees : root_gather(sandbox, NULL));
+    mover_start(sandbox);
+    host_must(unshare(CLONE_NEWPID), "create namespaces"); /* for all our children from now on */
 }
 
 void namespaces_follow_warden(void)

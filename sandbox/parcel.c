@@ -55,6 +55,18 @@ bool parcel_receive(int socket, struct parcel *parcel)
     return true;
 }
 
+int parcel_receive_one(int socket)
+{
+    struct parcel parcel;
+    if (!parcel_receive(socket, &parcel))
+        return -1;
+    if (parcel.count == 1)
+        return parcel.fds[0];
+    parcel_close(&parcel);
+    errno = EMFILE; /* the kernel drops those that we have no room for */
+    return -1;
+}
+
 void parcel_close(const struct parcel *parcel)
 {
     for (size_t i = 0; i < parcel->count; i++)

@@ -16,4 +16,7 @@ struct parcel {
 bool parcel_send(int socket, const struct parcel *parcel);
 bool parcel_receive(int socket, struct parcel *parcel);
 
+/* The descriptor in a parcel that should hold one, or -1. */
+int parcel_receive_one(int socket);
+
 void parcel_close(const struct parcel *parcel);

@@ -169,9 +169,9 @@ static int open_holder(int base, char *path, struct place *place)
             errno = ENAMETOOLONG;
         return -1;
     }
-    bool is_dots = *last == '\0' || strcmp(last, ".") == 0 || strcmp(last, "..") == 0;
-    snprintf(place->name, sizeof place->name, "%s", is_dots ? "." : last);
-    if (!is_dots)
+    bool is_folder = *last == '\0' || is_dots(last);
+    snprintf(place->name, sizeof place->name, "%s", is_folder ? "." : last);
+    if (!is_folder)
         *last = '\0';
     return open_resolved(base, *path ? path : ".", O_PATH | O_DIRECTORY, RESOLVE_NO_MAGICLINKS);
 }

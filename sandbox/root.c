@@ -11,7 +11,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "holder.h"
 #include "mounts.h"
+#include "parcel.h"
 #include "report.h"
 #include "system.h"
 
@@ -22,9 +24,14 @@ enum {
     DETACH = 2,             /* MNT_DETACH, whose header clashes with <linux/mount.h> */
 };
 
+static bool is_share(const struct record *entry)
+{
+    return record_is(entry, "view") || record_is(entry, "share");
+}
+
 static bool is_owned_source(const struct record *entry)
 {
-    return record_is(entry, "mount") || record_is(entry, "view") || record_is(entry, "share");
+    return record_is(entry, "mount") || is_share(entry);
 }
 
 /* Lets the sandbox that root starts act on a tree as the tree's owner. */
@@ -63,22 +70,42 @@ static int clone_source(const struct record *entry, struct identity *user)
     close(source);
     if (user && is_owned_source(entry))
         lend_ownership(tree, entry, user);
+    return tree;
+}
 
+/* Its holder has already given it the owners that the sandbox needs. */
+static int fetch_overlay(struct sandbox *sandbox, size_t number)
+{
+    errno = E2BIG;
+    if (number >= MAX_SHARES)
+        fail("share another draft");
+    sandbox->tethers[number] = must(parcel_receive_one(COMMANDS_FD), "reach the draft");
+    return holder_fetch_mount(sandbox->tethers[number]);
+}
+
+static void restrict_source(int tree, const struct record *entry)
+{
     uint64_t attributes = record_is(entry, "device") ? MOUNT_ATTR_NOSUID : INERT;
     if (!record_is(entry, "share"))
         attributes |= MOUNT_ATTR_RDONLY;
     host_must(mount_restrict(tree, attributes), "restrict a mount");
-    return tree;
 }
 
-int *root_gather(const struct message *plan, struct identity *user)
+int *root_gather(struct sandbox *sandbox, struct identity *user)
 {
+    const struct message *plan = &sandbox->plan;
     int *trees = allocate(plan->count, sizeof *trees);
-    for (size_t i = 0; i < plan->count; i++) {
+    for (size_t i = 0, shares = 0; i < plan->count; i++) {
         const struct record *entry = &plan->records[i];
-        bool from_host =
-            is_owned_source(entry) || record_is(entry, "system") || record_is(entry, "device");
-        trees[i] = from_host ? clone_source(entry, user) : -1;
+        if (is_share(entry) && strcmp(entry->value, "overlay") == 0)
+            trees[i] = fetch_overlay(sandbox, shares);
+        else if (is_owned_source(entry) || record_is(entry, "system") || record_is(entry, "device"))
+            trees[i] = clone_source(entry, user);
+        else
+            trees[i] = -1;
+        if (trees[i] >= 0)
+            restrict_source(trees[i], entry);
+        shares += is_share(entry);
     }
     return trees;
 }
@@ -88,12 +115,6 @@ static int open_inside(int root, const char *path)
 {
     return attempt(open_resolved(root, path, O_PATH, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS),
                    "open %s in the sandbox", path);
-}
-
-static bool same_device(int first, int second)
-{
-    struct stat a, b;
-    return fstat(first, &a) == 0 && fstat(second, &b) == 0 && a.st_dev == b.st_dev;
 }
 
 /* Opens the folder that is to hold `path`, making what is missing of it. Nothing is ever made in
@@ -109,7 +130,7 @@ static int make_way(int root, const char *path)
          name = slash + 1) {
         *slash = '\0';
         int next = open_inside(root, partial);
-        if (next < 0 && same_device(root, dir) && mkdirat(dir, name, 0755) == 0)
+        if (next < 0 && is_same_device(root, dir) && mkdirat(dir, name, 0755) == 0)
             next = open_inside(root, partial);
         *slash = '/';
         close(dir);
@@ -122,7 +143,7 @@ static int open_parent(int root, const char *path)
 {
     int dir = must(make_way(root, path), "make %s in the sandbox", path);
     errno = ENOENT;
-    if (!same_device(root, dir))
+    if (!is_same_device(root, dir))
         fail("mount on %s, which is inside a folder of the host's", path);
     return dir;
 }
@@ -207,7 +228,7 @@ static void add_alias(int root, const struct record *entry)
     int dir = make_way(root, entry->path);
     if (dir < 0)
         return;
-    if (same_device(root, dir))
+    if (is_same_device(root, dir))
         attempt(symlinkat(entry->value, dir, last_name(entry->path)), "link %s", entry->path);
     close(dir);
 }
@@ -262,7 +283,7 @@ void root_build(struct sandbox *sandbox, int *trees)
         const struct record *entry = &sandbox->plan.records[i];
         if (trees[i] < 0) {
             add_own_entry(sandbox->root, entry);
-        } else if (record_is(entry, "share") || record_is(entry, "view")) {
+        } else if (is_share(entry)) {
             add_share(sandbox, trees[i], entry);
         } else {
             attach(sandbox->root, trees[i], entry->path);

@@ -12,7 +12,10 @@
  *   file       a read-only file that holds `value`
  *   veil       nothing, in place of what an earlier record put there
  *   link       a symbolic link to `value`
- *   alias      the same, but only if its place is free */
+ *   alias      the same, but only if its place is free
+ *
+ * A view or share whose `value` is "overlay" is a draft's mount. For each of those in turn, the
+ * host has sent a tether (see holder.h) on the socket for commands. */
 #pragma once
 
 #include "identity.h"
@@ -25,7 +28,7 @@
 
 /* Returns a detached tree for each record that comes from the host, and -1 for the others.
  * Root passes the `user` that the sandbox is to be, and may get back a better choice. */
-int *root_gather(const struct message *plan, struct identity *user);
+int *root_gather(struct sandbox *sandbox, struct identity *user);
 
 /* Builds the tree on top of "/", where it does not yet affect how paths resolve. Frees `trees`. */
 void root_build(struct sandbox *sandbox, int *trees);

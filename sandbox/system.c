@@ -65,6 +65,17 @@ bool is_same_file(const struct stat *first, const struct stat *second)
     return first->st_dev == second->st_dev && first->st_ino == second->st_ino;
 }
 
+bool is_same_device(int first, int second)
+{
+    struct stat a, b;
+    return fstat(first, &a) == 0 && fstat(second, &b) == 0 && a.st_dev == b.st_dev;
+}
+
+bool is_dots(const char *name)
+{
+    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+}
+
 int read_text(int dir, const char *path, char *text, size_t size)
 {
     text[0] = '\0';

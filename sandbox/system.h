@@ -23,6 +23,11 @@ int change_mode(int fd, mode_t mode);
 
 bool is_same_file(const struct stat *first, const struct stat *second);
 
+bool is_same_device(int first, int second);
+
+/* Whether a name is "." or "..". */
+bool is_dots(const char *name);
+
 /* Reads the start of a file as a C string, which is empty on failure. */
 int read_text(int dir, const char *path, char *text, size_t size);
 

@@ -14,6 +14,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "mover.h"
 #include "parcel.h"
 #include "report.h"
 #include "system.h"
@@ -85,6 +86,19 @@ static void add_call(struct sock_fprog *program, const struct held_call *call)
     program->len += INSTRUCTIONS_PER_CALL;
 }
 
+static int listen_with(const struct sock_fprog *program)
+{
+    return attempt(
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, program),
+        "watch for writes");
+}
+
+bool tripwire_can_be_laid(void)
+{
+    struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    return listen_with(&(struct sock_fprog){.len = 1, .filter = &allow}) >= 0;
+}
+
 void tripwire_lay(const struct sandbox *sandbox)
 {
     if (handover[1] < 0)
@@ -93,16 +107,15 @@ void tripwire_lay(const struct sandbox *sandbox)
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr))};
     struct sock_fprog program = {.len = 1, .filter = code};
     for (size_t i = 0; i < COUNT(held_calls); i++) {
-        if (held_calls[i].needed_for <= hearing_of(sandbox))
-            add_call(&program, &held_calls[i]);
+        const struct held_call *call = &held_calls[i];
+        if (call->needed_for <= hearing_of(sandbox) || mover_wants((int)call->number))
+            add_call(&program, call);
     }
     code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
 
     /* This is refused in a container whose manager has a listener of its own. The witness then
      * hears nothing, and gives fewer alibis. */
-    int fd = attempt(
-        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program),
-        "watch for writes");
+    int fd = listen_with(&program);
     if (fd >= 0 && !parcel_send(handover[1], &(struct parcel){.count = 1, .fds = {fd}}))
         fail("watch for writes");
     close(fd);
@@ -115,10 +128,9 @@ void tripwire_attach(const struct sandbox *sandbox)
     if (handover[0] < 0)
         return;
     close(handover[1]);
-    struct parcel parcel;
-    if (parcel_receive(handover[0], &parcel)) {
-        errno = EMFILE;
-        listener = must(parcel.count == 1 ? parcel.fds[0] : -1, "watch for writes");
+    listener = parcel_receive_one(handover[0]);
+    if (listener >= 0) {
+        mover_listen(listener);
         ioctl(listener, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);
         witness_start(hearing_of(sandbox));
     } else if (errno != EPIPE) {
@@ -186,6 +198,10 @@ void tripwire_answer(const struct sandbox *sandbox)
     struct seccomp_notif call = {0};
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
         return;
+    if (mover_take(&call)) {
+        witness_note_call(sandbox, (pid_t)call.pid);
+        return;
+    }
     char path[sizeof "/dev/null" + 1];
     int flags = read_open(&call, path, sizeof path);
     if (strcmp(path, "/dev/null") == 0 && !(flags & O_EXCL) && give_null(sandbox, &call, flags))

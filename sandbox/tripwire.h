@@ -3,10 +3,14 @@
  * it. It refuses nothing.
  *
  * A signal can interrupt a call that is held. Programs expect that of an open, but not of a
- * rename or a link, so those are held only under gVisor, whose own processes retry. */
+ * rename or a link, so those are held only under gVisor, whose own processes retry. On an overlay
+ * renames are held all the same, for the mover. */
 #pragma once
 
 #include "sandbox.h"
+
+/* Finds out by laying one that holds nothing, so it is for a process that is about to end. */
+bool tripwire_can_be_laid(void);
 
 /* In the warden before the runner exists, in the runner, and in the warden again. */
 void tripwire_prepare(const struct sandbox *sandbox);

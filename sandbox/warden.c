@@ -35,6 +35,7 @@
 #include "evict.h"
 #include "guard.h"
 #include "leftover.h"
+#include "mover.h"
 #include "refusals.h"
 #include "report.h"
 #include "scratch.h"
@@ -195,6 +196,7 @@ static bool obey(struct warden *warden)
         set_vigilance(warden, WARMING_UP);
     } else if (record_is(verb, "cover")) {
         keep(&warden->sandbox->covers, &order);
+        guard_catch_up(warden->sandbox);
     } else if (record_is(verb, "reserve")) {
         evict_reserve(warden->sandbox, &order);
     } else if (record_is(verb, "disarm")) {
@@ -234,11 +236,15 @@ static void serve(struct warden *warden, int signals)
             int64_t left = (look < warden->next_round ? look : warden->next_round) - now_ms();
             timeout = left > 0 ? (int)left : 0;
         }
-        struct pollfd events[] = {{CONTROL_FD, POLLIN, 0},
-                                  {signals, POLLIN, 0},
-                                  {sandbox->supervised, POLLIN, 0},
-                                  {tripwire_descriptor(), POLLIN, 0}};
+        struct pollfd events[] = {
+            {CONTROL_FD, POLLIN, 0},          {signals, POLLIN, 0},
+            {sandbox->supervised, POLLIN, 0}, {tripwire_descriptor(), POLLIN, 0},
+            {sandbox->tethers[0], POLLIN, 0}, {sandbox->tethers[1], POLLIN, 0}};
         poll(events, COUNT(events), timeout);
+        if (events[4].revents || events[5].revents) {
+            report("error the sandbox's draft has been closed");
+            return;
+        }
         if (events[0].revents && !obey(warden))
             return;
         if (events[1].revents && (drain_signals(signals) || runner_has_ended(sandbox)))
@@ -290,7 +296,7 @@ void warden_main(struct sandbox *sandbox, const char *cgroups)
     const struct isolation *isolation = sandbox->isolation;
     must(setpgid(0, 0), "leave the launcher's group"); /* so as to clean up if that is killed */
     read_plan(sandbox);
-    sandbox->root = sandbox->supervised = -1;
+    sandbox->root = sandbox->supervised = sandbox->tethers[0] = sandbox->tethers[1] = -1;
     sandbox->host_proc = must(open("/proc", O_PATH | O_CLOEXEC), "open /proc");
     must(faccessat(sandbox->host_proc, "thread-self/children", F_OK, 0),
          "follow processes on a kernel without CONFIG_PROC_CHILDREN");
@@ -321,6 +327,7 @@ void warden_main(struct sandbox *sandbox, const char *cgroups)
     kill(sandbox->runner, SIGKILL);
     if (sandbox->root >= 0) /* the kernel empties a pid namespace before its pid 1 can be reaped */
         waitpid(sandbox->runner, NULL, 0);
+    mover_stop();
     tree_destroy(sandbox->host_proc);
     if (sandbox->cgroup.events >= 0 && cgroup_oom_kills(&sandbox->cgroup) > warden.budget.oom_kills)
         report("limit memory");

@@ -80,14 +80,17 @@ static int sandbox_receive(lua_State *L)
 {
     struct fd *socket = fd_check(L, 1);
     struct fd *received = fd_push(L);
-    struct parcel parcel;
-    if (!parcel_receive(socket->number, &parcel))
+    received->number = parcel_receive_one(socket->number);
+    return received->number < 0 ? bind_failure(L, errno, NULL) : 1;
+}
+
+static int sandbox_send(lua_State *L)
+{
+    struct fd *socket = fd_check(L, 1);
+    struct parcel parcel = {.count = 1, .fds = {fd_check(L, 2)->number}};
+    if (!parcel_send(socket->number, &parcel))
         return bind_failure(L, errno, NULL);
-    if (parcel.count != 1) {
-        parcel_close(&parcel);
-        return bind_failure(L, EMFILE, NULL);
-    }
-    received->number = parcel.fds[0];
+    lua_pushboolean(L, true);
     return 1;
 }
 
@@ -108,11 +111,9 @@ static int sandbox_changed(lua_State *L)
 int open_sandbox(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"socket_pair", sandbox_socket_pair},
-        {"hand_over", sandbox_hand_over},
-        {"receive", sandbox_receive},
-        {"changed", sandbox_changed},
-        {NULL, NULL},
+        {"socket_pair", sandbox_socket_pair}, {"hand_over", sandbox_hand_over},
+        {"receive", sandbox_receive},         {"send", sandbox_send},
+        {"changed", sandbox_changed},         {NULL, NULL},
     };
     luaL_newlib(L, functions);
     return 1;

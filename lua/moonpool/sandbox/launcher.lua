@@ -65,25 +65,26 @@ local function spawn(dead)
   return true
 end
 
---- Asks for a new sandbox, which then waits for its plan.
----@param isolation moonpool.Isolation
----@return { [1]: moonpool.Fd, [2]: moonpool.Fd }? sockets For control, and for commands.
+--- Asks for a new sandbox, or the holder of a draft's overlay, which then waits for its plan.
+---@param kind moonpool.Isolation|"holder"
+---@return { [1]: moonpool.Fd, [2]: moonpool.Fd }? sockets For control, and for commands or requests.
 ---@return string? message
-function launcher.connect(isolation)
+function launcher.connect(kind)
   local tried = socket
   local sockets, message, code
   if socket then
-    sockets, message, code = helper.hand_over(socket, isolation, TWO_SOCKETS)
+    sockets, message, code = helper.hand_over(socket, kind, TWO_SOCKETS)
   end
   if not tried or code == "EPIPE" then -- Somebody killed it.
     local spawned, reason = spawn(tried)
     if not spawned then
       return nil, reason
     end
-    sockets, message = helper.hand_over(assert(socket), isolation, TWO_SOCKETS)
+    sockets, message = helper.hand_over(assert(socket), kind, TWO_SOCKETS)
   end
   if sockets then
     connections[sockets[1]] = true
+    connections[sockets[2]] = kind == "holder" or nil -- It stays while its tether is open.
   end
   return sockets, message and "cannot reach the sandbox helper: " .. message
 end

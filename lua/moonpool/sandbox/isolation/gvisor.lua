@@ -31,7 +31,7 @@ local function mounts(policy, workspace)
   bind("/tmp", true)
   bind("/home/sandbox", true)
   for _, share in ipairs(workspace and workspace.shares or { { to = "/workspace" } }) do
-    bind(share.to, not policy.read_only)
+    bind(share.to, not (policy.read_only or share.read_only))
   end
   return list
 end

@@ -114,8 +114,11 @@ return function(policy, workspace)
   for _, file in ipairs(policy.root and {} or system.veils(hidden)) do
     records[#records + 1] = record("veil", "", file)
   end
+  local tethers = {}
   for _, share in ipairs(workspace and workspace.shares or {}) do
-    records[#records + 1] = record(policy.read_only and "view" or "share", share.from, share.to)
+    local key = (policy.read_only or share.read_only) and "view" or "share"
+    records[#records + 1] = record(key, share.tether and "overlay" or share.from, share.to)
+    tethers[#tethers + 1] = share.tether
   end
   if not workspace then
     records[#records + 1] = record(policy.read_only and "folder" or "scratch", "", "/workspace")
@@ -138,5 +141,6 @@ return function(policy, workspace)
     workspace = "/workspace",
     env = { HOME = HOME, TMPDIR = "/tmp", TZ = system.time_zone() },
     proxy_port = PROXY_PORT,
+    tethers = tethers,
   }
 end

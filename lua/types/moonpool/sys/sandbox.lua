@@ -21,6 +21,12 @@ function sandbox.hand_over(socket, kind, shapes) end
 ---@return moonpool.Fd?, string? message
 function sandbox.receive(socket) end
 
+--- Sends a copy of a descriptor over a socket that has room for it.
+---@param socket moonpool.Fd
+---@param descriptor moonpool.Fd
+---@return true?, string? message
+function sandbox.send(socket, descriptor) end
+
 --- When a file last changed in any way, by a clock that no program can set back.
 ---@param path string
 ---@return number? seconds Since 1970.
