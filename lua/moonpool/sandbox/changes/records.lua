@@ -21,9 +21,11 @@ local LINES_A_WRITE = 256
 ---@param bytes string
 ---@return string
 local function escape(bytes)
-  return (bytes:gsub("[%%\128-\255]", function(byte)
-    return ("%%%02X"):format(byte:byte())
-  end))
+  return (
+    bytes:gsub("[%%\128-\255]", function(byte)
+      return ("%%%02X"):format(byte:byte())
+    end)
+  )
 end
 
 ---@param text string

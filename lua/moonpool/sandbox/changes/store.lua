@@ -55,12 +55,18 @@ function store.move(from, to)
   return done and true or nil, message and ("%s: %s"):format(to, message)
 end
 
+--- Makes the store's folder, if it is not there.
+---@return true?, string? message
+function store.prepare()
+  return files.make_folder(store.path "partial", files.PRIVATE_FOLDER)
+end
+
 --- Makes a file that appears whole or not at all.
 ---@param fill fun(file: moonpool.Fd, path: string): string?, string? Gives its place, or a reason.
 ---@return true?, string? message
 function store.create(fill)
   local path = store.path("partial/" .. store.unique_name())
-  local made, message = files.make_folder(paths.parent(path), files.PRIVATE_FOLDER)
+  local made, message = store.prepare()
   if not made then
     return nil, message
   end
@@ -155,6 +161,14 @@ end
 ---@return string? content, string? message
 function store.put(file, size)
   return (size <= SMALL and put_small or put_large)(file, size)
+end
+
+--- A quick check that a file's content is still here.
+---@param entry moonpool.Entry
+---@return boolean
+function store.has(entry)
+  local status = entry.content and fs.stat(store.place(entry.content))
+  return status ~= nil and status.size == entry.size
 end
 
 --- Opens content for reading, having checked it: a power cut can leave a new file incomplete.

@@ -65,26 +65,27 @@ end
 ---@return table
 function Tree:_unlock(path)
   local handles, modes = {}, {}
-  local relock = scheduler.defer(function()
-    for index = #handles, 1, -1 do
-      sys.chmod(handles[index], modes[index])
-      handles[index]:close()
-    end
-  end)
   ---@param handle moonpool.Fd?
   local function unlock(handle)
     local status = handle and sys.status(handle, "")
     local needed = status and OWNER_MAY_READ[status.type]
-    if not handle or not status or not needed or status.mode & needed == needed then
-      return handle and handle:close()
+    handles[#handles + 1] = handle
+    if handle and status and needed and status.mode & needed ~= needed then
+      modes[handle] = sys.chmod(handle, status.mode | needed) and status.mode
     end
-    handles[#handles + 1], modes[#modes + 1] = handle, status.mode
-    sys.chmod(handle, status.mode | needed)
   end
-  for stop in (self.may_unlock and path .. "/" or ""):gmatch "()/" do
+  unlock(self.root)
+  for stop in (path .. "/"):gmatch "()/" do
     unlock((sys.open(self.root, path:sub(1, stop - 1), "handle")))
   end
-  return relock
+  return scheduler.defer(function()
+    for _, handle in ipairs(handles) do
+      local _ <close> = handle ~= self.root and handle or nil
+      if modes[handle] then
+        sys.chmod(handle, modes[handle])
+      end
+    end
+  end)
 end
 
 --- Calls `action` with the folder that holds `path`, and its name there. Nothing waits while a mode
