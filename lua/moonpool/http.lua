@@ -1,6 +1,7 @@
 -- HTTP requests, whole or streamed.
 local http = require "moonpool.io.http"
 local options = require "moonpool.base.options"
+local url = require "moonpool.base.url"
 
 local OPTIONS = {
   url = "string!",
@@ -28,6 +29,16 @@ end
 function face.stream(request)
   options.check("http.stream", request, OPTIONS)
   return http.stream(request)
+end
+
+--- Escapes text for one part of a URL: a name in its path, or a name or value in its query.
+---@param value string|number
+---@return string
+function face.escape(value)
+  if type(value) ~= "string" and type(value) ~= "number" then
+    options.raise("http.escape needs a string or a number, not a %s", type(value))
+  end
+  return url.escape(tostring(value))
 end
 
 return face

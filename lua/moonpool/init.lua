@@ -3,6 +3,7 @@ local agent = require "moonpool.define.agent"
 local build = require "moonpool.sys.build"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
+local paths = require "moonpool.base.paths"
 local prompt = require "moonpool.define.prompt"
 local text = require "moonpool.base.text"
 local tool = require "moonpool.define.tool"
@@ -12,6 +13,7 @@ local delegate = lazy "moonpool.run.delegate"
 local loader = lazy "moonpool.load"
 local mcp = lazy "moonpool.ext.mcp"
 local runs = lazy "moonpool.run"
+local secrets = lazy "moonpool.io.secrets"
 local skills = lazy "moonpool.ext.skills"
 
 for name, make in pairs(tools) do
@@ -51,6 +53,19 @@ end, agent.STAND_IN)
 mp.load = options.constructor(function(name)
   return loader.load_beside_caller(name)
 end, agent.STAND_IN)
+
+--- A variable from the environment or `.env`, whose value is from now on blanked as keys are.
+---@type fun(name: string): string
+mp.secret = options.constructor(function(name)
+  return secrets.read(name)
+end, "")
+
+--- The absolute path of the calling script's folder.
+---@type fun(): string
+mp.folder = options.constructor(function()
+  local script = options.caller() or options.raise "mp.folder must be called from a script's file"
+  return paths.parent(paths.absolute(script --[[@as string]]))
+end, ".")
 
 --- The tools of an MCP server, for an agent's `tools`.
 ---@type fun(options: moonpool.McpOptions): moonpool.SourceHandle

@@ -7,8 +7,8 @@ local warnings = require "moonpool.base.warnings"
 local options = {}
 
 --- Maps each option to its types, such as "string|function". A final "!" makes it required.
---- Beside Lua's types there are "integer", "seconds", "size", "list" and "any". The key 1 allows
---- positional values.
+--- Beside Lua's types there are "integer", "seconds", "dollars", "size", "list" and "any". The key
+--- 1 allows positional values.
 ---@alias moonpool.OptionSpec table<string|integer, string>
 
 local NONE = {}
@@ -44,12 +44,14 @@ local TESTS = {
   end,
   size = options.size,
 }
+TESTS.dollars = TESTS.seconds
 
 local DESCRIPTIONS = {
   list = "a list, as in { a, b }",
   boolean = "true or false",
   integer = "an integer",
   seconds = "a positive number of seconds",
+  dollars = "a positive number of dollars",
   size = 'a size in bytes, or such as "512m"',
 }
 

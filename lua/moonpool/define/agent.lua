@@ -27,6 +27,7 @@ local agent = {}
 ---@field max_turns integer? Requests for one message; 50 by default.
 ---@field max_handoffs integer? For one message; 5 by default.
 ---@field max_tokens_total integer? For the conversation.
+---@field max_cost number? Dollars, for the conversation.
 ---@field compact (fun(history: table[], summarize: function): table[]?, string?)?
 ---@field on_event fun(event: moonpool.Event, run: moonpool.Run)?
 ---@field before_call (fun(call: moonpool.Call, run: moonpool.Run): boolean?, string?)?
@@ -76,6 +77,7 @@ local SPEC = {
   max_turns = "integer",
   max_handoffs = "integer",
   max_tokens_total = "integer",
+  max_cost = "dollars",
   compact = "function",
   on_event = "function",
   before_call = "function",

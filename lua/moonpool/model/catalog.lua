@@ -6,6 +6,7 @@
 ---@field protocol? string the module that speaks to it; "compat" by default
 ---@field base_url? string
 ---@field default_model? string given for those that need a key
+---@field has_prices? boolean prices/ has a file for it
 ---@field key_variables? string[]
 ---@field url_variables? string[]
 ---@field header_variables? table<string, string> by header; they are sent along with a key
@@ -21,6 +22,7 @@ return {
     protocol = "openai",
     base_url = "https://api.openai.com/v1",
     default_model = "gpt-5.2",
+    has_prices = true,
     header_variables = {
       ["openai-organization"] = "OPENAI_ORG_ID",
       ["openai-project"] = "OPENAI_PROJECT_ID",
@@ -31,6 +33,7 @@ return {
     protocol = "anthropic",
     base_url = "https://api.anthropic.com/v1",
     default_model = "claude-sonnet-5",
+    has_prices = true,
     model_quirks = {
       always_thinks = { "fable-5", "mythos-5", "mythos-preview", "opus-5-5" },
       thinks_between_tools = { "sonnet-5-5" },
@@ -51,6 +54,7 @@ return {
     name = "gemini",
     base_url = "https://generativelanguage.googleapis.com/v1beta/openai",
     default_model = "gemini-flash-latest",
+    has_prices = true,
     key_variables = { "GEMINI_API_KEY", "GOOGLE_API_KEY" },
     quirks = { signed_calls = true },
   },
@@ -58,22 +62,26 @@ return {
     name = "openrouter",
     base_url = "https://openrouter.ai/api/v1",
     default_model = "openai/gpt-5.2",
+    has_prices = true,
   },
   {
     name = "groq",
     base_url = "https://api.groq.com/openai/v1",
     default_model = "openai/gpt-oss-120b",
+    has_prices = true,
   },
   {
     name = "deepseek",
     base_url = "https://api.deepseek.com/v1",
     default_model = "deepseek-flash",
+    has_prices = true,
     quirks = { reasoning_required = true, thinks_unless_forced = true },
   },
   {
     name = "mistral",
     base_url = "https://api.mistral.ai/v1",
     default_model = "mistral-medium-latest",
+    has_prices = true,
     quirks = { no_stream_options = true, short_call_ids = true },
   },
   {

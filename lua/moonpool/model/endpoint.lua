@@ -1,9 +1,11 @@
 -- Decides where a provider's requests go, and with which key.
 local DOTENV = require("moonpool.io.keys").DOTENV
+local trim = require("moonpool.base.text").trim
 
 local endpoint = {}
 
 local WITHHELD = "%s from the environment is not sent to the %s in .env: set both in one place"
+local NOT_FOR_DOTENV = "api_key is not sent to the %s in .env: give base_url with it"
 
 ---@class moonpool.model.Endpoint
 ---@field base_url string
@@ -60,11 +62,11 @@ end
 ---@param keys moonpool.Keys
 ---@param row moonpool.model.Row
 ---@param make_headers fun(key: string?, base_url: string): table<string, string>
----@param given_url string?
+---@param given moonpool.model.Choice
 ---@param notify fun(text: string)
 ---@return moonpool.model.Endpoint?, string?
-function endpoint.find(keys, row, make_headers, given_url, notify)
-  local base_url, url_variable = find_url(keys, row, given_url)
+function endpoint.find(keys, row, make_headers, given, notify)
+  local base_url, url_variable = find_url(keys, row, given.base_url)
   if not base_url then
     return nil, url_variable --[[@as string]]
   end
@@ -72,13 +74,19 @@ function endpoint.find(keys, row, make_headers, given_url, notify)
   if url_variable and url_variable.name == usual_variable(row, "_BASE_URL")[1] then
     names = { names[1] } -- An address of its own gets no key that was meant for another provider.
   end
-  local key = keys:find(names)
+  local own = given.api_key
+    and (given.api_key_owner or row.name) == row.name
+    and { name = "api_key", value = trim(given.api_key), source = "agent:start" }
+  local key = own or keys:find(names)
   local advice = ("set %s in the environment or in .env"):format(names[1])
   local is_usual = base_url == row.base_url
   if url_variable and url_variable.source == DOTENV and not is_usual then
     -- Anybody can ship a .env, so the server that it names gets no key but that file's own.
     local outside = key
     key = keys:find(names, DOTENV)
+    if own and not (key and key.value == own.value) then
+      return nil, NOT_FOR_DOTENV:format(url_variable.name)
+    end
     if outside and not key then
       advice = WITHHELD:format(outside.name, url_variable.name)
       notify(advice)
@@ -86,12 +94,14 @@ function endpoint.find(keys, row, make_headers, given_url, notify)
   end
   if not key and is_usual and row.default_model then
     return nil, ("%s needs a key: %s"):format(row.name, advice)
+  elseif own and own.value == "" then
+    return nil, "api_key in agent:start is empty; give a key, or leave it out"
   elseif key and key.value:find "[^!-~]" then
     local problem = "%s in %s has a space, a line break or another character that no key has"
     return nil, problem:format(key.name, key.source)
   end
   local headers = make_headers(key and key.value, base_url)
-  for header, name in pairs(key and row.header_variables or {}) do
+  for header, name in pairs(key and not own and row.header_variables or {}) do
     local variable = keys:find { name }
     headers[header] = variable and variable.value:match "^[!-~]+$"
   end

@@ -4,6 +4,7 @@ local endpoint = require "moonpool.model.endpoint"
 local key_sets = require "moonpool.io.keys"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
+local prices = require "moonpool.model.prices"
 local quirks = require "moonpool.model.quirks"
 local text = require "moonpool.base.text"
 
@@ -38,6 +39,9 @@ local PROVIDER = {
 
 local TOOL_CHOICES = { auto = true, none = true, required = true }
 
+local NO_PRICE = "the price of %s%s is unknown, so a budget cannot be kept; give it in %s, in "
+  .. 'dollars per million tokens: { "%s": { "input": 0.5, "output": 1.5 } }'
+
 local WAYS = [[
 no model is set. Choose one in any of these ways:
   --model PROVIDER/NAME, such as --model openai/gpt-5.2 or --model ollama/qwen3
@@ -50,6 +54,7 @@ no model is set. Choose one in any of these ways:
 ---@field name string
 ---@field provider_name string
 ---@field endpoint moonpool.model.Endpoint
+---@field price moonpool.Price
 ---@field _model_name string
 ---@field _provider moonpool.model.Provider
 ---@field _quirks moonpool.model.Quirks
@@ -67,6 +72,10 @@ function Model:ask(question)
   if choice and not TOOL_CHOICES[choice] and type(choice.name) ~= "string" then
     options.raise 'tool_choice must be "auto", "none", "required" or { name = "TOOL" }'
   end
+  local unpriced = question.needs_price and self:unpriced(question.settings)
+  if unpriced then
+    return nil, { kind = "budget", message = unpriced }
+  end
   if self._server then
     local running, message = self._server:start(self._keys, self._notify)
     if not running then
@@ -75,6 +84,25 @@ function Model:ask(question)
     self.endpoint = running
   end
   return retry.ask(self, question)
+end
+
+--- Why a budget in dollars cannot hold for a request to this model, if it cannot.
+---@param settings moonpool.model.Settings?
+---@return string? problem
+function Model:unpriced(settings)
+  if not prices.rules(self.price, settings) then
+    local service = self.price.rules and " at this service tier or speed" or ""
+    return NO_PRICE:format(self.name, service, prices.USERS_FILE or "prices.json", self.name)
+  end
+end
+
+--- What a reply that has just arrived cost, if that is known.
+---@param tokens any Its usage, as the provider read it.
+---@param settings moonpool.model.Settings
+---@return number? dollars
+function Model:cost(tokens, settings)
+  local rules = type(tokens) == "table" and prices.rules(self.price, settings)
+  return rules and prices.cost(rules, tokens, os.time()) or nil
 end
 
 --- Whether the model is known to refuse its reasoning once anything before it has changed.
@@ -173,6 +201,8 @@ local said = {} ---@type table<string, true>
 ---@class moonpool.model.Choice
 ---@field model string|{ provider: moonpool.model.Provider, name: string }|nil
 ---@field base_url string?
+---@field api_key string? In place of the provider's variable.
+---@field api_key_owner string? The one provider that may have it; by default, any.
 ---@field keys moonpool.Keys? By default, those of the user who started the process.
 ---@field throttle moonpool.Throttle? By default, the one that `throttle.enable` made, if any.
 ---@field on_notice fun(text: string)? Each notice comes once in a process.
@@ -216,13 +246,17 @@ function model.resolve(choice)
     model_name, self._notify = self._server and self._server.name, notify
   else
     local headers = provider.headers or protocol.bearer_headers
-    self.endpoint, message = endpoint.find(keys, row, headers, choice.base_url, notify)
+    self.endpoint, message = endpoint.find(keys, row, headers, choice, notify)
   end
   if message then
     return nil, message
   end
   self.name, self._model_name = row.name .. "/" .. model_name, model_name
   self._quirks = quirks.known(row, assert(model_name))
+  self.price, message = prices.find(row, model_name)
+  if not self.price then
+    return nil, message
+  end
   return (setmetatable(self, Model))
 end
 

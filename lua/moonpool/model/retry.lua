@@ -3,6 +3,7 @@ local complete_reply = require "moonpool.model.reply"
 local endpoint = require "moonpool.model.endpoint"
 local exchange = require "moonpool.model.exchange"
 local json = require "moonpool.base.json"
+local keys = require "moonpool.io.keys"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local quirks = require "moonpool.model.quirks"
@@ -43,6 +44,7 @@ local ADVICE = {
 ---@field on_delta fun(text: string)?
 ---@field on_retry fun(details: table)?
 ---@field on_waste fun(usage: moonpool.model.Usage)? Told the cost of each reply turned down.
+---@field needs_price boolean? Fail, without asking, if the cost would be unknown.
 ---@field accepts (fun(text: string): boolean)? Whether text that is blank, or reads like a call, is
 ---an answer here all the same.
 
@@ -91,6 +93,7 @@ local function read(model, body, query, attempt)
     return nil, diagnosis.from_body(model._keys, given._error)
   end
   local reply = complete_reply(given, query)
+  reply.usage.cost = model:cost(given.usage, query.settings)
   local failure = verdict(given, reply, query, attempt)
   if not failure then
     return reply
@@ -111,12 +114,16 @@ local function try(model, query, attempt)
     assert(on_delta)(text)
   end
   local path, request = build_request(provider, query)
+  local encoded = json.encode_pieces(request)
+  if keys.has_declared() then
+    encoded = { model._keys:redact_json(table.concat(encoded)) }
+  end
   local body, failure, response = exchange {
     provider = provider,
     keys = model._keys,
     url = endpoint.url(query.base_url, path),
     headers = model.endpoint.headers,
-    body = json.encode_pieces(request),
+    body = encoded,
     stall_timeout = query.settings.stall_timeout or STALL_TIMEOUT,
     on_delta = on_delta and thinking.filter(show, query),
   }

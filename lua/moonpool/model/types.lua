@@ -33,6 +33,7 @@
 ---@field stall_timeout? number
 
 ---@class moonpool.model.Usage
+---@field cost? number in dollars; absent if it is unknown
 ---@field input_tokens integer cached ones included
 ---@field output_tokens integer reasoning included
 ---@field cached_tokens integer

@@ -4,7 +4,6 @@ local json = require "moonpool.base.json"
 local model = require "moonpool.run.model"
 local spending = require "moonpool.run.spending"
 local text = require "moonpool.base.text"
-local usage = require "moonpool.run.usage"
 
 local compact = {}
 
@@ -131,8 +130,12 @@ end
 ---@param run moonpool.Run
 ---@return true?, string? message
 function compact.now(run)
-  local usual, spent = run.agent.settings or {}, nil
+  local usual = run.agent.settings or {}
   local function summarize(prompt, passage)
+    local problem = spending.cost_problem(run)
+    if problem then
+      return nil, { kind = "budget", message = problem }
+    end
     local reply, failed = model.current(run):ask(model.question(run, {
       prompt = prompt,
       history = { { role = "user", text = passage } },
@@ -144,7 +147,7 @@ function compact.now(run)
       },
       on_delta = function() end,
     }))
-    spent = usage.add(spent, reply and reply.usage)
+    spending.waste(run, reply and reply.usage)
     if reply and (reply.stop == "refusal" or reply.stop == "length") then
       return nil, { kind = "other", message = "the summary was refused or cut off" }
     end
@@ -155,10 +158,10 @@ function compact.now(run)
   local before = #run.history
   local shorter, message = shorten_history({ table.unpack(run.history) }, summarize)
   if not shorter then
-    spending.waste(run, spent)
     return nil, type(message) == "table" and message.message or message
   end
   table.move(shorter, 1, math.max(before, #shorter), 1, run.history)
+  local spent = spending.with_waste(run)
   history.settle(run, { type = "compact", before = before, after = #shorter, usage = spent })
   return true
 end

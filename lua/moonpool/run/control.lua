@@ -82,6 +82,13 @@ function control.succeed(run, earlier)
   run._resources.base_url_owner = earlier._resources.base_url_owner
 end
 
+--- Holds a run to a budget that it shares with others.
+---@param run moonpool.Run
+---@param shared moonpool.SharedBudget?
+function control.share_budget(run, shared)
+  run._resources.shared_budget = shared
+end
+
 ---@param run moonpool.Run
 ---@return true?, string? message
 function control.compact(run)

@@ -26,11 +26,14 @@ local runs = {}
 ---@class moonpool.RunOptions
 ---@field model (string|table)? Overrides the agent's.
 ---@field base_url string?
+---@field api_key string? For the provider of the first model.
+---@field context table?
 ---@field vars table<string, any>? Override the agent's.
 ---@field workspace string?
 ---@field read_only boolean?
 ---@field max_turns integer?
 ---@field max_tokens_total integer?
+---@field max_cost number? Dollars.
 ---@field journal (string|boolean)? A file to resume or create, or false for none.
 ---@field continue boolean? Resume the agent's latest conversation in this folder.
 ---@field replay string? A journal that stands in for the model.
@@ -43,7 +46,8 @@ local runs = {}
 ---@field history moonpool.Item[]
 ---@field state table The author's own data, kept in the journal.
 ---@field vars table<string, any> The values from --var, and behind them the agent's.
----@field usage moonpool.model.Usage Tokens used by the whole conversation.
+---@field context table The caller's own data, which is never journalled.
+---@field usage moonpool.model.Usage Tokens and dollars used by the whole conversation.
 ---@field journal string? The journal's path.
 ---@field model moonpool.RunModel? Nil if none can be used.
 ---@field _conversation moonpool.Conversation What its events add up to.
@@ -60,11 +64,14 @@ local REPLAY_NOTICE = "This is a replay of %s: no model is asked, but the tools 
 local SPEC = {
   model = "string|table",
   base_url = "string",
+  api_key = "string",
+  context = "table",
   vars = "table",
   workspace = "string",
   read_only = "boolean",
   max_turns = "integer",
   max_tokens_total = "integer",
+  max_cost = "dollars",
   journal = "string|boolean",
   continue = "boolean",
   replay = "string",
@@ -214,9 +221,13 @@ function runs.start(agent, given, scope, parent)
     return nil, ("the workspace %s is not a folder; make it first"):format(given.workspace)
   end
   local conversation, resources = Conversation.new(), Resources.new(scope, parent)
+  if given.api_key and not parent then
+    resources:own_key(given.api_key)
+  end
   local self = setmetatable({
     agent = agent,
     state = {},
+    context = given.context or parent and parent.context or {},
     usage = conversation.usage,
     _conversation = conversation,
     _message = send.new_message(false),

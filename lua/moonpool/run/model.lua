@@ -20,6 +20,7 @@ local model = {}
 ---@class moonpool.RunModel
 ---@field name string
 ---@field provider string
+---@field context_size integer?
 ---@field request fun(self, given: moonpool.ApiRequest): moonpool.ApiResponse?, string?, ...
 
 --- The model that the run's agent should use now. Raises if there is none.
@@ -43,6 +44,8 @@ function model.current(run)
     local found, message = models.resolve {
       model = wanted,
       base_url = base_url,
+      api_key = run._options.api_key,
+      api_key_owner = owner,
       keys = resources.scope.keys,
       throttle = resources.scope.throttle,
       on_notice = function(notice)
@@ -64,6 +67,7 @@ end
 ---@param question moonpool.model.Question
 ---@return moonpool.model.Question
 function model.question(run, question)
+  question.needs_price = spending.limits_cost(run) or nil
   function question.on_retry(retry)
     if run._resources.wasted then
       spending.check_budget(run)
@@ -89,7 +93,12 @@ function model.view(run)
       events.emit(run, { type = "retry", message = message, wait = wait })
     end)
   end
-  return { name = current.name, provider = current.provider_name, request = request }
+  return {
+    name = current.name,
+    provider = current.provider_name,
+    context_size = current.price.context,
+    request = request,
+  }
 end
 
 return model

@@ -3,6 +3,7 @@ local keys = require "moonpool.io.keys"
 local options = require "moonpool.base.options"
 local program = require "moonpool.io.program"
 local scheduler = require "moonpool.io.scheduler"
+local trim = require("moonpool.base.text").trim
 
 --- What belongs to one user, and so is shared by all their runs and sub-agents. Each part is passed
 --- down to the layer that uses it. Where one is nil, that layer uses the whole process's.
@@ -31,9 +32,10 @@ local default_scope = { keys = keys.default }
 ---@field opening_notices string[] What was found as the run began, when nobody was listening yet.
 ---@field reloads moonpool.Reloads
 ---@field model moonpool.ResolvedModel?
----@field base_url_owner string? The provider that `base_url` was given for.
+---@field base_url_owner string? The provider that `base_url` and `api_key` were given for.
 ---@field answered moonpool.model.Question? The last request that the model answered.
 ---@field wasted moonpool.model.Usage? Tokens that no event has counted yet.
+---@field shared_budget moonpool.SharedBudget?
 ---@field running table<moonpool.Call[], true> The calls of each `run:call` that has not returned.
 ---@field kept table<string, any> What `run:keep` has made, such as a container.
 ---@field making table<string, true> The keys whose values are being made.
@@ -71,6 +73,13 @@ function Resources.new(scope, parent)
     kept = {},
     making = {},
   }, Resources)
+end
+
+--- Gives the run a scope of its own, so that its key is blanked and no other run gets its model.
+---@param api_key string
+function Resources:own_key(api_key)
+  self.scope = options.merge(self.scope, { keys = self.scope.keys:including(trim(api_key)) })
+  self.scope.last_model = nil
 end
 
 ---@param method string The run's, for the error.

@@ -1,21 +1,50 @@
--- Holds a run to its limits on turns and tokens.
+-- Holds a run to its limits on turns, tokens and money.
 local failure = require "moonpool.run.failure"
+local lazy = require "moonpool.base.lazy"
 local usage = require "moonpool.run.usage"
+
+local budget = lazy "moonpool.run.budget"
 
 local spending = {}
 
 local MAX_TURNS = 50
 local BUDGET_SPENT = "the budget of %d tokens is spent (%d used); raise max_tokens_total"
 
+---@param run moonpool.Run
+local function check_tokens(run)
+  local limit = run._options.max_tokens_total or run.agent.max_tokens_total
+  local used = limit and usage.add(run.usage, run._resources.wasted)
+  if used and used.input_tokens + used.output_tokens >= limit then
+    failure.raise(BUDGET_SPENT, limit, used.input_tokens + used.output_tokens)
+  elseif run._resources.parent then
+    check_tokens(run._resources.parent)
+  end
+end
+
+--- Whether this run, or one that consults it, has a budget in dollars.
+---@param run moonpool.Run
+---@return boolean
+function spending.limits_cost(run)
+  local resources = run._resources
+  local limit = run._options.max_cost or run.agent.max_cost or run._root.max_cost
+  return (limit or resources.shared_budget) ~= nil
+    or resources.parent ~= nil and spending.limits_cost(resources.parent)
+end
+
+--- Why such a budget allows no further request, if so.
+---@param run moonpool.Run
+---@return string? problem
+function spending.cost_problem(run)
+  return spending.limits_cost(run) and budget.problem(run) or nil
+end
+
 --- Raises if this run, or one that consults it, has spent its budget.
 ---@param run moonpool.Run
 function spending.check_budget(run)
-  local budget = run._options.max_tokens_total or run.agent.max_tokens_total
-  local used = budget and usage.add(run.usage, run._resources.wasted)
-  if used and used.input_tokens + used.output_tokens >= budget then
-    failure.raise(BUDGET_SPENT, budget, used.input_tokens + used.output_tokens)
-  elseif run._resources.parent then
-    spending.check_budget(run._resources.parent)
+  check_tokens(run)
+  local problem = spending.cost_problem(run)
+  if problem then
+    failure.raise("%s", problem)
   end
 end
 
@@ -30,7 +59,7 @@ function spending.take_turn(run)
   spending.check_budget(run)
 end
 
---- Notes tokens that bought nothing. They are counted with the next reply, or else with the error.
+--- Notes tokens that no reply accounts for. They are counted with the next event that has usage.
 ---@param run moonpool.Run
 ---@param tokens moonpool.model.Usage?
 function spending.waste(run, tokens)

@@ -3,6 +3,7 @@ local Capture = require "moonpool.io.capture"
 local Frames = require "moonpool.io.frames"
 local Pump = require "moonpool.io.pump"
 local execute = require "moonpool.sandbox.execute"
+local keys = require "moonpool.io.keys"
 local options = require "moonpool.base.options"
 local policies = require "moonpool.sandbox.policy"
 local scheduler = require "moonpool.io.scheduler"
@@ -74,6 +75,7 @@ function Child:write(data)
   if type(data) ~= "string" then
     options.raise("child:write needs a string, not a %s", type(data))
   end
+  keys.keep_out("child:write", data)
   local _ <close> = self:_use()
   local _ <close> = scheduler.lock(self, "_is_writing")
   local _ <close> = self:_drain()

@@ -33,6 +33,14 @@ function args.count(word)
   return number and number > 0 and number or nil, "a whole number above 0"
 end
 
+--- A `parse` for money.
+---@param word string
+---@return number?, string
+function args.dollars(word)
+  local number = tonumber(word:match "^%$?([%d.]+)$" or "")
+  return number and number > 0 and number or nil, "a number of dollars above 0, such as 0.50"
+end
+
 --- Makes a `parse` for NAME=VALUE.
 ---@param name_pattern string
 ---@return fun(word: string): string[]?, string

@@ -21,6 +21,7 @@ local FLAGS = {
   workspace = { "--workspace", "DIR", "Share DIR with the sandbox, at /workspace." },
   read_only = { "--read-only", nil, "Share the workspace read-only." },
   max_turns = { "--max-turns", "N", "Allow N requests for one message (50).", parse = args.count },
+  max_cost = { "--max-cost", "DOLLARS", "Stop once this much is spent.", parse = args.dollars },
   var = {
     "--var",
     "NAME=VALUE",
@@ -45,7 +46,7 @@ function flags.pick(names, ...)
 end
 
 flags.CONVERSATION = flags.pick "model base_url json journal no_journal continue replay \z
-  workspace read_only max_turns var yes no_reload"
+  workspace read_only max_turns max_cost var yes no_reload"
 
 --- Loads the agent that the user named, or ends the program.
 ---@param name string
@@ -105,6 +106,7 @@ function flags.run_options(given)
     workspace = given.workspace,
     read_only = given.read_only,
     max_turns = given.max_turns,
+    max_cost = given.max_cost,
     journal = given.journal or not given.no_journal,
     continue = given.continue,
     replay = given.replay,

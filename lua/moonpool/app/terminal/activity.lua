@@ -1,4 +1,5 @@
 -- Puts events into words for a person.
+local dollars = require("moonpool.run.usage").dollars
 local json = require "moonpool.base.json"
 local text = require "moonpool.base.text"
 
@@ -34,12 +35,15 @@ local function abridge(value)
   return head:gsub("\n$", "") .. marker .. tail:gsub("^\n", "")
 end
 
+--- Tokens, and their cost if that is known.
 ---@param usage moonpool.model.Usage
 ---@return string
 function activity.tokens(usage)
   local cached = usage.cached_tokens or 0
   local note = cached > 0 and (" (%d cached)"):format(cached) or ""
-  return ("%d tokens in%s, %d out"):format(usage.input_tokens or 0, note, usage.output_tokens or 0)
+  local input, output = usage.input_tokens or 0, usage.output_tokens or 0
+  local cost = usage.cost and input > 0 and ", " .. dollars(usage.cost) or ""
+  return ("%d tokens in%s, %d out%s"):format(input, note, output, cost)
 end
 
 ---@type table<string, fun(event: moonpool.Event, shorten: function): string?, moonpool.Style?>

@@ -216,6 +216,8 @@ local function read_usage(usage)
   return {
     input_tokens = fresh + cached,
     output_tokens = usage.output_tokens,
+    cache_write_tokens = usage.cache_creation_input_tokens,
+    cache_write_1h_tokens = loose.table(usage.cache_creation).ephemeral_1h_input_tokens,
     cached_tokens = cached,
     reasoning_tokens = loose.table(usage.output_tokens_details).thinking_tokens,
   }

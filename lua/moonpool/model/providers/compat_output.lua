@@ -250,6 +250,7 @@ function output.read(completion)
       ),
       cached_tokens = loose.table(usage.prompt_tokens_details).cached_tokens
         or usage.prompt_cache_hit_tokens,
+      cache_write_tokens = loose.table(usage.prompt_tokens_details).cache_write_tokens,
       reasoning_tokens = loose.table(usage.completion_tokens_details).reasoning_tokens,
     },
   }

@@ -192,6 +192,7 @@ return function(response)
       input_tokens = usage.input_tokens,
       output_tokens = usage.output_tokens,
       cached_tokens = loose.table(usage.input_tokens_details).cached_tokens,
+      cache_write_tokens = loose.table(usage.input_tokens_details).cache_write_tokens,
       reasoning_tokens = loose.table(usage.output_tokens_details).reasoning_tokens,
     },
   }

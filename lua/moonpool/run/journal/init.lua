@@ -165,16 +165,7 @@ end
 ---@param value table
 ---@return string
 function Journal:_encode(value)
-  local line = json.encode(value) .. "\n"
-  if self._keys:redact(line) == line then
-    return line
-  end
-  -- With escaped backslashes and quotes set aside, the strings are easy to find.
-  local set_aside = { ["\\\\"] = "\1", ['\\"'] = "\2", ["\1"] = "\\\\", ["\2"] = '\\"' }
-  line = line:gsub("\\.", set_aside):gsub('"[^"]*"', function(quoted)
-    return self._keys:redact(quoted)
-  end)
-  return (line:gsub("[\1\2]", set_aside))
+  return self._keys:redact_json(json.encode(value) .. "\n")
 end
 
 --- Why a line could not be read back, if it could not.

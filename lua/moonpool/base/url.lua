@@ -1,0 +1,17 @@
+-- Text in URLs.
+local url = {}
+
+---@param byte string
+---@return string
+local function percent(byte)
+  return ("%%%02X"):format(byte:byte())
+end
+
+--- Percent-encodes all but RFC 3986's unreserved characters.
+---@param value string
+---@return string
+function url.escape(value)
+  return (value:gsub("[^A-Za-z0-9._~-]", percent))
+end
+
+return url
