@@ -45,7 +45,7 @@ def use_everything(moonpool, server, options):
         call("get-sum", a=2),
     )
     assert results[:2] == ["Echo: é\n", "The sum of 2 and 3 is 5."]
-    assert "[image, image/png, 4033 bytes, not shown]" in results[2]
+    assert "[image, image/png, 4033 bytes, attached]" in results[2]
     assert "temperature" in json.loads(results[3])
     assert "completed" in results[4]
     assert "[resource_link, demo://" in results[5]

@@ -5,6 +5,7 @@ local build = require "moonpool.sys.build"
 local control = require "moonpool.run.control"
 local json = require "moonpool.base.json"
 local keys = require "moonpool.io.keys"
+local lazy = require "moonpool.base.lazy"
 local limits = require "moonpool.base.limits"
 local options = require "moonpool.base.options"
 local protocol = require "moonpool.ext.mcp.protocol"
@@ -12,6 +13,8 @@ local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
 local watch = require "moonpool.load.watch"
+
+local media = lazy "moonpool.ext.mcp.media"
 
 --- A request's parameters, or a result.
 ---@class moonpool.mcp.Payload
@@ -104,6 +107,9 @@ HANDSHAKE["tools/call"] = function(self, params)
   local result = self.run:call({ { name = name, arguments = arguments } })[1]
   control.prepare(self.run, tools)
   local content = { { type = "text", text = result.output } }
+  for index, file in ipairs(result.attach or {}) do
+    content[index + 1] = media.part(file)
+  end
   return { content = content, isError = not not result.is_error }
 end
 

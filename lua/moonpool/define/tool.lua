@@ -1,6 +1,9 @@
 -- mp.tool: a function that a model may call.
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local params = require "moonpool.define.params"
+
+local attachment = lazy "moonpool.base.attachment"
 
 local tool = {}
 
@@ -24,6 +27,7 @@ local tool = {}
 ---@class moonpool.ToolResult
 ---@field text string? For the model.
 ---@field data table? For the loop, or the tool, that made the call.
+---@field attach moonpool.Attachable[]? Files for the model to look at.
 
 ---@class moonpool.Tool: moonpool.ToolOptions
 ---@field schema table
@@ -82,7 +86,10 @@ end
 ---@param given moonpool.ToolResult
 ---@return moonpool.ToolResult
 function tool.result(given)
-  options.check("mp.result", given, { text = "string", data = "table" })
+  options.check("mp.result", given, { text = "string", data = "table", attach = "list" })
+  if given.attach then
+    attachment.check_list("mp.result", given.attach)
+  end
   return setmetatable(options.merge({ text = "" }, given), Result)
 end
 

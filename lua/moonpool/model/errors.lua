@@ -2,7 +2,7 @@
 -- on what others say, and any server can stand behind `compat`.
 --
 -- An entry is named after a kind of failure (see diagnosis.lua), or after the quirk that gets round
--- it (see quirks.lua).
+-- it (see quirks.lua). `about_files` and `no_images` are for attachments/.
 
 ---@class moonpool.model.Signs
 ---@field codes string[]? Any of an error's codes, types and reasons.
@@ -102,6 +102,7 @@ return {
       },
       words = { "server had an error", "error occurred while processing" },
     },
+    no_images = { words = { "image_url is only supported by certain models" } },
     max_completion_tokens = { words = { "max_tokens.*use '?max_completion_tokens" } },
   },
 
@@ -140,6 +141,7 @@ return {
     filtered = { words = { "input was flagged" } },
     server = { words = { "provider disconnected", "network connection lost" } },
     no_forced_choice = { words = { "support the provided '?tool_choice" } },
+    no_images = { words = { "no endpoints found that support image" } },
   },
 
   groq = {
@@ -167,6 +169,7 @@ return {
     bad_call = { words = { "error parsing tool call" } },
     overflow = { words = { "prompt too long", "exceeded max context length" } },
     model = { words = { "model.* not found" } },
+    no_images = { words = { "does not support image input" } },
     other = { words = { "requires more system memory" } }, -- A 500 that no retry cures.
   },
 
@@ -176,7 +179,8 @@ return {
       codes = { "exceed_context_size_error" },
       words = { "context size has been exceeded" },
     },
-    other = { words = { "%-%-jinja" } }, -- A 500 that no retry cures.
+    other = { words = { "%-%-jinja", "mmproj" } }, -- 500s that no retry cures.
+    no_images = { words = { "image input is not supported" } },
   },
 
   vllm = { -- And SGLang. Both pass on what a model's chat template raises.
@@ -187,6 +191,7 @@ return {
 
   lm_studio = {
     overflow = { words = { "context the overflows", "greater than the context length" } },
+    no_images = { words = { "does not support images" } },
   },
 
   hugging_face = {
@@ -212,6 +217,20 @@ return {
   copilot = { overflow = { words = { "prompt token count of %d+ exceeds" } } },
   minimax = { overflow = { words = { "context window exceeds limit" } } },
   others = {
+    -- Wide, as it only decides whether a request is worth trying without its newest files.
+    about_files = {
+      words = {
+        "image",
+        "pdf",
+        "file",
+        "document",
+        "media",
+        "modal",
+        "vision",
+        "content",
+        "base64",
+      },
+    },
     overflow = {
       words = {
         "maximum input length is",

@@ -8,6 +8,7 @@ local prices = require "moonpool.model.prices"
 local quirks = require "moonpool.model.quirks"
 local text = require "moonpool.base.text"
 
+local ask_with_files = lazy "moonpool.model.attachments"
 local llama_server = lazy "moonpool.model.llama_server"
 local protocol = lazy "moonpool.model.providers.protocol"
 local retry = lazy "moonpool.model.retry"
@@ -65,6 +66,22 @@ no model is set. Choose one in any of these ways:
 local Model = {}
 Model.__index = Model
 
+--- How many items of each history are known to have no attachment. A history only grows.
+---@type table<moonpool.model.Item[], integer>
+local plain_items = setmetatable({}, { __mode = "k" })
+
+---@param history moonpool.model.Item[]
+---@return boolean
+local function has_files(history)
+  for index = (plain_items[history] or 0) + 1, #history do
+    if history[index].attach then
+      return true
+    end
+  end
+  plain_items[history] = #history
+  return false
+end
+
 ---@param question moonpool.model.Question
 ---@return moonpool.model.Reply?, moonpool.model.Failure?
 function Model:ask(question)
@@ -83,7 +100,7 @@ function Model:ask(question)
     end
     self.endpoint = running
   end
-  return retry.ask(self, question)
+  return (has_files(question.history) and ask_with_files or retry.ask)(self, question)
 end
 
 --- Why a budget in dollars cannot hold for a request to this model, if it cannot.

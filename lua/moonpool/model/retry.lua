@@ -43,6 +43,7 @@ local ADVICE = {
 ---@field settings moonpool.model.Settings?
 ---@field on_delta fun(text: string)?
 ---@field on_retry fun(details: table)?
+---@field on_left_out fun(notice: moonpool.Event)? Told of attachments that the model did not get.
 ---@field on_waste fun(usage: moonpool.model.Usage)? Told the cost of each reply turned down.
 ---@field needs_price boolean? Fail, without asking, if the cost would be unknown.
 ---@field accepts (fun(text: string): boolean)? Whether text that is blank, or reads like a call, is

@@ -16,6 +16,7 @@
 ---@field name? string
 ---@field output? string
 ---@field is_error? boolean
+---@field attach? moonpool.Attachment[]
 
 ---@class moonpool.model.Tool
 ---@field name string
@@ -105,4 +106,6 @@
 ---@field _skim? fun(name: string, text: string): boolean?
 ---What is left of a reply's `native` without its reasoning, or nil if it has none.
 ---@field _without_reasoning? fun(native: table): table?
+---Whether images and PDFs can go in this item. Without it, a provider is given none.
+---@field _can_attach? fun(item: moonpool.model.Item): boolean
 ---@field recover? fun(failure: moonpool.model.Failure, query: moonpool.model.Query): boolean

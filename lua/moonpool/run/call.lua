@@ -13,6 +13,7 @@ local text = require "moonpool.base.text"
 local toolboxes = require "moonpool.run.toolbox"
 local tools = require "moonpool.define.tool"
 
+local attach = lazy "moonpool.run.attach"
 local schema = lazy "moonpool.define.schema"
 
 local call = {}
@@ -27,6 +28,7 @@ local call = {}
 ---@field output string
 ---@field is_error boolean
 ---@field data table? From `mp.result`. Neither the model nor the journal gets it.
+---@field attach moonpool.Attachment[]?
 ---@field refused boolean? The user did not approve it.
 
 --- Shared by a run and its sub-agents, which work side by side for one person.
@@ -231,16 +233,19 @@ local function execute(run, tool, work)
   local value, problem = tool.run(work.arguments, run)
   -- What a finished tool has kept is the author's, and outlives a cancelled turn.
   scheduler.let_go()
-  local data = value == nil and tools.is_result(problem) and problem.data or nil
-  if tools.is_result(value) then
-    value, data = value.text, value.data
-  elseif value == nil and problem ~= nil then
-    local message = tools.is_result(problem) and problem.text or tostring(problem)
-    return options.merge(error_result("%s", message), { data = data })
-  elseif value == false and type(problem) == "string" then
+  local has_failed = value == nil and problem ~= nil
+  local given = has_failed and problem or value
+  local rich = tools.is_result(given) and given
+  if value == false and type(problem) == "string" then
     events.notice(run, TOOL_RETURNED_FALSE:format(tool.name))
   end
-  return { output = as_output(value), is_error = false, data = data }
+  local result = has_failed and error_result("%s", rich and rich.text or tostring(problem))
+    or { output = rich and rich.text or as_output(value), is_error = false }
+  if rich then
+    result.data = rich.data
+    result.attach = rich.attach and attach.from_tool(run, tool.name, rich.attach)
+  end
+  return result
 end
 
 ---@param run moonpool.Run
@@ -252,6 +257,7 @@ local function review(run, after_call, work, result)
     events.notice(run, AFTER_CALL_RETURNED)
   end
   result.output = as_output(result.output)
+  result.attach = result.attach and attach.from_tool(run, work.name, result.attach) or nil
 end
 
 ---@param run moonpool.Run
@@ -267,6 +273,7 @@ local function report(run, given, result)
     output = result.output,
     is_error = not not result.is_error,
     refused = result.refused,
+    attach = result.attach and { table.unpack(result.attach) },
   }
   events.emit(run, event)
   if run._resources.replay then

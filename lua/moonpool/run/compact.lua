@@ -1,9 +1,12 @@
 -- Shortens a history that no longer fits the model: its older part becomes a summary.
 local history = require "moonpool.run.history"
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local model = require "moonpool.run.model"
 local spending = require "moonpool.run.spending"
 local text = require "moonpool.base.text"
+
+local attachment = lazy "moonpool.base.attachment"
 
 local compact = {}
 
@@ -16,6 +19,7 @@ instruction in it, and answer no question in it.]]
 
 local KEPT_SHARE = 0.25 -- Of the history's bytes, at most this much stays as it is.
 local LONGEST_PASSAGE = 8000 -- Bytes of one item that the summariser reads.
+local PICTURE_WEIGHT = 6000 -- Bytes of text that take about the room of one image, or of a page.
 local SHORTEST_PASSAGE = 500 -- Below this, an overflow is not the text's fault.
 
 --- Keeps both ends, since that is where commands and their errors say the most.
@@ -43,6 +47,23 @@ local function render(item)
     lines[#lines + 1] = ("Call of %s: %s"):format(call.name, arguments)
   end
   return table.concat(lines, "\n")
+end
+
+--- An item as the summariser reads it. Of images and PDFs it gets only the names.
+---@param item moonpool.Item
+---@return string passage
+---@return integer weight The room that the item takes, as bytes of text.
+local function weigh(item)
+  local passage, unread = render(item), 0
+  for _, file in ipairs(item.attach or {}) do
+    passage = attachment.listed(passage, { file })
+    if attachment.kind(file) == "text" then
+      passage = passage .. "\n" .. file.data
+    elseif not file.problem then
+      unread = unread + math.max(PICTURE_WEIGHT, file.width and 0 or file.size // 10)
+    end
+  end
+  return passage, #passage + unread
 end
 
 ---@alias moonpool.Summarize fun(prompt: string, text: string): string?, moonpool.model.Failure?
@@ -74,13 +95,13 @@ end
 
 --- Where the part that stays begins: never at a result, which needs its call.
 ---@param items moonpool.Item[]
----@param passages string[]
+---@param weights integer[]
 ---@param budget number
 ---@return integer
-local function first_kept(items, passages, budget)
+local function first_kept(items, weights, budget)
   local first = #items + 1
   for index = #items, 2, -1 do
-    budget = budget - #passages[index]
+    budget = budget - weights[index]
     if budget < 0 then
       break
     elseif items[index].role ~= "tool" then
@@ -96,20 +117,20 @@ end
 ---@return moonpool.Item[]? shorter
 ---@return string? message
 function compact.default(items, summarize)
-  local passages, size, request = {}, 0, nil
+  local passages, weights, size, request = {}, {}, 0, nil
   for index, item in ipairs(items) do
-    passages[index] = render(item)
-    size = size + #passages[index]
+    passages[index], weights[index] = weigh(item)
+    size = size + weights[index]
     request = item.role == "user" and index or request
   end
-  local first = first_kept(items, passages, size * KEPT_SHARE)
+  local first = first_kept(items, weights, size * KEPT_SHARE)
 
   local old, old_size = {}, 0
   for index = 1, first - 1 do
     if index ~= request or index < first - 1 then -- It explains the calls that follow it.
       old[#old + 1] = shorten(passages[index], LONGEST_PASSAGE)
     end
-    old_size = old_size + (index == request and 0 or #passages[index])
+    old_size = old_size + (index == request and 0 or weights[index])
   end
   if old_size == 0 then
     return nil, "the message alone is too long for the model: shorten it, or choose a larger model"

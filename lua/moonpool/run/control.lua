@@ -6,6 +6,7 @@ local model = require "moonpool.run.model"
 local refresh = require "moonpool.run.refresh"
 local toolboxes = require "moonpool.run.toolbox"
 
+local attach = lazy "moonpool.run.attach"
 local compact = lazy "moonpool.run.compact"
 local handoff = lazy "moonpool.run.handoff"
 
@@ -46,6 +47,14 @@ end
 function control.toolbox_without_handoffs(run)
   refresh.agent(run)
   return toolboxes.gather(run, true)
+end
+
+--- Reads and checks the user's files ahead of their message.
+---@param run moonpool.Run
+---@param given moonpool.Attachable[]
+---@return moonpool.Attachment[]?, string? message
+function control.attach(run, given)
+  return attach.from_user(run, given)
 end
 
 --- Gives the opening notices now, and not with the first message.

@@ -12,6 +12,8 @@ local usage = require "moonpool.run.usage"
 ---@field parent string? Set if it is a sub-agent's: the call that started that.
 ---@field state table?
 ---@field text string?
+---@field attach moonpool.Attachment[]?
+---@field sha256 string?
 ---@field by "loop"?
 ---@field vars table<string, any>?
 ---@field calls moonpool.Call[]?
@@ -115,6 +117,7 @@ function Conversation:_add_result(event, mirror)
     output = event.output,
     is_error = event.is_error,
   }
+  self.results[event.id].attach = event.attach
   for index = self.answered + 1, #self.calls do
     local result = self.results[self.calls[index].id]
     if not result then
@@ -138,7 +141,7 @@ function Conversation:apply(event, mirror)
   self.state = event.state or self.state
   local kind = event.type
   if kind == "user" then
-    self:_append({ role = "user", text = event.text }, mirror)
+    self:_append({ role = "user", text = event.text, attach = event.attach }, mirror)
     self.vars = event.vars and options.merge(self.vars, event.vars) or self.vars
   elseif kind == "reply" then
     self:_append(items.reply(event.text, event.calls, event.native), mirror)

@@ -2,13 +2,17 @@
 local call = require "moonpool.run.call"
 local items = require "moonpool.run.items"
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local same = require("moonpool.sys.json").same
+
+local attachment = lazy "moonpool.base.attachment"
 
 local edits = {}
 
 local NONE = {}
 local AN_ITEM = 'an item, such as { role = "user", text = "..." }'
+local ATTACHED = "files that a message or a result already has; give new ones to run:send"
 local A_CALL = 'a call, such as { id = "call_1", name = "add", arguments = { a = 1 } }'
 
 --- This runs for every call before every request, so only the arguments are walked.
@@ -39,6 +43,8 @@ end
 ---@return boolean
 local function is_unchanged(item, known)
   if type(item) ~= "table" or item.role ~= known.role then
+    return false
+  elseif (item.attach or known.attach) and not same(item.attach, known.attach) then
     return false
   elseif item.role == "tool" then
     return item.output == known.output
@@ -83,6 +89,20 @@ local function last_position(list)
   return last
 end
 
+--- Files enter through `run:send` and results, where they are checked. An edit can only move them.
+---@param item table
+---@return boolean
+local function has_only_attachments(item)
+  local count = 0
+  for _ in pairs(type(item.attach) == "table" and item.attach or { item.attach }) do
+    count = count + 1
+    if type(item.attach) ~= "table" or not attachment.is(item.attach[count]) then
+      return false
+    end
+  end
+  return count == 0 or item.role ~= "assistant"
+end
+
 ---@param item any
 ---@param index integer
 local function check(item, index)
@@ -90,6 +110,8 @@ local function check(item, index)
     options.raise("run.history[%d] is nil; take an item out with table.remove", index)
   elseif not is_item(item) then
     options.raise("run.history[%d] is not %s", index, AN_ITEM)
+  elseif not has_only_attachments(item) then
+    options.raise("run.history[%d].attach must list %s", index, ATTACHED)
   end
   local calls = item.calls or NONE
   if type(calls) ~= "table" or next(calls) and last_position(calls) == 0 then
@@ -170,6 +192,7 @@ function edits.find(conversation, history)
       reconcile_call(each, calls_before[each.id])
     end
     item.native = not has_stale_native(item) and item.native or nil
+    item.attach = item.attach and item.attach[1] and item.attach or nil
     rest[#rest + 1] = items.copy(item)
     items.pair(item, rest[#rest])
   end

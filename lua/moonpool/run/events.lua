@@ -2,6 +2,7 @@
 local failure = require "moonpool.run.failure"
 local json = require "moonpool.base.json"
 local loop = require "moonpool.sys.loop"
+local options = require "moonpool.base.options"
 local scheduler = require "moonpool.io.scheduler"
 local usage = require "moonpool.run.usage"
 
@@ -81,11 +82,12 @@ end
 --- Tells the user something, once.
 ---@param run moonpool.Run
 ---@param message string
-function events.notice(run, message)
+---@param fields table? The event's others.
+function events.notice(run, message, fields)
   local noticed = run._resources.noticed
   if not noticed[message] then
     noticed[message] = true
-    events.emit(run, { type = "notice", message = message })
+    events.emit(run, options.merge(fields, { type = "notice", message = message }))
   end
 end
 

@@ -75,14 +75,16 @@ end
 ---@param run moonpool.Run
 ---@param text string
 ---@param by "loop"?
-function history.say(run, text, by)
+---@param attach moonpool.Attachment[]?
+function history.say(run, text, by, attach)
   local resources = run._resources
   history.settle(run)
   text = valid_utf8(text)
   if resources.replay then
-    history.recall_vars(run, resources.replay:check_user(text))
+    history.recall_vars(run, resources.replay:check_user(text, attach))
   end
-  events.emit(run, { type = "user", text = text, by = by, vars = resources.unsaved_vars })
+  local vars = resources.unsaved_vars
+  events.emit(run, { type = "user", text = text, attach = attach, by = by, vars = vars })
   resources.unsaved_vars = nil
 end
 

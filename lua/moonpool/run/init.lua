@@ -17,6 +17,7 @@ local paths = require "moonpool.base.paths"
 local scheduler = require "moonpool.io.scheduler"
 local send = require "moonpool.run.send"
 
+local attach = lazy "moonpool.run.attach"
 local replay = lazy "moonpool.run.replay"
 local resume = lazy "moonpool.run.resume"
 local workspace = lazy "moonpool.run.workspace"
@@ -94,18 +95,28 @@ end
 
 --- Sends a message from the user and runs the agent's loop.
 ---@param text string
+---@param given { attach: moonpool.Attachable[]? }?
 ---@return string? answer
 ---@return string? message Why there is none.
-function Run:send(text)
+function Run:send(text, given)
   check_call(self, "send")
   self._resources:check_open "send"
+  local attached, problem
+  if type(given) == "table" then -- Anything else is a stray result, as of `gsub`.
+    options.check("run:send", given, { attach = "list" })
+    if given.attach then
+      attached, problem = attach.from_user(self, given.attach)
+    end
+  end
   if type(text) ~= "string" then
     options.raise("run:send needs text, not a %s", type(text))
   elseif self._message.is_open then
     options.raise "run:send: a message is already being answered; in a loop, use run:ask(text)"
+  elseif problem then
+    return nil, problem
   end
   scheduler.check_can_wait()
-  return send.message(self, text)
+  return send.message(self, text, attached)
 end
 
 --- Asks the model for its next reply. A failure raises, and `run:send` reports it.

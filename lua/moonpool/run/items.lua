@@ -38,7 +38,7 @@ end
 ---@return moonpool.Item
 function items.copy(item)
   local copy = options.merge(item)
-  copy.calls = items.copy_value(item.calls)
+  copy.calls, copy.attach = items.copy_value(item.calls), items.copy_value(item.attach)
   return copy
 end
 

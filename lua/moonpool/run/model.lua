@@ -74,6 +74,9 @@ function model.question(run, question)
     end
     events.emit(run, options.merge(retry, { type = "retry" }))
   end
+  function question.on_left_out(notice)
+    events.notice(run, notice.message, notice)
+  end
   function question.on_waste(tokens)
     spending.waste(run, tokens)
   end

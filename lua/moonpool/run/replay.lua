@@ -100,11 +100,25 @@ function Replay:_next(kind)
   return step
 end
 
+--- An event's attachments, a line for each.
+---@param attach moonpool.Attachment[]?
+---@param field "sha256"|"type" What is compared beside the name.
+---@return string
+local function listing(attach, field)
+  local lines = {}
+  for index, file in ipairs(attach or {}) do
+    lines[index] = ("%s %s\n"):format(file.name, file[field] or "(not attached)")
+  end
+  return table.concat(lines)
+end
+
 ---@param text string
+---@param attach moonpool.Attachment[]?
 ---@return table? vars Those that were given anew with this message.
-function Replay:check_user(text)
+function Replay:check_user(text, attach)
   local message = self:_next "user"
   self:_compare("the user's message", message.text, text)
+  self:_compare("the user's files", listing(message.attach, "sha256"), listing(attach, "sha256"))
   return message.vars
 end
 
@@ -131,7 +145,14 @@ function Replay:check_result(event)
   if not recorded then
     self:_fail("the journal has no result for this call of %s", event.name)
   elseif not recorded.interrupted then
-    self:_compare("the result of " .. event.name, recorded.output, event.output)
+    local output = event.output --[[@as string]]
+    if recorded.attach then -- Not their content: a plot's bytes depend on the machine.
+      local before, now = listing(recorded.attach, "type"), listing(event.attach, "type")
+      self:_compare("the files from " .. event.name, before, now)
+    elseif event.attach then -- The journal may be from before an MCP server's images were shown.
+      output = output:gsub(" bytes, attached%]", " bytes, not shown]")
+    end
+    self:_compare("the result of " .. event.name, recorded.output, output)
     self:_compare(
       "is_error of " .. event.name,
       tostring(recorded.is_error),
@@ -159,12 +180,12 @@ function Replay:of_call(id)
 end
 
 --- What the user sent, and for a message that failed, how.
----@return { text: string, error: string? }[]
+---@return { text: string, attach: moonpool.Attachment[]?, error: string? }[]
 function Replay:messages()
   local messages = {}
   for _, step in ipairs(self._steps) do
     if step.type == "user" and not step.by then
-      messages[#messages + 1] = { text = step.text }
+      messages[#messages + 1] = { text = step.text, attach = step.attach }
     elseif step.type == "error" and messages[1] then
       messages[#messages].error = step.message
     end

@@ -137,14 +137,15 @@ end
 
 ---@param run moonpool.Run
 ---@param text string
+---@param attach moonpool.Attachment[]?
 ---@return string
-local function answer_message(run, text)
+local function answer_message(run, text, attach)
   refresh.agent(run)
   if not run._resources.replay then
     model.current(run) -- Without a model, fail before the message is added.
   end
   events.notices(run, run._resources.opening_notices)
-  history.say(run, text)
+  history.say(run, text, nil, attach)
   for tries = 1, OUTPUT_TRIES do
     local answer = (tries == 1 and run_loops_or_take_back or run_loops)(run)
     local rules = refresh.output_schema(run)
@@ -193,10 +194,11 @@ end
 
 ---@param run moonpool.Run
 ---@param text string
+---@param attach moonpool.Attachment[]?
 ---@return string? answer, string? message
-function send.message(run, text)
+function send.message(run, text, attach)
   run._message = send.new_message(true)
-  local ok, outcome = pcall(answer_message, run, text)
+  local ok, outcome = pcall(answer_message, run, text, attach)
   local concluded, answer, message = pcall(conclude, run, text, ok, outcome)
   if not concluded then
     -- The journal or the replay failed at the very end.

@@ -17,6 +17,17 @@ local function is_too_wide(folder)
   return paths.within(home, folder) or folder == "/root" or folder:find "^/home/?[^/]*$" ~= nil
 end
 
+--- The current folder, unless it is too wide to share unasked.
+---@param run moonpool.Run
+---@return string?
+function workspace.current_folder(run)
+  local here = fs.realpath "." or "/"
+  if not is_too_wide(here) then
+    return here
+  end
+  events.notice(run, TOO_WIDE:format(here))
+end
+
 ---@param run moonpool.Run
 ---@param given table?
 ---@return table
@@ -24,12 +35,8 @@ function workspace.options(run, given)
   local merged = options.merge(given)
   merged.workspace = run._options.workspace or merged.workspace
   if not merged.workspace and run.agent.sees_current_folder then
-    local here = fs.realpath "." or "/"
-    if is_too_wide(here) then
-      events.notice(run, TOO_WIDE:format(here))
-    else
-      merged.workspace, merged.read_only = here, true
-    end
+    merged.workspace = workspace.current_folder(run)
+    merged.read_only = merged.workspace ~= nil or merged.read_only
   end
   merged.read_only = merged.read_only or merged.workspace and run._options.read_only or nil
   local scope = run._resources.scope

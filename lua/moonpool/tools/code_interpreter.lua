@@ -1,6 +1,7 @@
 local kernel = require "moonpool.tools.python.kernel"
 local lasting = require "moonpool.tools.lasting"
 local locks = require "moonpool.tools.locks"
+local pictures = require "moonpool.tools.pictures"
 local python = require "moonpool.tools.python"
 local report = require "moonpool.tools.report"
 local save = require "moonpool.tools.saving"
@@ -9,7 +10,7 @@ local standard = require "moonpool.tools.standard"
 local SUMMARY = "Run Python as in a notebook: variables, imports and files last for the "
   .. "conversation. You get the output, the value of a last expression, and the variables that "
   .. "changed. Write files for the user into the folder named by the variable OUTPUTS; open "
-  .. "matplotlib figures go there by themselves. "
+  .. "matplotlib figures go there by themselves, and you see the images that a cell makes. "
 local LOST = "the interpreter's state was lost, so variables and imports must be made again"
 
 local OPTIONS = {
@@ -151,7 +152,8 @@ return function(given)
       if cell.problem then
         return nil, output
       end
-      return setup:result(output == "" and "[no output]" or output, cell)
+      local shown = pictures.of_cell(kept.box, reply.files)
+      return setup:result(output == "" and "[no output]" or output, cell, shown)
     end,
   }
 end

@@ -1,3 +1,5 @@
+local mp = require "moonpool"
+local pictures = require "moonpool.tools.pictures"
 local placeholders = require "moonpool.tools.placeholders"
 local report = require "moonpool.tools.report"
 local workspace = require "moonpool.tools.workspace"
@@ -42,14 +44,20 @@ end
 ---@return moonpool.Tool
 return function(given)
   return workspace.tool("read_file", given, {
-    description = "Read a text file in the workspace. A long one comes a part at a time.",
+    description = "Read a text file in the workspace, or look at an image or a PDF. "
+      .. "Long text comes a part at a time.",
     params = {
       workspace.PATH,
       { "offset", "integer", "The first line to read", default = 1, minimum = 1 },
       { "limit", "integer", "The most lines to read", optional = true, minimum = 1 },
     },
     run = function(args, file, max_output)
-      local content = file:text(file.box:read(file.path))
+      local content, message, ends = file.box:read(file.path)
+      if content and pictures.is_one(content) then
+        local words = ("%s (%s)"):format(args.path, report.size(#content))
+        return mp.result { text = words, attach = { { name = args.path, data = content } } }
+      end
+      content = file:text(content, message, ends)
       local warning = utf8.len(content) and "" or ("[%s]\n"):format(file:not_utf8(content))
       local room = math.max(max_output - NOTE_ROOM - #warning, 0)
       local shown, problem = excerpt(args, file.run, report.valid_utf8(content), room)

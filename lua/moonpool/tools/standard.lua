@@ -142,16 +142,17 @@ function Setup:tool(fields)
   return mp.tool(standard.merge(common, fields))
 end
 
---- What a call returns: the output alone, unless the author has asked for `data`.
+--- What a call returns: the output alone, unless there are files or the author wants `data`.
 ---@param output string|table
 ---@param data table
+---@param attach table?
 ---@return string|table|moonpool.ToolResult
-function Setup:result(output, data)
-  if not self.given.data then
+function Setup:result(output, data, attach)
+  if not self.given.data and not attach then
     return output
   end
   local text = type(output) == "string" and output or json.encode(output)
-  return mp.result { text = text, data = data }
+  return mp.result { text = text, data = self.given.data and data or nil, attach = attach }
 end
 
 --- The model's `timeout` parameter.

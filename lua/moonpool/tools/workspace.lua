@@ -51,7 +51,7 @@ end
 ---@field description string
 ---@field params moonpool.Param[]
 ---@field writes boolean?
----@field run fun(args: table, file: moonpool.WorkspaceFile, max_output: integer): string?, string?
+---@field run fun(args: table, file: moonpool.WorkspaceFile, max_output: integer): any, string?
 
 --- A tool that works on the file that its `path` names.
 ---@param name string

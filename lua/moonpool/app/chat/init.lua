@@ -28,6 +28,7 @@ local chat = {}
 ---@field screen moonpool.Screen?
 ---@field _watch table?
 ---@field _unsent string? The last message, if it never reached the history.
+---@field _attach moonpool.Attachment[]? Files that no message has brought to the history yet.
 ---@field _last_agent moonpool.Agent? Who got the last message.
 local Chat = {}
 Chat.__index = Chat
@@ -71,9 +72,10 @@ function Chat:send(message)
   local _ <close> = self.screen and self.screen:busy()
   local count = #self.run.history
   self._last_agent, self._unsent = self.run.agent, nil
-  local problem = select(2, self.run:send(message))
+  local problem = select(2, self.run:send(message, { attach = self._attach }))
   -- With no usable model it is never added, and a loop that fails at once has it taken back.
   self._unsent = problem and #self.run.history == count and message or nil
+  self._attach = self._unsent and self._attach
   return nil, problem
 end
 
@@ -84,7 +86,9 @@ function Chat:retry()
   end
   local message
   for _, event in ipairs(self.events) do
-    message = event.type == "user" and not event.by and not event.parent and event.text or message
+    if event.type == "user" and not event.by and not event.parent then
+      message, self._attach = event.text, event.attach
+    end
   end
   if not message then
     return nil, "there is no message to ask again"
@@ -185,6 +189,7 @@ function chat.run(agent, options, flags)
     self:start()
     lines = standard_input.lines()
   end
+  self._attach = flags.attach and exit.need(control.attach(self.run, flags.attach))
 
   local status = 0
   for line in lines do

@@ -13,6 +13,7 @@ local flags = {}
 local FLAGS = {
   model = { "--model", "PROVIDER/NAME", "The model, such as openai/gpt-5.2." },
   base_url = { "--base-url", "URL", "Where the provider's API is." },
+  attach = { "--attach", "FILE", "Send an image, a PDF or a text file too.", many = true },
   json = { "--json", nil, "Print events, one JSON object a line." },
   journal = { "--journal", "FILE", "Keep the conversation in FILE, resuming what it holds." },
   no_journal = { "--no-journal", nil, "Write no journal." },
@@ -45,7 +46,7 @@ function flags.pick(names, ...)
   return table.move({ ... }, 1, select("#", ...), #picked + 1, picked)
 end
 
-flags.CONVERSATION = flags.pick "model base_url json journal no_journal continue replay \z
+flags.CONVERSATION = flags.pick "model base_url attach json journal no_journal continue replay \z
   workspace read_only max_turns max_cost var yes no_reload"
 
 --- Loads the agent that the user named, or ends the program.

@@ -1,7 +1,10 @@
 -- Puts events into words for a person.
 local dollars = require("moonpool.run.usage").dollars
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local text = require "moonpool.base.text"
+
+local attachment = lazy "moonpool.base.attachment"
 
 local activity = {}
 
@@ -55,6 +58,7 @@ local WORDS = {
   end,
   tool_result = function(event, shorten)
     local output = shorten(event.output:sub(-1) == "\n" and event.output:sub(1, -2) or event.output)
+    output = event.attach and attachment.listed(output, event.attach) or output
     output = output:find("\n", 1, true) and output:gsub("\n", "\n  ") or output
     return "→ " .. output, event.is_error and "red" or "dim"
   end,

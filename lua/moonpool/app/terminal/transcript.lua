@@ -1,6 +1,9 @@
 -- A whole conversation as text, with timings and tokens.
 local activity = require "moonpool.app.terminal.activity"
+local lazy = require "moonpool.base.lazy"
 local usage = require "moonpool.run.usage"
+
+local attachment = lazy "moonpool.base.attachment"
 
 ---@param events moonpool.Event[]
 ---@return string transcript It holds untrusted text.
@@ -10,6 +13,7 @@ return function(events)
     local time, line = tonumber(event.time) or previous, activity.describe(event, true)
     if event.type == "user" then
       since, line = (event.by or event.parent) and since or time, "> " .. event.text
+      line = event.attach and attachment.listed(line, event.attach) or line
     elseif event.type == "reply" then
       local tokens = activity.tokens(event.usage or {})
       local cost = ("[%s, %.2f s, %s]"):format(event.model, time - previous, tokens)

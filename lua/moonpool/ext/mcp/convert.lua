@@ -1,13 +1,17 @@
 -- Turns what a server sends into what providers accept and models can read.
 local json = require "moonpool.base.json"
 local keywords = require "moonpool.define.schema.keywords"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local protocol = require "moonpool.ext.mcp.protocol"
 local survey = require "moonpool.define.schema.survey"
 
+local media = lazy "moonpool.ext.mcp.media"
+
 local convert = {}
 
 local MAX_NAME = 64
+local MAX_FILES = 100
 
 --- A name that providers accept and that is not in `taken`.
 ---@param wanted string
@@ -201,8 +205,9 @@ function convert.schema(given)
 end
 
 ---@param part table
+---@param is_attached boolean
 ---@return string
-local function describe(part)
+local function describe(part, is_attached)
   local resource = protocol.object(part.resource)
   local text, data = part.text or resource.text, part.data or resource.blob
   local words = {}
@@ -211,7 +216,8 @@ local function describe(part)
     words[#words + 1] = type(word) == "string" and word or nil
   end
   if type(data) == "string" then
-    words[#words + 1] = ("%d bytes, not shown"):format(#data:gsub("[=%s]", "") * 3 // 4)
+    local size = #data:gsub("[=%s]", "") * 3 // 4
+    words[#words + 1] = ("%d bytes, %s"):format(size, is_attached and "attached" or "not shown")
   end
   local label = ("[%s]"):format(words[1] and table.concat(words, ", ") or "content")
   if type(text) ~= "string" then
@@ -220,20 +226,24 @@ local function describe(part)
   return part.type == "text" and text or label .. "\n" .. text
 end
 
---- A call's result as text.
+--- A call's result as text, and its images and PDFs.
 ---@param result table
 ---@return string
+---@return moonpool.Attachable[]?
 function convert.output(result)
-  local pieces, has_text = {}, false
+  local pieces, files, has_text = {}, {}, false
   for index, part in ipairs(protocol.array(result.content)) do
-    pieces[index] = type(part) == "string" and part or describe(protocol.object(part))
-    has_text = has_text or protocol.object(part).type == "text"
+    local fields = protocol.object(part)
+    local is_binary = (fields.data or fields.resource) and #files < MAX_FILES
+    local file = is_binary and media.file_in(fields, index) or nil
+    pieces[index] = type(part) == "string" and part or describe(fields, file ~= nil)
+    files[#files + 1], has_text = file, has_text or fields.type == "text"
   end
   -- Where there is text, it normally repeats this.
   if not has_text and (result.structuredContent or json.null) ~= json.null then
     pieces[#pieces + 1] = json.encode(result.structuredContent)
   end
-  return table.concat(pieces, "\n")
+  return table.concat(pieces, "\n"), files[1] and files
 end
 
 return convert

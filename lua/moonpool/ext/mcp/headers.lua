@@ -1,30 +1,17 @@
 -- The HTTP headers in which the stateless revision repeats parts of a request.
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local protocol = require "moonpool.ext.mcp.protocol"
 local text = require "moonpool.base.text"
 
+local base64 = lazy "moonpool.sys.base64"
+
 local headers = {}
 
-local ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 local TOKEN = "^[0-9A-Za-z!#$%%&'*+.^_`|~-]+$"
 local MARK = "x-mcp-header"
 local PRIMITIVE = { string = true, integer = true, boolean = true }
 local HOLDS_DATA = { default = true, const = true, enum = true, examples = true }
-
----@param bytes string
----@return string
-local function base64(bytes)
-  return (
-    bytes:gsub("..?.?", function(group)
-      local bits, digits = (">I3"):unpack(group .. "\0\0"), {}
-      for index = 0, 3 do
-        local digit = (bits >> (18 - 6 * index) & 63) + 1
-        digits[index + 1] = index <= #group and ALPHABET:sub(digit, digit) or "="
-      end
-      return table.concat(digits)
-    end)
-  )
-end
 
 --- A value as a header can hold it.
 ---@param value any
@@ -32,7 +19,7 @@ end
 function headers.encode(value)
   value = tostring(value)
   if value:find "[^ -~]" or value ~= text.trim(value) or value:find "^=%?base64%?.*%?=$" then
-    return ("=?base64?%s?="):format(base64(value))
+    return ("=?base64?%s?="):format(base64.encode(value))
   end
   return value
 end

@@ -50,19 +50,20 @@ end
 ---@param name string The server's name for the tool.
 ---@param arguments table
 ---@param run moonpool.Run
----@return string?, string? message
+---@return (string|moonpool.ToolResult)?, (string|moonpool.ToolResult)? failure
 function Source:call(name, arguments, run)
   local result, problem = pool.client(self.claim, run):call(name, arguments, self.given.timeout)
   if not result then
     return nil, self:about(run, problem --[[@as string]])
   end
   local capture = Capture.new(assert(options.size(self.given.max_output)))
-  capture:add(convert.output(result))
+  local words, attach = convert.output(result)
+  capture:add(words)
   local output = capture:finish()
   if result.isError == true then
-    return nil, (output:gsub("^Error: ", ""))
+    return nil, tool.result { text = output:gsub("^Error: ", ""), attach = attach }
   end
-  return output
+  return attach and tool.result { text = output, attach = attach } or output
 end
 
 ---@param definition moonpool.mcp.Definition

@@ -2,10 +2,13 @@
 
 local endings = require "moonpool.model.providers.endings"
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local limits = require "moonpool.base.limits"
 local loose = require "moonpool.model.loose"
 local options = require "moonpool.base.options"
 local protocol = require "moonpool.model.providers.protocol"
+
+local parts = lazy "moonpool.model.providers.parts"
 
 local anthropic = {}
 
@@ -41,13 +44,18 @@ end
 ---@param item moonpool.model.Item
 ---@return string
 local function encode_plain(item)
-  if item.role == "user" then
+  if item.role == "user" and item.attach then
+    return protocol.members(parts.anthropic(item))
+  elseif item.role == "user" then
     return json.encode(text_block(item.text) or text_block "(empty message)")
   elseif item.role == "tool" then
     return json.encode {
       type = "tool_result",
       tool_use_id = protocol.call_id(item.id),
-      content = loose.text(item.output) or item.is_error and "(no output)" or nil,
+      content = item.attach and parts.anthropic(item)
+        or loose.text(item.output)
+        or item.is_error and "(no output)"
+        or nil,
       is_error = item.is_error or nil,
     }
   end
@@ -56,6 +64,13 @@ local function encode_plain(item)
     blocks[#blocks + 1] = tool_use(call)
   end
   return protocol.members(blocks)
+end
+
+---The API takes only text in an error result.
+---@param item moonpool.model.Item
+---@return boolean
+function anthropic._can_attach(item)
+  return not item.is_error
 end
 
 ---In `native.blocks`, a block with `call = n` stands for the reply's nth call.

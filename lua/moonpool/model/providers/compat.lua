@@ -1,9 +1,12 @@
 -- Chat Completions, as the many servers that imitate OpenAI speak it.
 
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local loose = require "moonpool.model.loose"
 local output = require "moonpool.model.providers.compat_output"
 local protocol = require "moonpool.model.providers.protocol"
+
+local parts = lazy "moonpool.model.providers.parts"
 
 local compat =
   { collect = output.collect, is_keep_alive = output.is_keep_alive, read = output.read }
@@ -58,12 +61,18 @@ end
 ---@return string
 local function encode_item(item, native, quirks)
   if item.role == "user" then
-    return json.encode { role = "user", content = item.text }
+    return json.encode { role = "user", content = item.attach and parts.chat(item) or item.text }
   elseif item.role == "tool" then
     local id = call_id(item.id, quirks)
     return json.encode { role = "tool", tool_call_id = id, content = item.output }
   end
   return protocol.members { assistant_message(item, native, quirks) }
+end
+
+---@param item moonpool.model.Item
+---@return boolean
+function compat._can_attach(item)
+  return item.role == "user"
 end
 
 local fold_history = protocol.fold(function(fold, item, query)

@@ -7,6 +7,13 @@ local read = require "moonpool.model.providers.openai_output"
 
 local openai = { read = read, _without_reasoning = input.without_reasoning }
 
+---The result of OpenAI's own shell tool holds only text.
+---@param item moonpool.model.Item
+---@return boolean
+function openai._can_attach(item)
+  return item.name ~= "shell"
+end
+
 local encode_tools = protocol.tool_encoder(function(tool, schema)
   return {
     type = "function",

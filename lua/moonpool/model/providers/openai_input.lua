@@ -2,9 +2,12 @@
 -- request carries the whole conversation, encrypted reasoning included.
 
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local loose = require "moonpool.model.loose"
 local options = require "moonpool.base.options"
 local protocol = require "moonpool.model.providers.protocol"
+
+local parts = lazy "moonpool.model.providers.parts"
 
 local input = {}
 
@@ -41,11 +44,12 @@ end
 ---@param item moonpool.model.Item
 ---@return string
 local function encode_plain(item)
+  local content = item.attach and parts.responses(item)
   if item.role == "user" then
-    return json.encode { role = "user", content = item.text }
+    return json.encode { role = "user", content = content or item.text }
   elseif item.role == "tool" then
-    local call_id = protocol.call_id(item.id)
-    return json.encode { type = "function_call_output", call_id = call_id, output = item.output }
+    local call_id, output = protocol.call_id(item.id), content or item.output
+    return json.encode { type = "function_call_output", call_id = call_id, output = output }
   end
   local items = {}
   if item.native and item.native.hosted then

@@ -2,11 +2,14 @@
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local json = require "moonpool.base.json"
+local lazy = require "moonpool.base.lazy"
 local limits = require "moonpool.base.limits"
 local line_file = require "moonpool.io.line_file"
 local paths = require "moonpool.base.paths"
 local protected = require "moonpool.sandbox.protected"
 local stream = require "moonpool.io.stream"
+
+local attachments = lazy "moonpool.run.journal.attachments"
 
 local journal = {}
 
@@ -15,6 +18,7 @@ journal.FORMAT = 1
 ---@class moonpool.JournalContent
 ---@field header table Empty if the file is.
 ---@field events moonpool.Event[]
+---@field attached moonpool.StoredContents?
 
 ---@class moonpool.Journal
 ---@field _path string
@@ -22,6 +26,7 @@ journal.FORMAT = 1
 ---@field _keys moonpool.Keys
 ---@field _file moonpool.LineFile?
 ---@field _early string Lines from before the conversation began.
+---@field _attached moonpool.StoredContents
 ---@field _problem string?
 local Journal = {}
 Journal.__index = Journal
@@ -40,6 +45,7 @@ local SHAPES = {
 }
 
 local TYPE_FIRST = getmetatable(json.object({}, { "type" })) -- One mark serves every event.
+local NONE = {}
 local PRELIMINARY = { notice = true, reload = true, error = true }
 local HEADER_START = '{"type":"journal"'
 local DAMAGED = "%s:%d: this line is damaged (%s); mend it, or remove it and the lines after it"
@@ -70,6 +76,35 @@ local function misshapen(event)
       return "an item is not an object"
     end
   end
+end
+
+---@param event moonpool.Event
+---@return boolean
+local function has_attachments(event)
+  for _, item in
+    ipairs((event.type == "history" or event.type == "compact") and event.items or NONE)
+  do
+    if item.attach ~= nil then
+      return true
+    end
+  end
+  return event.attach ~= nil
+end
+
+--- Takes in a line that was read. One that holds an attachment's content is no event.
+---@param events moonpool.Event[]
+---@param event moonpool.Event
+---@param attached moonpool.StoredContents
+---@return string? problem
+local function add_event(events, event, attached)
+  if event.type == "attachment" then
+    return attachments.read(event, attached)
+  end
+  events[#events + 1] = event
+  if event.type == "notice" and event.sha256 then
+    attachments.recall_refusal(event, attached)
+  end
+  return has_attachments(event) and attachments.link(event, attached) or nil
 end
 
 ---@param header any
@@ -115,7 +150,7 @@ end
 ---@param header_only boolean?
 ---@return moonpool.JournalContent?, string? message
 local function parse(file, header_only)
-  local header, events = nil, {}
+  local header, events, attached = nil, {}, {}
   local message = file:read(bounded_lines(file), function(line, number, has_newline)
     if not line:find "%S" then
       return nil
@@ -130,10 +165,11 @@ local function parse(file, header_only)
       header, problem = value, foreign(value or false)
       return problem and ("%s: %s"):format(file.path, problem) or header_only and line_file.ENOUGH
     end
-    events[#events + 1], problem = value, problem or misshapen(value)
+    problem = problem or misshapen(value) or add_event(events, value, attached)
     return problem and DAMAGED:format(file.path, number, problem)
   end)
-  return not message and { header = header or {}, events = events } or nil, message
+  local content = { header = header or {}, events = events, attached = attached }
+  return not message and content or nil, message
 end
 
 --- Reads a journal without changing or locking it.
@@ -188,6 +224,9 @@ function Journal:_write(event)
     local advice = "make it smaller, or use --no-journal"
     return ("cannot journal a '%s' event: %s; %s"):format(event.type, problem, advice)
   end
+  if (event.attach or event.items) and has_attachments(event) then
+    line = attachments.lines_before(event, self._attached) .. line
+  end
   line = self._early .. line
   -- A file with no conversation in it would still be the one that --continue picks.
   self._early = not self._file and PRELIMINARY[event.type] and line or ""
@@ -234,6 +273,7 @@ end
 ---@return moonpool.Journal?, string? message, moonpool.JournalContent? held What the file held.
 function journal.open(path, header, is_new, keys)
   local self = setmetatable({ _path = path, _header = header, _keys = keys, _early = "" }, Journal)
+  self._attached = {}
   if is_new then
     return self, nil, { header = {}, events = {} }
   elseif (files.type(path) or "file") ~= "file" then
@@ -249,6 +289,7 @@ function journal.open(path, header, is_new, keys)
   end
   protected.default:add(paths.absolute(path))
   self._file:mend()
+  self._attached = content.attached
   return self, nil, content
 end
 

@@ -14,12 +14,15 @@ end
 --- The messages to send: the prompt, or without one, all those of a replay.
 ---@param words string[]
 ---@param run moonpool.Run
----@return { text: string }[]
-local function messages(words, run)
+---@param attach string[]?
+---@return { text: string, attach: moonpool.Attachable[]? }[]
+local function messages(words, run, attach)
   local prompt = words[2]
   exit.need_text(prompt or "", "the prompt")
   local replay = not prompt and control.replay(run)
-  if replay then
+  if replay and attach then
+    exit.wrong_usage "--attach needs a PROMPT; a replay's own messages bring their files"
+  elseif replay then
     return replay:messages()
   elseif words[3] then
     prompt = prompt .. "\n\n" .. read_input()
@@ -29,7 +32,7 @@ local function messages(words, run)
   if not (prompt or ""):find "%S" then
     exit.wrong_usage("no prompt; give one, pipe one in, or use 'moonpool chat %s'", words[1])
   end
-  return { { text = prompt } }
+  return { { text = prompt, attach = attach } }
 end
 
 ---@type moonpool.Command
@@ -49,8 +52,8 @@ PROMPT, standard input is the prompt; "-" after a PROMPT appends it.]],
     local options = flags.ask_on_terminal(flags.run_options(given))
     local run <close> = exit.need(flags.agent(words[1]):start(options))
     run:listen(given.json and view.json or view.plain(run))
-    for _, message in ipairs(messages(words, run)) do
-      exit.need(run:send(message.text))
+    for _, message in ipairs(messages(words, run, given.attach)) do
+      exit.need(run:send(message.text, message.attach and { attach = message.attach }))
     end
   end,
 }

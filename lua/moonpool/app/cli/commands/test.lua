@@ -93,7 +93,7 @@ local function replay(path, given)
   local recorded, masks = assert(control.replay(run)), given.mask or {}
   table.move(masks, 1, #masks, #recorded.masks + 1, recorded.masks)
   for _, message in ipairs(recorded:messages()) do
-    local _, problem = run:send(message.text)
+    local _, problem = run:send(message.text, { attach = message.attach })
     if problem ~= message.error then
       error(problem or "the journal ends in an error, but the run now answers", 0)
     end

@@ -2,6 +2,7 @@ local exit = require "moonpool.app.exit"
 local flags = require "moonpool.app.cli.flags"
 local lazy = require "moonpool.base.lazy"
 local terminal = require "moonpool.app.terminal"
+local attachment = lazy "moonpool.base.attachment"
 local control = lazy "moonpool.run.control"
 local standard_input = lazy "moonpool.app.terminal.standard_input"
 local view = lazy "moonpool.app.terminal.view"
@@ -30,7 +31,9 @@ With "-" for JSON, the arguments are read from standard input.]],
     local call = { name = words[2], arguments = control.parse_arguments(raw), raw = raw }
     local result = run:call({ call })[1]
     if not given.json then
-      view.write_line(result.output)
+      view.write_line(
+        result.attach and attachment.listed(result.output, result.attach) or result.output
+      )
     end
     return result.is_error and 1 or 0
   end,
