@@ -44,14 +44,14 @@ local function system_records(entries)
   return table.concat(records)
 end
 
---- Hides the workspace's secrets where another host folder that holds them shows.
----@param hidden table<string, true>
+--- Hides what must not show through another folder of the host.
+---@param hidden table<string, true> The workspace's.
 ---@param from string
 ---@param to string
 ---@return string records
 local function veils(hidden, from, to)
   local records = {}
-  for file in pairs(hidden) do
+  for file in pairs(system.out_of_reach(hidden)) do
     if paths.within(file, from) then
       records[#records + 1] = record("veil", "", to .. file:sub(#from:gsub("/$", "") + 1))
     end

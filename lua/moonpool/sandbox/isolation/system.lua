@@ -104,6 +104,22 @@ function system.time_zone()
   return zone and zone:match "^[%w_+%-/:,.<>]*$"
 end
 
+--- What must not show through another folder of the host that a sandbox gets: the workspace's
+--- secrets, and the folders where drafts and snapshots keep the files of every project.
+---@param hidden table<string, true> The workspace's.
+---@return table<string, true>
+function system.out_of_reach(hidden)
+  local files = {}
+  for file in pairs(hidden) do
+    files[file] = true
+  end
+  local state = paths.state and fs.realpath(paths.state)
+  for _, name in ipairs(state and { "drafts", "snapshots" } or {}) do
+    files[state .. "/" .. name] = true
+  end
+  return files
+end
+
 --- What must not show of the host's system folders: images often keep a project in /usr/src.
 ---@param hidden table<string, true> The workspace's.
 ---@return string[]
@@ -119,7 +135,8 @@ function system.veils(hidden)
   end
   local own = fs.stat ".env"
   add(own and own.type == "file" and fs.realpath ".env")
-  for file in pairs(hidden) do
+  local has_state = paths.state and paths.state:find "^/usr/"
+  for file in pairs(has_state and system.out_of_reach(hidden) or hidden) do
     add(file)
   end
   return veils
