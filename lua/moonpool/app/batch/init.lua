@@ -1,7 +1,9 @@
 -- Runs an agent over the entries of an input that its output lacks, many at once.
+local control = require "moonpool.run.control"
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local input = require "moonpool.app.batch.input"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local progress = require "moonpool.app.batch.progress"
 local protected = require "moonpool.sandbox.protected"
@@ -11,6 +13,8 @@ local task = require "moonpool.io.task"
 local terminal = require "moonpool.app.terminal"
 local usage = require "moonpool.run.usage"
 
+local budget = lazy "moonpool.run.budget"
+
 local batch = {}
 
 local FAILURES_SHOWN = 20
@@ -19,12 +23,15 @@ local FAILURES_SHOWN = 20
 ---@field agent moonpool.Agent
 ---@field options moonpool.RunOptions
 ---@field jobs integer
+---@field max_cost number? For the whole output.
 ---@field shard moonpool.Shard?
 ---@field input_name string
 
 ---@class moonpool.Batch: moonpool.BatchPlan
 ---@field output moonpool.BatchOutput
 ---@field tally moonpool.BatchTally
+---@field is_over_budget boolean? It was stopped by `max_cost`.
+---@field _budget moonpool.SharedBudget?
 ---@field _journals string? Their folder.
 ---@field _first_line table<string, integer> Where each id was first seen.
 ---@field _dispatcher moonpool.Task The conversations are its children.
@@ -39,6 +46,7 @@ Batch.__index = Batch
 function batch.new(plan, output)
   local self = options.merge(plan, { output = output, _first_line = {}, _running = 0 })
   self._journals = plan.options.journal and output.path:gsub("%.jsonl$", "") .. ".journals" or nil
+  self._budget = plan.max_cost and { limit = plan.max_cost, spent = { cost = output.cost } }
   self.tally = {
     started = task.now(),
     earlier = output.answered + output.failed,
@@ -84,6 +92,9 @@ end
 function Batch:_observe(event)
   if usage.of(event) then
     self.tally.usage = usage.add(self.tally.usage, event.usage)
+    if self._budget then
+      self._budget.spent = usage.add(self._budget.spent, event.usage)
+    end
   elseif event.type == "retry" and event.rate_limited then
     self.tally.limited_until = task.now() + event.wait + 1
   elseif event.type == "notice" then
@@ -103,6 +114,7 @@ function Batch:_converse(entry)
   if not run then
     return message
   end
+  control.share_budget(run, self._budget)
   run:listen(function(event)
     self:_observe(event)
   end)
@@ -165,11 +177,18 @@ function Batch:_admit(entry)
   return not digest
 end
 
+--- Why the budget allows no further row, if so.
+---@return string? problem
+function Batch:_over_budget()
+  return self._budget and budget.objection(self._budget.limit, self._budget.spent.cost)
+end
+
 --- Starts a conversation for each entry, reading no further ahead than one.
 ---@param file moonpool.Fd
 function Batch:_dispatch(file)
   local next_entry, bad_in_a_row = input.entries(file), 0
   local entry, message = next_entry()
+  local is_cut_short = false
   while entry do
     if self:_owns(entry) then
       local wanted, problem = self:_admit(entry)
@@ -180,6 +199,10 @@ function Batch:_dispatch(file)
       elseif wanted then
         while self._running >= self.jobs do
           scheduler.wait(self)
+        end
+        if self:_over_budget() then
+          is_cut_short = true
+          break
         end
         self._running = self._running + 1
         scheduler.spawn(self._work, self, entry)
@@ -194,7 +217,10 @@ function Batch:_dispatch(file)
   while self._running > 0 do
     scheduler.wait(self)
   end
-  self._problem = message and ("%s: %s"):format(self.input_name, message)
+  if is_cut_short or self._budget and self._budget.is_reached then
+    self.is_over_budget, self._problem = true, self:_over_budget()
+  end
+  self._problem = message and ("%s: %s"):format(self.input_name, message) or self._problem
 end
 
 --- Runs to the end of the input. A conversation that fails is a row, and no failure of the batch.

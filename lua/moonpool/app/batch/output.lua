@@ -32,6 +32,7 @@ local STOPPED = "%s: --retry-failed was stopped while it rewrote this; its rows 
 ---@field done table<string, string|true> The digest of each row that was there, by its id's key.
 ---@field answered integer Rows that were there, with an answer.
 ---@field failed integer Those with an error.
+---@field cost number? What all of those cost, unless one does not say.
 ---@field _file moonpool.LineFile
 ---@field _replaced moonpool.LineFile? Kept for its lock: another process may have it open.
 local Output = {}
@@ -87,6 +88,8 @@ function Output:_read()
     if row then
       local outcome = type(row.answer) == "string" and "answered" or "failed"
       self[outcome] = self[outcome] + 1
+      self.cost = self.cost and type(row.usage.cost) == "number" and self.cost + row.usage.cost
+        or nil
       self.done[assert(input.key(row.id))] = type(row.digest) == "string" and row.digest or true
     elseif not has_newline and is_torn(line, next(self.done) == nil) then
       return line_file.TORN
@@ -193,7 +196,7 @@ function output.open(path)
   if not file then
     return nil, message
   end
-  local self = { path = path, done = {}, answered = 0, failed = 0, _file = file }
+  local self = { path = path, done = {}, answered = 0, failed = 0, cost = 0, _file = file }
   setmetatable(self, Output)
   local rescue = (fs.realpath(path) or path) .. RESCUE
   local problem = fs.lstat(rescue) and STOPPED:format(path, rescue) or self:_read()

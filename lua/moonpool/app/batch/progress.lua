@@ -1,4 +1,5 @@
 -- Shows how far a batch is: a bar on a terminal, and elsewhere a line now and then.
+local dollars = require("moonpool.run.usage").dollars
 local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.io.task"
 local terminal = require "moonpool.app.terminal"
@@ -64,6 +65,9 @@ local function describe(tally, now)
     ("%d failed"):format(tally.failed + tally.bad),
     rounded(tally.usage.input_tokens + tally.usage.output_tokens) .. " tokens",
   }
+  if (tally.usage.cost or 0) > 0 then
+    parts[#parts + 1] = dollars(tally.usage.cost)
+  end
   if total and rate > 0 then
     parts[#parts + 1] = progress.duration((total - done) / rate) .. " left"
   end

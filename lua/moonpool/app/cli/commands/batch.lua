@@ -9,6 +9,7 @@ local shard = require "moonpool.app.batch.shard"
 local terminal = require "moonpool.app.terminal"
 local activity = lazy "moonpool.app.terminal.activity"
 local batches = lazy "moonpool.app.batch"
+local budget = lazy "moonpool.run.budget"
 local control = lazy "moonpool.run.control"
 local input = lazy "moonpool.app.batch.input"
 local output = lazy "moonpool.app.batch.output"
@@ -42,13 +43,17 @@ local function set_limits(given)
   return math.min(jobs, room)
 end
 
---- Ends the program if there is no model to ask, which would otherwise fail every row.
+--- Ends the program if there is no model to ask, or no price, which would otherwise fail every row.
 ---@param plan moonpool.BatchPlan
 local function check_start(plan)
   local trial = options.merge(plan.options, { journal = false })
   local run <close> = exit.need(plan.agent:start(trial))
   run:listen(progress.notice)
-  exit.need(control.use_model(run))
+  local model = exit.need(control.use_model(run))
+  if plan.max_cost or plan.agent.max_cost then
+    local problem = model:unpriced(plan.agent.settings)
+    exit.need(not problem, problem)
+  end
 end
 
 ---@param input_path string
@@ -89,7 +94,10 @@ local function summarize(batch, is_complete)
   local cost = activity.tokens(tally.usage) .. "; " .. progress.duration(task.now() - tally.started)
   local style = is_complete and tally.failed + tally.bad == 0 and "green" or "amber"
   terminal.say(style, ("%s: %s; %s"):format(batch.output.path, outcome, cost))
-  if not is_complete then
+  if batch.is_over_budget then
+    local retry = tally.failed > 0 and " and --retry-failed" or ""
+    terminal.say("amber", ("Stopped early. A higher --max-cost%s finishes the rest."):format(retry))
+  elseif not is_complete then
     terminal.say("amber", "Stopped early. The same command finishes the rest.")
   elseif tally.failed > 0 then
     terminal.say("amber", "Add --retry-failed to run the failed rows again.")
@@ -111,7 +119,9 @@ local function run(words, given)
     jobs = set_limits(given),
     agent = flags.agent(words[1]),
     options = flags.run_options(given),
+    max_cost = given.max_cost,
   }
+  plan.options.max_cost = nil -- The flag is for the whole batch, and the agent's for each row.
   -- Nobody can follow many conversations' questions, and results should be those of one agent.
   plan.options.reload = false
   collectgarbage "incremental" -- With many turns in flight, little dies young.
@@ -119,6 +129,9 @@ local function run(words, given)
 
   local rows <close> = exit.need(output.open(output_path))
   if given.retry_failed then
+    -- Or the failed rows' cost would be forgotten, and could be spent again.
+    local spent = plan.max_cost and rows.failed > 0 and budget.objection(plan.max_cost, rows.cost)
+    exit.need(not spent, spent or nil)
     exit.need(rows:drop_failures())
   end
   local batch = batches.new(plan, rows)
@@ -147,7 +160,7 @@ An input line is {"id": ..., "prompt": ...}, with optional "vars"; "-" reads
 standard input. An output line has the id, an answer or an error, and usage.
 Rows that OUT.jsonl already has are skipped, so the same command resumes.]],
   flags = flags.pick(
-    "model base_url no_journal workspace read_only max_turns var yes",
+    "model base_url no_journal workspace read_only max_turns max_cost var yes",
     { "--output", "OUT.jsonl", "Where the rows go.", short = "-o" },
     { "--jobs", "N", "Conversations at once (16).", short = "-j", parse = args.count },
     { "--sandboxes", "N", "Sandboxed commands at once (8).", parse = args.count },

@@ -44,6 +44,7 @@ local function summary_line(number, path)
     end
   end
   local tokens = used.input_tokens + used.output_tokens
+  first = (used.cost and tokens > 0 and usage.dollars(used.cost) .. "  " or "") .. first
   local layout, header = "%3d  %s  %-12s %7d tokens  %s%s", content.header
   return layout:format(number, started(header), header.agent, tokens, first, origin(header))
 end
