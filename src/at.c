@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -27,24 +26,14 @@ static const char *check_name(lua_State *L, int index)
 
 static int at_open(lua_State *L)
 {
-    static const char *const names[] = {"handle", "read", "create", NULL};
-    static const int flags[] = {O_PATH, O_RDONLY | O_NONBLOCK, O_RDWR | O_CREAT | O_EXCL};
+    static const char *const names[] = {"handle", "create", NULL};
+    static const int flags[] = {O_PATH, O_WRONLY | O_CREAT | O_EXCL};
     int folder = check_folder(L);
     const char *name = check_name(L, 2);
     int how = flags[luaL_checkoption(L, 3, NULL, names)];
     struct fd *fd = fd_push(L);
     fd->number = openat(folder, name, how | O_NOFOLLOW | O_CLOEXEC | O_NOCTTY, S_IRUSR | S_IWUSR);
     return fd->number < 0 ? bind_failure(L, errno, NULL) : 1;
-}
-
-static int at_readlink(lua_State *L)
-{
-    char target[PATH_MAX];
-    ssize_t length = readlinkat(check_folder(L), check_name(L, 2), target, sizeof target);
-    if (length < 0)
-        return bind_failure(L, errno, NULL);
-    lua_pushlstring(L, target, (size_t)length);
-    return 1;
 }
 
 static int at_mkdir(lua_State *L)
@@ -116,7 +105,6 @@ int open_at(lua_State *L)
 {
     static const luaL_Reg functions[] = {
         {"open", at_open},
-        {"readlink", at_readlink},
         {"mkdir", at_mkdir},
         {"symlink", at_symlink},
         {"remove", at_remove},

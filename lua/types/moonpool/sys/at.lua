@@ -8,14 +8,9 @@ local at = {}
 --- an owner-only file, and fails if the name is taken.
 ---@param folder moonpool.Fd
 ---@param name string
----@param how "handle"|"read"|"create"
+---@param how "handle"|"create"
 ---@return moonpool.Fd?, string? message, string? code
 function at.open(folder, name, how) end
-
----@param folder moonpool.Fd
----@param name string
----@return string?, string? message, string? code
-function at.readlink(folder, name) end
 
 --- Makes an owner-only folder.
 ---@param folder moonpool.Fd
