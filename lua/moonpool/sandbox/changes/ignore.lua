@@ -108,8 +108,9 @@ function ignore.matcher(folder)
   ---@param is_folder boolean?
   ---@return boolean
   local function judge(path, is_folder)
-    local names, base, name = {}, path, nil
+    local names, base = {}, path
     repeat
+      local name
       base, name = tree.split(base)
       table.insert(names, 1, name)
       rules_in[base] = rules_in[base]

@@ -229,7 +229,7 @@ end
 
 --- Visits all that is beneath a folder, each folder before what is in it.
 ---@param path string "." for everything.
----@param visit fun(path: string, status: moonpool.TreeStatus): boolean? False keeps out of a folder.
+---@param visit fun(path: string, status: moonpool.TreeStatus): boolean? False skips a folder.
 ---@return true?, string? message, string? code
 function Tree:walk(path, visit)
   local pending = { path }
