@@ -5,6 +5,7 @@ return {
   run = api.run,
   prepare = api.prepare,
   container = api.container,
+  draft = api.draft,
   limits = api.limits,
   python = api.python,
 }

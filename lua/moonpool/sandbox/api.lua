@@ -4,7 +4,9 @@ local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local policies = require "moonpool.sandbox.policy"
 local process = require "moonpool.io.process"
+local scheduler = require "moonpool.io.scheduler"
 local containers = lazy "moonpool.sandbox.container"
+local drafts = lazy "moonpool.sandbox.workspace.draft"
 local execute = lazy "moonpool.sandbox.execute"
 local find_python = lazy "moonpool.sandbox.python"
 local pool = lazy "moonpool.sandbox.pool"
@@ -70,7 +72,9 @@ end
 function sandbox.prepare(spec)
   policies.check("sandbox.prepare", spec, policies.PREPARE)
   local policy = shortage.catch(policies.resolve, spec)
-  if policy then
+  if policy and policy.draft then -- It may have to be copied first.
+    scheduler.background(pool.prepare, policy, policies.call(spec))
+  elseif policy then
     pool.prepare(policy, policies.call(spec))
   end
 end
@@ -81,6 +85,16 @@ end
 function sandbox.container(spec)
   local box, message = shortage.catch(containers.open, spec or {})
   return box, message and shortage.explain(message)
+end
+
+--- Opens a private, writable view of a folder, which goes wherever `workspace` does.
+---@param folder string
+---@return moonpool.Draft?, string? message
+function sandbox.draft(folder)
+  if not process.is_c_string(folder) then
+    options.raise 'sandbox.draft needs the path of a folder, as in sandbox.draft "."'
+  end
+  return drafts.open(folder)
 end
 
 --- The limits that these options would give. Raises if they are wrong, and starts nothing.

@@ -79,8 +79,26 @@ function Command:request(records)
   self._request:close()
 end
 
+--- The call with its program and variables leading into a draft's copy, and not the real folder.
+---@param call moonpool.SandboxCall
+---@param plan moonpool.Plan
+---@return moonpool.SandboxCall
+local function redirected(call, plan)
+  local real = assert(plan.replaced)
+  local function redirect(file)
+    return paths.within(file, real) and plan.workspace .. file:sub(#real + 1) or file
+  end
+  local env = {}
+  for name, value in pairs(call.env) do
+    env[name] = tostring(value):gsub("[^:]+", redirect)
+  end
+  local argv = { redirect(call.argv[1]), table.unpack(call.argv, 2) }
+  return options.merge(call, { argv = argv, env = env, cwd = redirect(call.cwd) })
+end
+
 ---@param call moonpool.SandboxCall
 function Command:start(call)
+  call = self.instance.plan.replaced and redirected(call, self.instance.plan) or call
   local records = { helper.record("cwd", self:translate(call.cwd)) }
   for _, word in ipairs(call.argv) do
     records[#records + 1] = helper.record("arg", word)

@@ -18,8 +18,10 @@ local proxy = lazy "moonpool.sandbox.proxy"
 ---@class moonpool.Plan
 ---@field records string
 ---@field workspace string Where commands find it.
+---@field replaced string? A folder of the host whose paths must be made to lead there.
 ---@field env table<string, string>
 ---@field proxy_port integer?
+---@field tethers moonpool.Fd[]? One for each share that is an overlay: see sandbox/holder.h.
 ---@field secrets table<string, true>? The files to hide, where the isolation can't hide more later.
 ---@field is_current (fun(): boolean)? Whether it still fits the files. Raises on a shortage.
 
@@ -321,6 +323,12 @@ function Instance.start(isolation, policy, workspace)
   local _ <close> = scheduler.defer(function()
     return started or instance:close()
   end)
+  for _, tether in ipairs(plan.tethers or {}) do
+    local sent, why = sys.send(instance.commands, tether)
+    if not sent then
+      return nil, "cannot reach the draft: " .. why
+    end
+  end
   instance:order(table.concat {
     helper.record("memory", policy.memory),
     helper.record("processes", policy.processes),

@@ -1,6 +1,7 @@
 -- Checks sandbox options, and splits them into a policy, which shapes the sandbox, and a call.
 local admin = require "moonpool.io.admin"
 local fs = require "moonpool.sys.fs"
+local keys = require "moonpool.io.keys"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
@@ -20,7 +21,7 @@ local policies = {}
 ---@field processes integer?
 ---@field disk (integer|string)?
 ---@field network (boolean|string[])?
----@field workspace string?
+---@field workspace (string|moonpool.Draft)?
 ---@field read_only boolean?
 ---@field mounts (string|string[])[]?
 ---@field root string?
@@ -47,7 +48,8 @@ local policies = {}
 ---@field processes integer
 ---@field disk integer
 ---@field network true|string[]|nil
----@field workspace string?
+---@field workspace string? With a draft, its real folder.
+---@field draft moonpool.Draft?
 ---@field read_only boolean
 ---@field mounts moonpool.Mount[]
 ---@field root string?
@@ -93,7 +95,7 @@ local POLICY = {
   processes = "integer",
   disk = "size",
   network = "boolean|list",
-  workspace = "string",
+  workspace = "string|table",
   read_only = "boolean",
   mounts = "list",
   root = "string",
@@ -134,7 +136,9 @@ local function policy_problem(spec)
       return ("mount %d must go to an absolute path below /, without '..'"):format(index)
     end
   end
-  if spec.isolation and not ISOLATIONS[spec.isolation] then
+  if type(spec.workspace) == "table" and not workspaces.is_draft(spec.workspace) then
+    return "'workspace' must be a folder's path, or a draft from sandbox.draft"
+  elseif spec.isolation and not ISOLATIONS[spec.isolation] then
     local hint = text.suggest(spec.isolation, text.keys(ISOLATIONS))
     return ("unknown isolation '%s'; %s"):format(spec.isolation, hint)
   elseif spec.network and admin.settings().network == false then
@@ -148,6 +152,8 @@ end
 ---@param allowed moonpool.OptionSpec
 function policies.check(name, spec, allowed)
   options.check(name, spec, allowed)
+  keys.keep_out(name, spec)
+  keys.keep_out(name, spec.env)
   local problem = process.misuse(spec) or policy_problem(spec)
   if problem then
     options.raise("%s: %s", name, problem)
@@ -246,10 +252,15 @@ function policies.resolve(spec)
     policy.isolation or "",
   }
   local message
-  for _, role in ipairs { "workspace", "root" } do
-    if spec[role] and not message then
-      policy[role], message = locate(spec[role], role, key)
-    end
+  local folder = spec.workspace
+  if type(folder) == "table" then
+    policy.draft, folder = folder, folder.folder
+  end
+  if folder then
+    policy.workspace, message = locate(folder, "workspace", key)
+  end
+  if spec.root and not message then
+    policy.root, message = locate(spec.root, "root", key)
   end
   for index, mount in ipairs(spec.mounts or {}) do
     if not message then

@@ -2,6 +2,7 @@
 -- done inside, with no more rights than a command. The host adds what cannot be known there.
 local file_lock = require "moonpool.sandbox.file_lock"
 local fs = require "moonpool.sys.fs"
+local keys = require "moonpool.io.keys"
 local locate = require "moonpool.sandbox.locate"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
@@ -19,7 +20,8 @@ local MAX_TRIES = 10
 ---@field box moonpool.Container
 ---@field name string For messages.
 ---@field relative string To the workspace.
----@field real string? On the host, if the workspace is shared.
+---@field real string? In the user's folder, if the workspace is shared.
+---@field stored string? Where the host finds it: the same, unless the workspace is a draft.
 
 ---@param box moonpool.Container
 ---@param verb "read"|"write"
@@ -30,9 +32,10 @@ local function aim(box, verb, file)
   local shared, inside = workspace and workspace.folder, box._instance.plan.workspace
   local name = file:gsub("^/workspace/+", "")
   local is_folder = ("/" .. file):find "/%.?%.?$"
-  local relative, real, problem ---@type string?, string?, string?
-  if shared then
-    real, problem = locate(file, shared)
+  local relative, real, stored, problem ---@type string?, string?, string?, string?
+  if workspace then
+    real, problem = locate(file, shared, workspace.root)
+    stored = real and workspace.root .. real:sub(#shared + 1)
     relative = real and real:sub(#shared + 1):match "^/?(.*)"
   elseif paths.within(name, inside) then
     relative = name:sub(#inside + 1):match "^/*(.*)"
@@ -44,7 +47,7 @@ local function aim(box, verb, file)
   elseif is_folder or relative == "" then
     return nil, ("cannot %s %s: it is not a regular file"):format(verb, name == "" and file or name)
   end
-  return { box = box, name = name, relative = relative, real = real }
+  return { box = box, name = name, relative = relative, real = real, stored = stored }
 end
 
 --- Why the workspace keeps a file from being read or written, if it does. The sandbox would not say
@@ -114,7 +117,7 @@ local function replace(target, lock, content, expected)
     table.insert(records, record(expected and "if_same" or "if_missing"))
   end
   if
-    target.real and instance.workspace:must_stay(target.real, lock and lock.file, instance.plan)
+    target.stored and instance.workspace:must_stay(target.stored, lock and lock.file, instance.plan)
   then
     table.insert(records, record "in_place")
   end
@@ -145,8 +148,8 @@ local function exclusively(box, file, attempt)
       return nil, message
     end
     local patience = policies.limit(box._defaults, "timeout")
-    local lock <close> = target.real and file_lock(target.real, patience)
-    if target.real and not lock then
+    local lock <close> = target.stored and file_lock(target.stored, patience)
+    if target.stored and not lock then
       local problem = "cannot write %s: another program has kept it locked for %g seconds"
       return nil, problem:format(target.name, patience)
     end
@@ -193,6 +196,7 @@ function transfer.write(box, file, data)
   if not is_path(file) or type(data) ~= "string" then
     options.raise "box:write needs a path and a string"
   end
+  keys.keep_out("box:write", data)
   return exclusively(box, file, function(target, lock)
     return replace(target, lock, data)
   end)

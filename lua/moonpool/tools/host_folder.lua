@@ -9,17 +9,23 @@ local FREE_NAME = [[
   printf %s "$name"
 ]]
 
+---@param done { exit_code: integer?, stdout: string, stderr: string }?
+---@param message string?
+---@return string? output, string? message
+local function output_of(done, message)
+  if done and done.exit_code ~= 0 then
+    return nil, done.stderr:match ".*: (.-)%s*$" or "the folder cannot be examined"
+  end
+  return done and done.stdout, message
+end
+
 --- Runs a script of ours. Names go in as arguments, and `command -p` keeps off the user's PATH,
 --- which may hold a folder that the model can write to.
 ---@param script string
 ---@param ... string
 ---@return string? output, string? message
 local function shell(script, ...)
-  local done, message = process.run { "/bin/sh", "-c", script, "sh", ... }
-  if done and done.exit_code ~= 0 then
-    return nil, done.stderr:match ".*: (.-)%s*$" or "the folder cannot be examined"
-  end
-  return done and done.stdout, message
+  return output_of(process.run { "/bin/sh", "-c", script, "sh", ... })
 end
 
 --- The names on the way to `folder`, with "." and ".." taken by their spelling alone.
@@ -48,6 +54,7 @@ end
 ---@field path string Absolute.
 ---@field root string The folder to share with a sandbox that is to write there.
 ---@field way string From `root`.
+---@field box moonpool.Container? On a draft of `root`, whose files the host does not show.
 
 --- A folder in the workspace is reached from there, as the model's code could make it a link to
 --- anywhere. Any other is made if it is missing.
@@ -84,12 +91,24 @@ function host_folder.approach(given, workspace)
   return made and { path = path, root = path, way = "." }, problem and path .. ": " .. problem
 end
 
+--- Runs a script of ours that takes the folder and then some names.
+---@param folder moonpool.HostFolder
+---@param script string
+---@param ... string
+---@return string? output, string? message
+local function examine(folder, script, ...)
+  if folder.box then
+    return output_of(folder.box:run { "/bin/sh", "-c", script, "sh", folder.way, ... })
+  end
+  return shell(script, folder.path, ...)
+end
+
 --- `name`, or the first of "name-2.ext", "name-3.ext" and so on that nothing in the folder has.
 ---@param folder moonpool.HostFolder
 ---@param name string
 ---@return string?, string? message
 function host_folder.free_name(folder, name)
-  return shell(FREE_NAME, folder.path, name:match "^(.?[^.]*)(.*)$")
+  return examine(folder, FREE_NAME, name:match "^(.?[^.]*)(.*)$")
 end
 
 --- A value that changes when the file does.
@@ -97,7 +116,8 @@ end
 ---@param name string
 ---@return string?
 function host_folder.version(folder, name)
-  return (shell('command -p stat -c "%i %s %y" "$1/$2"', folder.path, name))
+  local format = folder.box and "%s %y" or "%i %s %y" -- Each gVisor sandbox has its own inodes.
+  return (examine(folder, 'command -p stat -c "$3" "$1/$2"', name, format))
 end
 
 return host_folder

@@ -67,17 +67,23 @@ end
 ---@param spec moonpool.SandboxOptions
 ---@return string[]
 return function(run, box, made, given, spec)
-  local folder, message = host_folder.approach(given, spec.workspace)
+  local shared = spec.workspace
+  local draft = type(shared) == "table" and shared or nil
+  local folder, message = host_folder.approach(given, draft and draft.folder or shared --[[@as string?]])
+  draft = folder and draft and folder.root == draft.folder and draft or nil
   local target
   if folder then
     target, message = sandbox.container {
-      workspace = folder.root,
+      workspace = draft or folder.root,
       isolation = spec.isolation,
       protected = spec.protected,
       slots = spec.slots,
     }
   end
   local _ <close> = target
+  if folder and draft then
+    folder.box = target
+  end
   local earlier = standard.kept(run, "saved in " .. (folder and folder.path or ""))
 
   local fates = {}

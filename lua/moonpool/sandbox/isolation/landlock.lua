@@ -26,6 +26,8 @@ local function objection(policy, shared, scratch)
     return "give internet access, since it has to take all sockets away"
   elseif policy.root then
     return "change the root"
+  elseif policy.draft and shared == policy.workspace then
+    return 'mount a draft; set isolation = "landlock", and it becomes a copy'
   elseif shared and paths.within(scratch, shared) then
     return ("share %s, which holds the private files of every sandbox"):format(shared)
   end
@@ -117,7 +119,7 @@ end
 
 ---@type moonpool.Planner
 return function(policy, workspace)
-  local scratch, shared = scratch_name(), workspace and workspace.folder
+  local scratch, shared = scratch_name(), workspace and workspace.shares[1].from
   local problem = objection(policy, shared, scratch)
   if problem then
     return nil, "the landlock isolation cannot " .. problem
@@ -152,20 +154,29 @@ return function(policy, workspace)
 
   local secrets, inodes = text.keys(hidden), {}
   for _, share in ipairs(workspace and workspace.shares or {}) do
-    records[#records + 1] = record(policy.read_only and "view" or "share", share.from, share.to)
+    local is_view = policy.read_only or share.read_only
+    records[#records + 1] = record(is_view and "view" or "share", share.from, share.to)
     allow_reading(records, share.from, secrets, inodes)
+  end
+  -- The broker can send to a draft's copy only the calls that it makes: not stat, chdir or exec.
+  local real = policy.draft and policy.workspace
+  local replaced = real and not paths.within(folder, real) and real or nil
+  if replaced then
+    records[#records + 1] = record("redirect", folder, replaced)
+    records[#records + 1] = record("list", replaced)
   end
   if not workspace then
     records[#records + 1] = record(policy.read_only and "folder" or "scratch", folder)
     records[#records + 1] = record("list", folder)
   end
   for _, mount in ipairs(policy.mounts) do
-    allow_reading(records, mount.from, secrets, inodes)
+    allow_reading(records, mount.from, text.keys(system.out_of_reach(hidden)), inodes)
   end
 
   return {
     records = table.concat(records),
     workspace = folder,
+    replaced = replaced,
     env = {
       HOME = home,
       TMPDIR = scratch .. "/tmp",

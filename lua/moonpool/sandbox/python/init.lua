@@ -206,12 +206,24 @@ local function inspect(executable, workspace, is_writable)
   return python
 end
 
+--- The user's folder, also if a sandbox gets a draft of it.
+---@param spec moonpool.SandboxOptions
+---@return string? folder, boolean is_draft
+local function folder_of(spec)
+  local workspace = spec.workspace
+  if type(workspace) == "table" then
+    return workspace.folder, true
+  end
+  return workspace, false
+end
+
 --- The Python at a path.
 ---@param given string A virtual environment, an installation, or the interpreter in either.
 ---@param spec moonpool.SandboxOptions For its workspace.
 ---@return moonpool.Python?, string? problem
 local function python_at(given, spec)
-  local workspace = spec.workspace and fs.realpath(spec.workspace)
+  local folder, is_draft = folder_of(spec)
+  local workspace = folder and fs.realpath(folder)
   local executable = paths.absolute(given)
   if files.type(executable) == "directory" then
     executable = executable .. "/bin/python3"
@@ -225,7 +237,7 @@ local function python_at(given, spec)
   if not problem then
     local prefix = fs.realpath(prefix_of(executable)) or prefix_of(executable)
     python, problem =
-      inspect(prefix .. executable:match "/?[^/]*/[^/]*$", workspace, not spec.read_only)
+      inspect(prefix .. executable:match "/?[^/]*/[^/]*$", workspace, not (spec.read_only or is_draft))
   end
   return python, problem and ("cannot use the Python at %s: %s"):format(paths.shown(given), problem)
 end
@@ -237,7 +249,8 @@ local function choose(spec, where)
   if where and where ~= "auto" then
     return python_at(where, spec)
   end
-  local venv, python, problem = where and spec.workspace and spec.workspace .. "/.venv", nil, nil
+  local folder = folder_of(spec)
+  local venv, python, problem = where and folder and folder .. "/.venv", nil, nil
   if venv and files.type(venv) == "directory" then
     python, problem = python_at(venv, spec)
   end

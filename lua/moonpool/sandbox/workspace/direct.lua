@@ -116,7 +116,7 @@ end
 
 ---@param policy moonpool.SandboxPolicy With a workspace.
 ---@param earlier moonpool.Workspace?
----@return moonpool.Workspace?, string? message
+---@return moonpool.DirectWorkspace?, string? message
 return function(policy, earlier)
   local guards, message = Guards.find(policy, earlier and earlier.shares)
   if not guards then
@@ -128,6 +128,7 @@ return function(policy, earlier)
   end
   local workspace = {
     folder = policy.workspace,
+    root = policy.workspace,
     shares = guards.shares,
     writable = guards.writable,
     hidden = guards.hidden,

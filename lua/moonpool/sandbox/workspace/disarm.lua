@@ -192,7 +192,7 @@ end
 ---@return moonpool.Hazard[]
 function disarm.hazards(guards)
   local found, unguarded = {}, {}
-  for file, finding in pairs(scan(guards.shares[1].from)) do
+  for file, finding in pairs(scan.search(guards.shares[1].from)) do
     if finding == "repository" or finding == "unreadable" then
       local dot_git = finding == "repository" and file or file .. "/.git"
       extend(found, hazards_of_repository(dot_git, guards))

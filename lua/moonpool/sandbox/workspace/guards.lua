@@ -51,6 +51,7 @@ local REASONS = {
   mount = "it is mounted read-only",
   holder = "it leads to a protected file",
 }
+Guards.REASONS = REASONS
 
 ---@param file string
 ---@return string? share, string? relative
@@ -196,7 +197,7 @@ end
 
 ---@param workspace string
 function Guards:add_findings(workspace)
-  for file, found in pairs(scan(workspace)) do
+  for file, found in pairs(scan.search(workspace)) do
     self.seen[file] = self.seen[file] or fs.lstat(file)
     local finding = self.seen[file] and found -- The user may just have removed it.
     if finding == "secret" then
@@ -244,6 +245,20 @@ function Guards:encode()
     reservations[#reservations + 1] = helper.record(key, self:locate(file))
   end
   self.covers, self.reservations = table.concat(covers), table.concat(reservations)
+end
+
+--- Makes a read-only workspace's guards serve a writable view of it. What is hidden is found by its
+--- place in the real folder, so it has to keep that place in the view.
+function Guards:keep_hidden_in_place()
+  for file in pairs(self.hidden) do
+    local folder = paths.parent(file)
+    while self:locate(folder) and not self.by_path[folder] do
+      self.by_path[folder], self.reasons[folder] = "pin", REASONS.holder
+      folder = paths.parent(folder)
+    end
+  end
+  self.awaited = {}
+  self:encode()
 end
 
 ---@param policy moonpool.SandboxPolicy With a workspace.

@@ -1,10 +1,12 @@
 -- The one interface to a workspace: the host's folder that a sandbox gets as /workspace. The rest
--- of this folder is private to it. direct.lua, which shares the folder itself, implements it.
+-- of this folder is private to it, but for draft/init.lua. There are two kinds: direct.lua shares
+-- the folder itself, and a draft shares a private view of it.
 local lazy = require "moonpool.base.lazy"
 local protected = require "moonpool.sandbox.protected"
 
 local admit = lazy "moonpool.sandbox.workspace.links"
 local direct = lazy "moonpool.sandbox.workspace.direct"
+local drafts = lazy "moonpool.sandbox.workspace.draft"
 local exposure = lazy "moonpool.sandbox.workspace.exposure"
 local shortage = lazy "moonpool.sandbox.shortage"
 
@@ -14,12 +16,15 @@ local workspaces = {}
 ---@class moonpool.Share
 ---@field from string
 ---@field to string
+---@field tether moonpool.Fd? If it is an overlay on that folder.
+---@field read_only boolean? Whatever the policy says.
 
 --- What to share and what to protect, as of the moment when it was opened. It never changes, so
 --- several sandboxes may be built on one. Files are named by their real paths on the host.
 ---@class moonpool.Workspace
----@field folder string What commands see as /workspace.
----@field shares moonpool.Share[] That folder, and any other that it needs.
+---@field folder string The user's.
+---@field root string Where the host can look at what commands see as /workspace.
+---@field shares moonpool.Share[] What they see there, and any other folder that it needs.
 ---@field writable boolean
 ---@field hidden table<string, true> What no command may read, wherever it shows.
 ---@field key string A sandbox that was built on one workspace can serve another of the same key.
@@ -52,10 +57,18 @@ local workspaces = {}
 ---@return moonpool.Workspace?, string? message Neither, if the policy has none.
 function workspaces.open(policy, earlier)
   if policy.workspace then
-    local workspace, message = shortage.catch(direct, policy, earlier)
+    local open = policy.draft and drafts.share or direct
+    local workspace, message = shortage.catch(open, policy, earlier)
     protected.is_in_use = protected.is_in_use or workspace ~= nil
     return workspace, message and shortage.explain(message)
   end
+end
+
+--- Whether the value of a `workspace` option is a draft.
+---@param value any
+---@return boolean
+function workspaces.is_draft(value)
+  return type(value) == "table" and drafts.is(value)
 end
 
 --- Lets a path into a policy, or objects that a link which a command may have made has chosen it.

@@ -4,6 +4,8 @@ local loop = require "moonpool.sys.loop"
 local sys = require "moonpool.sys.sandbox"
 local text = require "moonpool.base.text"
 
+local scan = {}
+
 --- Large, and written by tools. A command can't hide a guarded file in one: guards pin its folders.
 local SKIPPED = text.set ".git .hg .venv .tox __pycache__ node_modules site-packages"
 
@@ -25,7 +27,7 @@ local remembered, count = {}, 0 ---@type table<string, moonpool.ScannedFolder>, 
 ---@param name string
 ---@param type moonpool.FileType
 ---@return moonpool.Finding?
-local function classify(name, type)
+function scan.classify(name, type)
   if name == ".git" then
     return "repository"
   elseif name == ".vscode" or name == ".idea" or name == ".husky" then
@@ -50,7 +52,7 @@ local function refresh(path, folder)
   folder.changed = entries and changed and changed < loop.time() - CLOCK_SLACK and changed or nil
   for name, type in pairs(entries or {}) do
     local child = path .. "/" .. name
-    folder.findings[child] = name:byte() == ("."):byte() and classify(name, type) or nil
+    folder.findings[child] = name:byte() == ("."):byte() and scan.classify(name, type) or nil
     if type == "directory" and #child <= MAX_LENGTH and not SKIPPED[name] then
       folder.folders[child] = known[child] or { findings = {}, folders = {} }
     end
@@ -78,7 +80,7 @@ end
 
 ---@param workspace string
 ---@return table<string, moonpool.Finding> found By path.
-return function(workspace)
+function scan.search(workspace)
   if not remembered[workspace] then
     if count == MAX_REMEMBERED then
       remembered, count = {}, 0
@@ -89,3 +91,5 @@ return function(workspace)
   visit(workspace == "/" and "" or workspace, remembered[workspace], 0, found)
   return found
 end
+
+return scan

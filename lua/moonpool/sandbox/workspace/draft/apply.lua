@@ -1,0 +1,108 @@
+-- Writes a draft's changes to the real folder, but for those that conflict or that a guard refuses.
+local Ledger = require "moonpool.sandbox.workspace.draft.ledger"
+local changes = require "moonpool.sandbox.changes"
+local check = require "moonpool.sandbox.workspace.draft.checks"
+local pace = require "moonpool.sandbox.changes.pace"
+local paths = require "moonpool.base.paths"
+local protected = require "moonpool.sandbox.protected"
+local restore = require "moonpool.sandbox.changes.restore"
+
+local must = Ledger.must
+
+--- As the `before` of a change, it matches nothing. `restore` then leaves the path, and with it the
+--- rest of a repository that it is a part of.
+local UNKNOWN = { type = "other", mode = -1 }
+local BOTH_SIDES = "it has changed both in the draft and in the folder"
+
+---@class moonpool.Applied
+---@field done moonpool.Change[]
+---@field left { path: string, reason: string }[]
+
+--- The changes at or below some paths, with the new folders that hold them.
+---@param list moonpool.Change[]
+---@param wanted string[] Relative to the folder, or absolute.
+---@param folder string
+---@return moonpool.Change[]
+local function choose(list, wanted, folder)
+  local targets, unmet = {}, {}
+  for _, given in ipairs(wanted) do
+    local target = paths.normal(paths.absolute(given, folder))
+    targets[#targets + 1], unmet[target] = target, given
+  end
+  local chosen = {}
+  for _, change in ipairs(list) do
+    local file = folder .. "/" .. change.path
+    local is_new_folder = change.after
+      and change.after.type == "directory"
+      and (not change.before or change.before.type ~= "directory")
+    for _, target in ipairs(targets) do
+      if paths.within(file, target) then
+        chosen[change.path], unmet[target] = change, nil
+      elseif is_new_folder and paths.within(target, file) then
+        chosen[change.path] = change
+      end
+    end
+    pace()
+  end
+  for _, target in ipairs(targets) do
+    must(not unmet[target], ("it has no change at %s"):format(unmet[target]))
+  end
+  return changes.sorted(chosen)
+end
+
+--- The real folder as a direct workspace, with all that the draft's sandboxes were to protect.
+---@param head moonpool.LedgerHead
+---@return moonpool.SandboxPolicy
+local function policy_of(head)
+  local set = protected.new()
+  for file in pairs(head.frozen) do
+    set:add(file)
+  end
+  set.agent_folders = head.frozen_inside
+  return { workspace = head.folder, mounts = {}, also_protected = set } --[[@as any]]
+end
+
+--- Raises as a ledger does, and then has written nothing.
+---@param ledger moonpool.Ledger Up to date with its view.
+---@param real moonpool.Tree
+---@param wanted string[]?
+---@param keep (fun(list: moonpool.Change[]): any, string?)? Told what is about to be written.
+---@return moonpool.Applied
+return function(ledger, real, wanted, keep)
+  local pending = ledger:since "base"
+  local refusals = must(check(policy_of(ledger.head), pending))
+  local applied = { done = {}, left = {} }
+  local attempts, planned = {}, {}
+  for _, change in ipairs(wanted and choose(pending, wanted, ledger.head.folder) or pending) do
+    local path = change.path
+    local present, unreadable = real:peek(path)
+    if not unreadable and changes.same(present, change.after) then
+      ledger:rebase { change } -- By the user, or by an apply that was killed.
+    elseif refusals[path] then
+      table.insert(applied.left, { path = path, reason = refusals[path] })
+    elseif ledger.rows[path].is_outdated then
+      attempts[#attempts + 1] = { path = path, before = UNKNOWN, after = change.after }
+    else
+      attempts[#attempts + 1], planned[#planned + 1] = change, change
+    end
+    pace()
+  end
+  if keep and planned[1] then
+    must(keep(planned))
+  end
+
+  local outcome = restore(real.root, attempts)
+  ledger:rebase(outcome.done)
+  for _, change in ipairs(outcome.done) do
+    applied.done[#applied.done + 1] = change.before ~= UNKNOWN and change or nil
+  end
+  for _, left in ipairs(outcome.left) do
+    local is_conflict = not left.failed and not changes.same(real:peek(left.path), left.change.before)
+    table.insert(applied.left, { path = left.path, reason = is_conflict and BOTH_SIDES or left.reason })
+    pace()
+  end
+  table.sort(applied.left, function(a, b)
+    return a.path < b.path
+  end)
+  return applied
+end

@@ -1,0 +1,175 @@
+-- A draft's own folder in the state folder, which one process at a time may use.
+--
+--   overlay/ or copy/   the view's files
+--   outside             a link to a folder that stands in for copy/; see copy.lua
+--   changed             is there unless the draft is known to have nothing to apply
+local at = require "moonpool.sys.at"
+local files = require "moonpool.io.files"
+local fs = require "moonpool.sys.fs"
+local loop = require "moonpool.sys.loop"
+local pace = require "moonpool.sandbox.changes.pace"
+local paths = require "moonpool.base.paths"
+local records = require "moonpool.sandbox.changes.records"
+local store = require "moonpool.sandbox.changes.store"
+
+local homes = {}
+
+local UNNAMED = "unnamed-"
+local DAY = 24 * 60 * 60
+local KEEP_UNCHANGED = 7 * DAY
+local TIME_TO_LOCK = 60 -- Seconds that the maker of a folder gets.
+
+---@class moonpool.DraftHome
+---@field name string
+---@field path string
+---@field is_kept boolean Whether it outlasts the process.
+---@field _lock moonpool.Fd
+local Home = {}
+Home.__index = Home
+
+--- Empties a folder, whatever modes a command has set, and follows no link.
+---@param folder moonpool.Fd
+---@param may_wait boolean?
+local function empty(folder, may_wait)
+  for name, type in pairs(fs.list(("/proc/self/fd/%d"):format(folder:number())) or {}) do
+    if type == "directory" then
+      at.chmod(folder, name, files.PRIVATE_FOLDER)
+      local inner <close> = at.open(folder, name, "handle")
+      if inner then
+        empty(inner, may_wait)
+      end
+    end
+    at.remove(folder, name, type == "directory")
+    if may_wait then
+      pace()
+    end
+  end
+end
+
+--- Removes one of our own folders, with all that is in it.
+---@param path string
+---@param may_wait boolean?
+---@return true?, string? message
+local function remove(path, may_wait)
+  local folder <close> = fs.open(path .. "/.")
+  if folder then
+    empty(folder, may_wait)
+  end
+  local _, message = os.remove(path)
+  return not fs.lstat(path) or nil, message
+end
+
+--- The name of one of the draft's records in the store.
+---@param part "ledger"|"copy"
+---@return string
+function Home:record(part)
+  return ("drafts/%s.%s"):format(self.name, part)
+end
+
+--- Removes the files of one kind of view.
+---@param kind "overlay"|"copy"
+---@param may_wait boolean?
+---@return true?, string? message
+function Home:clear(kind, may_wait)
+  if kind == "copy" then
+    records.remove(self:record "copy") -- First, so that no half of a copy is taken for a whole.
+    local outside = fs.readlink(self.path .. "/outside")
+    if outside and (fs.lstat(outside) or {}).uid == 0 then
+      remove(outside, may_wait)
+    end
+    os.remove(self.path .. "/outside")
+  end
+  return remove(self.path .. "/" .. kind, may_wait)
+end
+
+---@param is_changed boolean
+function Home:mark(is_changed)
+  if is_changed then
+    files.write(self.path .. "/changed", "", "append", files.PRIVATE_FILE)
+  else
+    os.remove(self.path .. "/changed")
+  end
+end
+
+---@param may_wait boolean?
+---@return true?, string? message
+function Home:destroy(may_wait)
+  local _ <close> = self._lock
+  records.remove(self:record "ledger")
+  self:mark(false)
+  self:clear("copy", may_wait)
+  return remove(self.path, may_wait)
+end
+
+function Home:release()
+  self._lock:close()
+end
+
+---@param name string
+---@return string
+local function path_of(name)
+  return ("%s/drafts/%s"):format(fs.realpath(paths.state) or paths.state, name)
+end
+
+---@param name string
+---@return moonpool.DraftHome?, string? message
+local function lock(name)
+  local path = path_of(name)
+  local folder, message = fs.open(path .. "/.")
+  if not folder then
+    return nil, message
+  end
+  local is_locked, reason, code = folder:lock()
+  if not is_locked then
+    folder:close()
+    return nil, code == "EAGAIN" and "another moonpool is using it; end that one first" or reason
+  end
+  local is_kept = name:sub(1, #UNNAMED) ~= UNNAMED
+  return setmetatable({ name = name, path = path, is_kept = is_kept, _lock = folder }, Home)
+end
+
+--- Removes the drafts that a killed script has left, and old ones that have nothing to apply.
+local function prune()
+  for name in pairs(fs.list(path_of "") or {}) do
+    local status = fs.lstat(path_of(name))
+    local age = status and loop.time() - status.modified or 0
+    local is_spent = age > TIME_TO_LOCK and name:sub(1, #UNNAMED) == UNNAMED
+      or age > KEEP_UNCHANGED and not fs.lstat(path_of(name) .. "/changed")
+    local home = is_spent and lock(name)
+    if home then
+      home:destroy(true)
+    end
+  end
+end
+
+local has_pruned = false
+
+---@param name string
+---@return boolean
+function homes.exists(name)
+  return paths.state ~= nil and files.type(path_of(name)) == "directory"
+end
+
+--- Takes a draft's folder, and makes it if need be.
+---@param name string? Without one, the draft does not outlast the process.
+---@return moonpool.DraftHome?, string? message
+function homes.take(name)
+  if not paths.state then
+    return nil, "there is no place for it: set HOME or XDG_STATE_HOME"
+  elseif name and not name:find "^[%w_-]+$" then
+    return nil, ("%q is not the name of a draft"):format(name)
+  end
+  name = name or UNNAMED .. store.unique_name()
+  local made, message = files.make_folder(path_of(name), files.PRIVATE_FOLDER)
+  if not made then
+    return nil, message
+  end
+  local home, problem = lock(name)
+  if home and not has_pruned then
+    has_pruned = true
+    prune()
+  end
+  return home, problem
+end
+
+return homes
