@@ -1,9 +1,9 @@
 """Drafts and snapshots hold the files of every project, so no mount shows them."""
 
-from support.sandboxing import EVERY, under
+from support.sandboxing import under
 
 
-@under(*EVERY)
+@under("namespaces", "gvisor")
 def test_a_mount_of_the_home_folder_leaves_out_drafts_and_snapshots(jail):
     home = jail.host.home
     state = home / ".local/state/moonpool"

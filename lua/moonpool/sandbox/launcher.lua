@@ -67,7 +67,7 @@ end
 
 --- Asks for a new sandbox, or the holder of a draft's overlay, which then waits for its plan.
 ---@param kind moonpool.Isolation|"holder"
----@return { [1]: moonpool.Fd, [2]: moonpool.Fd }? sockets For control, and for commands or requests.
+---@return { [1]: moonpool.Fd, [2]: moonpool.Fd }? sockets For control; and commands, or a tether.
 ---@return string? message
 function launcher.connect(kind)
   local tried = socket

@@ -67,7 +67,11 @@ function Overlay:touched()
     return nil, message
   end
   local touched, rest = {}, ""
-  for data in function() return stream.read(answer) end do
+  for data in
+    function()
+      return stream.read(answer)
+    end
+  do
     rest = rest .. data
     local position = 1
     for letter, path, after in rest:gmatch "(.)([^\0]*)\0()" do
@@ -107,7 +111,7 @@ end
 function Overlay:_mount(home)
   local plan = helper.record("lower", self._real) .. helper.record("home", home)
   stream.write(self._control, helper.message(plan))
-  local line = stream.lines(self._control)() or "error " .. GONE
+  local line = stream.lines(self._control)() or ("error " .. GONE)
   if line ~= "ready" then
     local word, reason = line:match "^(%a*) ?(.*)$"
     return nil, reason, word == "unsupported"
