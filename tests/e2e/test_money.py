@@ -77,7 +77,9 @@ def test_the_table_prices_a_model_until_the_user_overrides_it(run, moonpool, ser
     assert 0 < run("--model", "openai/gpt-5.2")[-1]["usage"]["cost"] < 0.001
     set_prices(moonpool, b"\xef\xbb\xbf" + json.dumps({"openai/GPT-5.2": DIME}).encode() + b"\r\n")
     assert run("--model", "openai/gpt-5.2")[-1]["usage"]["cost"] == 0.1
-    source = 'print(require("moonpool").agent({ model = "openai/gpt-5.2" }):start().model.context_size)'
+    source = (
+        'print(require("moonpool").agent({ model = "openai/gpt-5.2" }):start().model.context_size)'
+    )
     assert moonpool.script(source).stdout == "400000\n"
 
 

@@ -14,7 +14,9 @@ from conftest import SOURCE
 genai_prices = pytest.importorskip("genai_prices", reason="tests/run installs genai-prices")
 
 TABLE = SOURCE / "lua/moonpool/model/prices"
-VERSION, DAY = re.search(r"genai-prices (\S+) on (\S+):", (TABLE / "openai.txt").read_text()).groups()
+VERSION, DAY = re.search(
+    r"genai-prices (\S+) on (\S+):", (TABLE / "openai.txt").read_text()
+).groups()
 PROVIDERS = sorted(path.stem for path in TABLE.glob("*.txt"))
 
 COSTS = """

@@ -10,7 +10,7 @@ local keys = { ENVIRONMENT = "the environment", DOTENV = ".env", BLANK = "[redac
 --- Anything shorter is a placeholder, and may well be an ordinary word.
 keys.SHORTEST_SECRET = 8
 
-local KEPT_OUT = "%s: the value of mp.secret \"%s\" may not enter a sandbox, where a model's code "
+local KEPT_OUT = '%s: the value of mp.secret "%s" may not enter a sandbox, where a model\'s code '
   .. "could read it; use it in a Lua tool"
 
 --- What authors have read with `mp.secret`. Scripts serve every user, so all sets of keys blank it.
