@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.steps import Reply, call, json_response, overflow
+from support.steps import Error, Reply, call, json_response, overflow
 
 # A scripted reply has 10 tokens in and 5 out, so it costs 10 cents.
 DIME = {"input": 5000, "output": 10000}
@@ -217,6 +217,13 @@ def test_a_budget_holds_for_a_whole_batch_and_when_it_is_resumed(batch, server):
     said, rows = batch("--max-cost", "0.9", "--retry-failed", status=0)
     assert rows == [(True, 0.2)] * 4 and "30 out, $0.60" in said
     batch("--max-cost", "0.3", status=0)  # Nothing is left to pay for.
+
+
+def test_a_row_that_got_no_reply_costs_nothing(batch, server):
+    server.script(Error(401))
+    server.default = "Done."
+    assert batch("--max-cost", "0.1", status=1)[1] == [(False, None), (True, 0.1)]
+    assert batch("--max-cost", "0.4", "--retry-failed", status=0)[1] == [(True, 0.1)] * 4
 
 
 def test_in_a_batch_the_agents_budget_is_for_each_row(batch, moonpool, server):

@@ -270,7 +270,7 @@ function model.resolve(choice)
   end
   self.name, self._model_name = row.name .. "/" .. model_name, model_name
   self._quirks = quirks.known(row, assert(model_name))
-  self.price, message = prices.find(row, model_name)
+  self.price, message = prices.find(row, assert(model_name))
   if not self.price then
     return nil, message
   end

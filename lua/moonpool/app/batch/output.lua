@@ -6,6 +6,7 @@ local input = require "moonpool.app.batch.input"
 local json = require "moonpool.base.json"
 local limits = require "moonpool.base.limits"
 local line_file = require "moonpool.io.line_file"
+local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
 local stream = require "moonpool.io.stream"
 local text = require "moonpool.base.text"
@@ -57,6 +58,13 @@ local function as_row(line)
   return is_row and row or nil
 end
 
+--- Such a row has no cost, since a zero would say that its model is free.
+---@param row moonpool.BatchRow
+---@return boolean
+local function got_no_reply(row)
+  return row.error ~= nil and row.usage.input_tokens == 0 and row.usage.output_tokens == 0
+end
+
 --- Whether an unfinished last line is what a kill leaves of a row, or a power cut, which pads it.
 ---@param line string
 ---@param is_first boolean No row has shown that this file is ours, so it takes more to tell.
@@ -88,8 +96,8 @@ function Output:_read()
     if row then
       local outcome = type(row.answer) == "string" and "answered" or "failed"
       self[outcome] = self[outcome] + 1
-      self.cost = self.cost and type(row.usage.cost) == "number" and self.cost + row.usage.cost
-        or nil
+      local cost = got_no_reply(row) and 0 or row.usage.cost
+      self.cost = self.cost and type(cost) == "number" and self.cost + cost or nil
       self.done[assert(input.key(row.id))] = type(row.digest) == "string" and row.digest or true
     elseif not has_newline and is_torn(line, next(self.done) == nil) then
       return line_file.TORN
@@ -175,6 +183,10 @@ end
 ---@param row moonpool.BatchRow
 ---@return string? problem
 function Output:add(row)
+  if got_no_reply(row) then
+    row.usage = options.merge(row.usage)
+    row.usage.cost = nil
+  end
   local line = json.encode(json.object(row, FIELDS))
   if #line >= limits.STORED_LINE then
     row.answer, row.error =
