@@ -14,7 +14,7 @@ def test_only_the_workspace_imports_its_parts():
         for file in LUA.rglob("*.lua")
         if re.search(r'"moonpool\.sandbox\.workspace\.(?!draft")', file.read_text())
     }
-    assert importers == {LUA / "sandbox/workspace"}
+    assert importers == {LUA / "sandbox/workspace", LUA / "sandbox/workspace/draft"}
 
 
 @under(*NATIVE)

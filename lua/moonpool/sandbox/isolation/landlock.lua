@@ -13,8 +13,8 @@ local PRELOAD = "/dev/" .. system.RETRY_NAME -- No file is there: the broker ser
 
 --- What programs expect to read, beside the system folders.
 local ALSO_READABLE = [[
-  /etc/nsswitch.conf /etc/python3 /proc/cpuinfo /proc/meminfo /proc/stat /proc/filesystems
-  /proc/loadavg /proc/uptime /sys/devices/system/cpu
+  /etc/debian_version /etc/nsswitch.conf /etc/python3 /proc/cpuinfo /proc/meminfo /proc/stat
+  /proc/filesystems /proc/loadavg /proc/uptime /sys/devices/system/cpu
 ]]
 
 ---@param policy moonpool.SandboxPolicy

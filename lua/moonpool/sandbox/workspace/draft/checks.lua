@@ -190,7 +190,7 @@ return function(policy, list)
   local reasons = {}
   for _, change in ipairs(list) do
     -- A repository that can't go must not be emptied around its hooks.
-    local repository = ("/" .. change.path):match "^/?(.-/%.git)/" or change.path:match "^(%.git)/"
+    local repository = change.path:match "^(%.git)/" or change.path:match "^(.-/%.git)/"
     reasons[change.path] = checks:_refusal(change) or repository and reasons[repository]
     pace()
   end
