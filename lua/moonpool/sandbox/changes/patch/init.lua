@@ -94,7 +94,7 @@ local function sort_out(changes)
 end
 
 ---@param changes moonpool.Change[]
----@param options { binary: boolean? }? With `binary = false`, for a reader, binary files are only named.
+---@param options { binary: boolean? }? With `binary = false`, binary files are only named.
 ---@return string? patch
 ---@return string[]|string notes Or, with no patch, what went wrong. They hold untrusted names.
 return function(changes, options)

@@ -3,11 +3,10 @@
 -- neither is left alone. This file orders the work, and place.lua does each piece.
 local Place = require "moonpool.sandbox.changes.restore.place"
 local fs = require "moonpool.sys.fs"
-local options_of = require "moonpool.base.options"
+local merge = require("moonpool.base.options").merge
 local pace = require "moonpool.sandbox.changes.pace"
 local refusal = require "moonpool.sandbox.changes.restore.refusal"
 local repository = require "moonpool.sandbox.changes.restore.repository"
-local store = require "moonpool.sandbox.changes.store"
 local sys = require "moonpool.sys.tree"
 local take_folder = require "moonpool.sandbox.changes.restore.way"
 local times = require "moonpool.sandbox.changes.restore.times"
@@ -16,8 +15,6 @@ local tree = require "moonpool.sandbox.changes.tree"
 ---@class moonpool.RestoreOptions
 ---@field original boolean? The files are the user's own, so they get their owners and set-id bits.
 ---@field keep_times boolean? Every file gets the time in its entry.
---- Where a file's bytes come from, if not from the store. Such a copy is not synced to the disk.
----@field open (fun(change: moonpool.Change): moonpool.Fd?, string?)?
 
 ---@class moonpool.LeftPath: moonpool.Refusal
 ---@field path string
@@ -30,8 +27,6 @@ local tree = require "moonpool.sandbox.changes.tree"
 --- What a Place needs to know of the run.
 ---@class moonpool.Writing
 ---@field original boolean?
----@field is_durable boolean
----@field open fun(change: moonpool.Change): moonpool.Fd?, string?
 ---@field time_of fun(change: moonpool.Change, file: moonpool.Fd): number
 
 --- Removals come first, to make room on a full disk. In a repository they come last, so that
@@ -60,16 +55,6 @@ local function stage_of(change)
     return after and "write file" or "remove object"
   end
   return after and "write in repository" or "remove in repository"
-end
-
----@param change moonpool.Change
----@return moonpool.Fd?, string? message
-local function open_stored(change)
-  local content = assert(change.after).content
-  if not content then
-    refusal.raise "its content was not kept"
-  end
-  return store.open(assert(content))
 end
 
 ---@class moonpool.Restoring
@@ -117,7 +102,7 @@ function Run:check_repository(folder, changes)
   for _, change in ipairs(changes) do
     local refused = not repository.is_object(change.path) and self:visit(change, Place.is_due)
     if refused and not obstacle then
-      obstacle = { reason = ("%s: %s"):format(change.path, refused.reason), failed = refused.failed }
+      obstacle = { reason = change.path .. ": " .. refused.reason, failed = refused.failed }
     end
     removes_it = removes_it or change.path == folder .. "/HEAD" and not change.after
   end
@@ -132,7 +117,7 @@ function Run:check_repository(folder, changes)
     self.stopped[folder] = obstacle
   elseif newer then
     for _, change in ipairs(changes) do
-      if not change.after and repository.is_object(change.path .. "/") then
+      if not change.after and repository.is_object(change.path) then
         self.refusals[change] = { reason = newer .. " is newer, and may need it" }
       end
     end
@@ -148,8 +133,10 @@ function Run:make(change)
   elseif not refused then
     refused = self:visit(change, Place.change, true)
     -- An object or a folder that stays as it is does no harm. One that is missing does.
-    local is_harmless = stage_of(change) == "remove folder" or repository.is_object(change.path)
-    if refused and folder and (refused.failed or not is_harmless) then
+    local is_spare = stage_of(change) == "remove folder"
+      or repository.is_object(change.path)
+        and (not change.after or refused and refused.reason == Place.CHANGED)
+    if refused and folder and not is_spare then
       local reason = ("the work on the repository stopped at %s"):format(change.path)
       self.stopped[folder] = { reason = reason, failed = refused.failed }
     end
@@ -180,7 +167,7 @@ local function without_set_id(changes)
   for index, change in ipairs(changes) do
     local after = change.after
     if after and after.mode ~= Place.plain_mode(after) then
-      after = options_of.merge(after, { mode = Place.plain_mode(after) })
+      after = merge(after, { mode = Place.plain_mode(after) })
       change = { path = change.path, before = change.before, after = after }
     end
     plain[index] = change
@@ -204,12 +191,7 @@ return function(root, changes, options)
     folder = folder,
     refusals = {},
     stopped = {},
-    writing = {
-      original = options.original,
-      is_durable = not options.open,
-      open = options.open or open_stored,
-      time_of = times(reader, changes, options.keep_times),
-    },
+    writing = { original = options.original, time_of = times(reader, changes, options.keep_times) },
   }, Run)
 
   local repositories = group(changes, function(change)

@@ -13,12 +13,14 @@ local git_index = require "moonpool.sandbox.changes.restore.git_index"
 local pace = require "moonpool.sandbox.changes.pace"
 local refusal = require "moonpool.sandbox.changes.restore.refusal"
 local scheduler = require "moonpool.io.scheduler"
+local store = require "moonpool.sandbox.changes.store"
 local tree = require "moonpool.sandbox.changes.tree"
 
 local must = refusal.must
 
 local CHANGED = "it has changed since"
 local PIECE = 4 << 20 -- Bytes.
+local OWNER_READS = tonumber("400", 8)
 local SET_ID = tonumber("6000", 8)
 
 ---@class moonpool.Place
@@ -78,6 +80,18 @@ function Place:_open(name)
   return status and status.type == "file" and self._tree:open(name, "file") or nil
 end
 
+--- A file that its owner may not read is made readable for a moment, which a kill can prolong.
+---@param found moonpool.Entry
+---@param entry moonpool.Entry
+---@return boolean
+function Place:_was_left_readable(found, entry)
+  local before, after = self._before or entry, self._after or entry
+  return found.content == entry.content
+    and found.mode == entry.mode | OWNER_READS
+    and found.mode ~= before.mode
+    and found.mode ~= after.mode
+end
+
 --- Whether `name` is just what `entry` describes.
 ---@param name string
 ---@param entry moonpool.Entry?
@@ -91,6 +105,9 @@ function Place:_is(name, entry)
       found, message = self._tree:peek(name)
       must(not message, message)
     end
+  end
+  if found and entry and entry.content and self:_was_left_readable(found, entry) then
+    return at.chmod(self._folder, name, entry.mode) or false
   end
   return changes.same(found, entry)
 end
@@ -134,26 +151,34 @@ function Place:_discard(name)
   end
 end
 
---- Removes what has been set aside if the store has it too, and otherwise puts it back.
----@return boolean is_back
-function Place:_settle()
-  local old, name = self._old, self._name
+--- Removes what has been set aside, if the store has it too.
+---@return boolean is_gone
+function Place:_drop_old()
+  local old = self._old
   if not self:_status(old) then
-    return false
+    return true
   elseif (self:_is_before(old) or self:_is(old, self._after)) and not self:_has_writer(old) then
     self:_discard(old)
-    return false
-  elseif not self:_status(name) then
-    self:_move(old, name)
     return true
-  elseif self:_is(name, self._after) and at.rename(self._folder, old, name, "exchange") then
-    if self:_is(old, self._after) then
-      self:_discard(old)
-      return true
-    end
   end
-  refusal.raise(("%s, and another version of it is kept beside it as %s"):format(CHANGED, old))
   return false
+end
+
+function Place:_name_old()
+  refusal.raise(("%s, and another version of it is beside it as %s"):format(CHANGED, self._old))
+end
+
+--- Gives the name back to a file that was saved just as it was being displaced.
+function Place:_put_back()
+  if not self:_status(self._name) then
+    self:_move(self._old, self._name)
+  elseif self:_is(self._name, self._after) then
+    at.rename(self._folder, self._old, self._name, "exchange")
+  end
+  if not self:_drop_old() then
+    self:_name_old()
+  end
+  refusal.raise(CHANGED)
 end
 
 --- Clears up after a killed run, and says whether the change is still to be made. Raises a refusal
@@ -161,13 +186,17 @@ end
 ---@return boolean
 function Place:is_due()
   self:_discard(self._new)
-  self:_settle()
+  if not self:_drop_old() then
+    self:_name_old() -- It is not put back, since anyone could have made a file of that name.
+  end
   local before, after = self._before, self._after
   if self:_is(self._name, after) then
     return false
   end
-  -- A folder gives way to a file in two steps, and a kill may come between them.
-  local is_half_done = before and before.type == "directory" and after and after.type ~= "directory"
+  -- A folder and a file may take each other's place in two steps, and a kill may come between.
+  local is_half_done = before
+    and after
+    and (before.type == "directory") ~= (after.type == "directory")
     and not self:_status(self._name)
   if not is_half_done and not self:_is_before(self._name) then
     refusal.raise(CHANGED)
@@ -195,8 +224,9 @@ function Place:_give_away(entry)
   return false
 end
 
-function Place:_make_file()
-  local source <close> = must(self._writing.open(self._change))
+---@param content string
+function Place:_make_file(content)
+  local source <close> = must(store.open(content))
   local file <close> = must(at.open(self._folder, self._new, "create"))
   local replaced <close> = self:_open(self._name)
   if replaced then
@@ -206,17 +236,20 @@ function Place:_make_file()
   while must(at.copy(file, source, PIECE)) > 0 do
     pace()
   end
-  if replaced and self._writing.is_durable then
+  if replaced then
     must(file:sync()) -- A power cut must not leave an empty file where there was a whole one.
   end
-  at.set_time(self._folder, self._new, self._writing.time_of(self._change, file))
+  local written <close> = must(self:_open(self._new))
+  at.set_time(self._folder, self._new, self._writing.time_of(self._change, written))
 end
 
 --- Makes `entry` under the temporary name.
 ---@param entry moonpool.Entry
 function Place:_make(entry)
-  if entry.type == "file" then
-    self:_make_file()
+  if entry.content then
+    self:_make_file(entry.content)
+  elseif entry.type == "file" then
+    refusal.raise "its content was not kept"
   elseif entry.type == "directory" then
     must(at.mkdir(self._folder, self._new))
   elseif entry.type == "link" then
@@ -247,6 +280,9 @@ function Place:_displace()
     must(at.rename(folder, self._new, old, "replace"))
     moved, message, code = at.rename(folder, old, name, "exchange")
     if code == "EINVAL" and self:_is_before(name) then -- As on NFS, where one look has to do.
+      if self._after.type == "directory" then
+        self:_discard(name)
+      end
       moved, message = at.rename(folder, old, name, "replace")
     end
     if not moved then
@@ -259,9 +295,11 @@ function Place:_displace()
     end
   end
   -- The file may be the user's, so even a cancelled task must see this through.
-  if scheduler.shield(self._settle, self) then
-    refusal.raise(CHANGED)
-  end
+  scheduler.shield(function()
+    if moved and not self:_drop_old() then
+      self:_put_back()
+    end
+  end)
   must(moved, message)
 end
 
@@ -297,11 +335,11 @@ function Place:change()
   if after then
     self:_make(after)
   end
-  if before and before.type ~= "directory" then
+  if before and before.type == "directory" then
+    self:_remove_folder()
+  elseif before and self:_status(self._name) then
     self:_displace()
     return
-  elseif before then
-    self:_remove_folder()
   end
   if after then
     self:_move(self._new, self._name)

@@ -1,5 +1,7 @@
 -- The files of a git repository make sense only together. Were half of them taken back, a commit
 -- that the user has made since could lose its branch, or the objects that it is built on.
+local git_index = require "moonpool.sandbox.changes.restore.git_index"
+
 local repository = {}
 
 --- The repository's own folder that a path is in, or is.
@@ -14,18 +16,42 @@ end
 ---@param path string
 ---@return boolean
 function repository.is_object(path)
-  local place = path:match "%.git/.-%f[^/]objects/(.*)"
+  local place = (path .. "/"):match "%.git/.-%f[^/]objects/(.*)"
   return place ~= nil
     and not path:find "/refs/.*objects/"
     and (place:find "^%x%x/" or place:find "^pack/") ~= nil
 end
 
---- Whether a file of a repository may name objects.
+--- The names of the objects that the changes remove.
+---@param changes moonpool.Change[]
+---@return string[]? names Nil if they remove a pack, which may hold any.
+local function removed_objects(changes)
+  local names = {}
+  for _, change in ipairs(changes) do
+    local first, rest = change.path:match "/objects/(%x%x)/(%x+)$"
+    if not change.after and change.path:find "%.pack$" then
+      return nil
+    elseif not change.after and first then
+      names[#names + 1] = first .. rest
+    end
+  end
+  return names
+end
+
+--- Whether a file of a repository may lead to objects that the changes remove.
+---@param tree moonpool.Tree
 ---@param path string
+---@param changes moonpool.Change[]
 ---@return boolean
-local function may_name_objects(path)
-  local name = path:match "[^/]*$"
-  return name == "packed-refs" or name == "index" or (name:find "HEAD$" or path:find "/refs/") ~= nil
+local function may_need_objects(tree, path, changes)
+  local file <close> = tree:open(path, "file")
+  if path:find "/refs/" or path:find "/packed%-refs$" or path:find "/HEAD$" then
+    return not file or file:try_read(4) ~= "ref:"
+  elseif git_index.is_index(path) then
+    local names = removed_objects(changes)
+    return not names or git_index.may_stage(file, names)
+  end
+  return false
 end
 
 --- When the objects that the changes remove were made. If they also add some, it is a repacking,
@@ -58,9 +84,11 @@ function repository.other_work(tree, folder, changes)
   local is_whole = tree:walk(folder, function(path, status)
     if status.type == "file" and not listed[path] then
       lock = path:find "/index%.lock$" and path or lock
-      newer = time and status.modified >= time and may_name_objects(path) and path or newer
+      if time and status.modified >= time and may_need_objects(tree, path, changes) then
+        newer = path
+      end
     end
-    return not repository.is_object(path .. "/")
+    return not repository.is_object(path)
   end)
   return newer or time and not is_whole and folder or nil, lock
 end

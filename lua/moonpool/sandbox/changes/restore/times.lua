@@ -2,8 +2,8 @@
 --
 -- A source gets the present time: something may have been built from the version that it replaces.
 -- A product gets the time that it had: it may be older than a source that has not changed. What git
--- ignores counts as a product. Among themselves sources keep their order, for the products that are
--- not ignored.
+-- ignores counts as a product, and so does compiled code. Among themselves sources keep their order,
+-- for the sake of the products that pass for sources.
 local fs = require "moonpool.sys.fs"
 local ignore = require "moonpool.sandbox.changes.ignore"
 local repository = require "moonpool.sandbox.changes.restore.repository"
@@ -24,15 +24,22 @@ local function rank(changes)
   return ranks
 end
 
+---@param file moonpool.Fd
+---@return boolean
+local function is_compiled(file)
+  local start = file:try_read(4)
+  return start == "\127ELF" or start == "!<ar"
+end
+
 ---@param tree moonpool.Tree
 ---@param changes moonpool.Change[]
 ---@param keeps_all boolean?
----@return fun(change: moonpool.Change, file: moonpool.Fd): number time For a file just written.
+---@return fun(change: moonpool.Change, file: moonpool.Fd): number time Reads the new file.
 return function(tree, changes, keeps_all)
   local ranks, is_ignored, start = keeps_all and {} or rank(changes), ignore.matcher(tree), nil
   return function(change, file)
     local path, own = change.path, assert(change.after).modified
-    if own and (keeps_all or repository.folder_of(path) or is_ignored(path)) then
+    if own and (keeps_all or repository.folder_of(path) or is_ignored(path) or is_compiled(file)) then
       return own
     end
     start = start or assert(fs.fstat(file)).modified -- The file system's clock may not be ours.

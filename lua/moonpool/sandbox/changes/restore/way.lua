@@ -66,7 +66,7 @@ end
 --- A folder that this writer alone is changing.
 ---@class moonpool.WrittenFolder
 ---@field _root moonpool.Fd
----@field _notes moonpool.Fd? Also the lock. A full disk may have no room for it, and needs undo most.
+---@field _notes moonpool.Fd? Also the lock. Nil if a full disk has no room for it.
 ---@field _notes_path string?
 local Folder = {}
 Folder.__index = Folder
