@@ -279,6 +279,20 @@ def test_an_authors_provider_gets_a_line(project):
     assert "[red.png is not shown: the model takes no images]" in error
 
 
+def test_in_a_batch(project, server):
+    rows = [["red.png", "a.pdf"], ["gone.png"], "red.png", None]
+    lines = [json.dumps({"prompt": "Look.", "attach": attach}) for attach in rows]
+    project.write("in.jsonl", "\n".join(lines))
+    server.default = lambda request: str(len(files(request)))
+    words = "batch", "agent.lua", "in.jsonl", "-o", "out.jsonl"
+    assert "line 3 is not run: 'attach' must be a list" in project(*words, status=1).stderr
+    out = {row["id"]: row for row in map(json.loads, (project.cwd / "out.jsonl").open())}
+    assert (out[1]["answer"], out[4]["answer"]) == ("2", "0")
+    assert out[2]["error"].startswith("cannot attach gone.png")
+    project.write("in.jsonl", lines[0].replace("red", "blue"))
+    assert "made from another prompt" in project(*words, status=1).stderr
+
+
 def test_in_a_chat(project, server):
     server.default = "Seen."
     project("chat", "agent.lua", "--attach", "red.png", input="Look.\n/retry\nMore.\n")

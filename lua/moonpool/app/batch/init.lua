@@ -118,7 +118,7 @@ function Batch:_converse(entry)
   run:listen(function(event)
     self:_observe(event)
   end)
-  local answer, failure = run:send(assert(entry.prompt))
+  local answer, failure = run:send(assert(entry.prompt), entry.attach and { attach = entry.attach })
 
   local row = {
     id = entry.id,

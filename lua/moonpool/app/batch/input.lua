@@ -24,6 +24,7 @@ local ID_TYPES = { string = true, integer = true, number = true, bigint = true }
 ---@field id any
 ---@field key string The id, as a table key.
 ---@field prompt string?
+---@field attach string[]?
 ---@field vars table<string, any>?
 ---@field problem string?
 
@@ -41,7 +42,7 @@ end
 ---@param entry moonpool.BatchEntry
 ---@return string
 function input.digest(entry)
-  local asked = json.encode { entry.prompt, entry.vars or {} }
+  local asked = json.encode { entry.prompt, entry.vars or {}, entry.attach }
   local padded, hash = asked .. "\0\0\0\0\0\0\0", 0xcbf29ce484222325
   for position = 1, #asked, 8 do
     hash = (hash ~ string.unpack("<i8", padded, position)) * 0x9e3779b97f4a7c15
@@ -60,6 +61,17 @@ local function drop_nulls(object)
     end
   end
   return object
+end
+
+---@param value any
+---@return boolean
+local function is_list_of_paths(value)
+  for _, path in ipairs(json.type(value) == "array" and value or { false }) do
+    if type(path) ~= "string" or path:find("\0", 1, true) then
+      return false
+    end
+  end
+  return true
 end
 
 --- Fills in `entry` from its line.
@@ -90,7 +102,10 @@ local function parse(entry, line)
     return "it needs a 'prompt' that is a string and not blank"
   elseif row.vars ~= nil and json.type(row.vars) ~= "object" then
     return '\'vars\' must be an object, such as {"name": "value"}'
+  elseif row.attach ~= nil and not is_list_of_paths(row.attach) then
+    return "'attach' must be a list of paths, such as [\"scans/1.png\"]"
   end
+  entry.attach = row.attach and row.attach[1] and row.attach
   entry.prompt, entry.vars = row.prompt, row.vars and drop_nulls(row.vars)
 end
 
