@@ -56,7 +56,8 @@ end
 ---@return string
 local function encode(value)
   local line = json.encode(value)
-  return line:find "^[^%%\128-\255]*$" and line or json.encode(map_strings(value, escape))
+  local is_plain = utf8.len(line) == #line and not line:find("%", 1, true)
+  return is_plain and line or json.encode(map_strings(value, escape))
 end
 
 ---@param line string

@@ -61,18 +61,28 @@ function store.prepare()
   return files.make_folder(store.path "partial", files.PRIVATE_FOLDER)
 end
 
+---@param path string
+---@return moonpool.Fd?, string? message
+local function open_new(path)
+  local file = fs.open(path, "create", files.PRIVATE_FILE)
+  if file then
+    return file
+  end
+  local made, message = store.prepare()
+  if not made then
+    return nil, message
+  end
+  return fs.open(path, "create", files.PRIVATE_FILE)
+end
+
 --- Makes a file that appears whole or not at all.
 ---@param fill fun(file: moonpool.Fd, path: string): string?, string? Gives its place, or a reason.
 ---@return true?, string? message
 function store.create(fill)
   local path = store.path("partial/" .. store.unique_name())
-  local made, message = store.prepare()
-  if not made then
-    return nil, message
-  end
-  local file <close>, problem = fs.open(path, "write", files.PRIVATE_FILE)
+  local file <close>, message = open_new(path)
   if not file then
-    return nil, problem
+    return nil, message
   end
   local is_placed
   local _ <close> = scheduler.defer(function()
