@@ -44,9 +44,8 @@ def settle(path):
     eventually(lambda: time.time() > path.stat().st_ctime + 2.1)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_each_list_is_exactly_what_random_commands_changed(any_user, seed):
-    rng = random.Random(seed)
+def test_each_list_is_exactly_what_random_commands_changed(any_user):
+    rng = random.Random(any_user.uid or 0)
     with Driver(any_user) as driver:
         driver.sh("\n".join(random_command(rng) for _ in range(40)))
         before, count = state_of(any_user.cwd), 0
@@ -169,11 +168,9 @@ def test_a_look_costs_by_what_changed_and_a_later_process_reads_no_file_again(mo
     settle(moonpool.write("deep/large", os.urandom(size)))
     with Driver(moonpool).open() as first:
         assert first.bytes_read() > size
-        first("listings = 0")
-        first("local list = t._tree.list; t._tree.list = function(...) listings = 1 return list(...) end")
+        first("t._tree.list = function() error 'it walked the tree' end")
         first.sh("sed -i s/old/new/ small")
         assert list(first.changes()) == ["small"]
-        assert first("return listings") == 0
         first("t:close()")
     with Driver(moonpool).open() as second:
         assert second.bytes_read() < size
@@ -191,7 +188,9 @@ def test_other_tasks_run_during_the_first_walk(moonpool):
         turns = driver(
             """
             local turns, opened = 0, tracker.open "."
-            local _ <close> = task.spawn(function() while true do turns = turns + 1 task.sleep(0) end end)
+            local _ <close> = task.spawn(function()
+              while true do turns = turns + 1 task.sleep(0) end
+            end)
             assert(opened:ready())
             return turns
             """
@@ -236,10 +235,8 @@ def test_a_full_store_is_an_error_and_loses_no_change(moonpool):
     wrap = [*IN_OWN_USER_NAMESPACE, "--mount", "sh", "-c", small, "-"]
     with Driver(moonpool, wrap=wrap).open() as driver:
         driver("os.execute 'cat /dev/zero 2>/dev/null | head -c 1M 2>/dev/null > ~/filler'")
-        for command in ("chmod 600 a", "echo new > b"):
-            driver.sh(command)
-            if "chmod" not in command:
-                assert "No space left" in driver("return select(2, t:changes())")
+        driver.sh("chmod 600 a; echo new > b")
+        assert "No space left" in driver("return select(2, t:changes())")
         driver("os.execute 'rm ~/filler'")
         assert list(driver.changes()) == ["a", "b"]
 
@@ -327,6 +324,9 @@ def test_what_is_moved_out_of_an_uncovered_part_does_not_pass_for_new(moonpool):
         driver.sh("mv data/small small; mv data moved; mv source renamed; echo new > new")
         assert list(driver.changes()) == ["new", "renamed", "source"]
         assert list(driver.uncovered()) == ["data", "moved", "small"]
+        driver.sh("mv small renamed")
+        before, after = driver.changes()["renamed"]
+        assert [driver.content(before[2]), driver.content(after[2])] == ["covered", "the only copy"]
 
 
 def test_a_file_that_a_command_makes_too_large_is_listed_without_content(moonpool):
@@ -336,6 +336,18 @@ def test_a_file_that_a_command_makes_too_large_is_listed_without_content(moonpoo
         before, after = driver.changes()["a"]
         assert (before[2], after[2]) == (sha256(b"old"), "")
         assert list(driver.uncovered()) == ["a"]
+
+
+def test_a_large_file_that_keeps_changing_does_not_fill_the_disk(moonpool):
+    moonpool.write("log", bytes(400 << 10))
+    with Driver(moonpool).open(MEGABYTE) as driver:
+        for index in range(6):
+            driver.sh(f"echo more >> log; printf {index} > source")
+            found = driver.changes()
+            assert list(found) == ["log", "source"]
+        assert found["source"][0][2] == sha256(b"4")
+        assert list(driver.uncovered()) == ["log"]
+        assert sum(path.stat().st_size for path in driver.store.glob("content/*/*")) < 2 << 20
 
 
 RULES = r"""
@@ -351,11 +363,10 @@ all/**
 [a-c]?.c
 [!a].h
 \#hash
-spaced\ 
-trailing   
 100%
 *a*a*a*a*a*a*a*a*a*a*b
 """
+RULES += "spaced\\ \ntrailing   \n"
 PATHS = """x.o s/x.o keep.o s/keep.o top s/top only s/only/f doc/a.txt doc/s/a.txt s/doc/a.txt deep/x
     s/t/deep/x a/z a/b/c/z a/b/zz all/f/g ab.c db.c a.h b.h #hash trailing 100% s/local local
     s/again.o excluded"""

@@ -24,7 +24,10 @@ local LASTING = {
 ---@field tree moonpool.Tree
 ---@field snapshot moonpool.Snapshot
 ---@field skips moonpool.Skips
----@field room integer Bytes that may still be stored.
+---@field limit integer Bytes that may be stored of small files, and again of large ones.
+--- What earlier looks have stored of large files. Were it not counted, a busy log or database would
+--- be stored whole at every look, and fill the disk.
+---@field large_bytes integer?
 ---@field watcher moonpool.Watcher?
 ---@field mapped table<integer, true>? Inodes whose times mean nothing.
 --- For a first snapshot: what an earlier one saw, by path.
@@ -34,6 +37,7 @@ local LASTING = {
 ---@field rows moonpool.SnapshotRow[] What would bring the snapshot up to date.
 ---@field _changes table<string, moonpool.Change>
 ---@field _settled table<string, true> Folders that are done, with all that is or was beneath them.
+---@field stored { small: integer, large: integer } Bytes.
 ---@field _added integer
 local Comparison = {}
 Comparison.__index = Comparison
@@ -43,7 +47,15 @@ Comparison.__index = Comparison
 function comparison.new(options)
   local self = options --[[@as moonpool.Comparison]]
   self.rows, self._changes, self._settled, self._added = {}, {}, {}, 0
+  self.stored = { small = 0, large = options.large_bytes or 0 }
   return setmetatable(self, Comparison)
+end
+
+---@param status moonpool.TreeStatus A file's.
+---@return boolean has_room, "small"|"large" class
+function Comparison:_fits(status)
+  local class = coverage.is_large(status.size, self.limit) and "large" or "small"
+  return status.size <= self.limit - self.stored[class], class
 end
 
 ---@param path string
@@ -115,11 +127,9 @@ function Comparison:_read(path, status)
     return cached
   end
   local is_settled = status.changed < loop.time() - CLOCK_SLACK
-  -- Only growth counts, so that a large new file does not cost the others their cover.
-  local old = self.snapshot.entries[path]
-  local growth = math.max(status.size - (old and old.content and old.size or 0), 0)
+  local has_room, class = self:_fits(status)
   local entry, message, code
-  if status.type == "file" and growth > self.room then
+  if status.type == "file" and not has_room then
     entry = tree.outline(status)
   else
     entry, message, code = self.tree:entry(path, status)
@@ -135,7 +145,8 @@ function Comparison:_read(path, status)
   entry.inode = status.inode
   entry.is_shared = entry.type == "file" and status.links > 1 or nil
   if entry.content then
-    self.room = self.room - growth
+    local is_new = not changes.same(self.snapshot.entries[path], entry)
+    self.stored[class] = self.stored[class] + (is_new and entry.size or 0)
     entry.changed = is_settled and not (self.mapped or NONE)[status.inode] and status.changed or nil
   end
   return entry
@@ -176,7 +187,10 @@ function Comparison:_look(path, status, is_deep)
     return self:_leave_out(path, "another file system")
   elseif self:_is_current(path, old, status) then
     return
-  elseif not self.cache and self.snapshot:is_stray(status) then
+  end
+  -- A stray that replaces a file is an ordinary change, if the store can hold both.
+  local replaces = old and status.type == "file" and self:_fits(status)
+  if not self.cache and not replaces and self.snapshot:is_stray(status) then
     return self:_leave_out(path, "moved from where nothing is kept", status)
   end
 
@@ -184,7 +198,7 @@ function Comparison:_look(path, status, is_deep)
   if not entry then
     return self:_remove(path, loop.time())
   elseif self.cache and entry.type == "file" and not entry.content then
-    local reason = entry.size > self.room and "it grew past the limit" or LASTING.EACCES
+    local reason = self:_fits(status) and LASTING.EACCES or "it grew past the limit"
     return self:_leave_out(path, reason, status)
   elseif entry.type == "file" or not changes.same(old, entry) or old.inode ~= entry.inode then
     self:_note(path, entry, status.changed)

@@ -9,12 +9,19 @@ local ignore = lazy "moonpool.sandbox.changes.ignore"
 local coverage = {}
 
 local BLOCK = 4096 -- The least that anything counts for, so the limit bounds their number too.
-local LARGE_SHARE = 1 / 100 -- Of the limit. What is smaller is left out only with its folder.
 local ORDER = { ignored_folder = 1, ignored_file = 2, file = 3, folder = 4 }
 
 --- Bytes in one snapshot.
 coverage.LIMIT = 2 << 30
 coverage.MAX_ENTRIES = coverage.LIMIT // BLOCK
+
+--- What is not large is left out only with its folder.
+---@param bytes number
+---@param limit integer
+---@return boolean
+function coverage.is_large(bytes, limit)
+  return bytes >= limit / 100
+end
 
 ---@alias moonpool.Skips fun(path: string): boolean
 
@@ -82,10 +89,10 @@ local function survey(folder, skips, limit)
         kind, weight = "ignored_folder", weight + weigh(folder, child, skips, limit)
       elseif status.type == "directory" then
         kind, weight = "folder", weight + visit(child)
-      elseif weight >= limit * LARGE_SHARE and is_ignored(child) then
+      elseif coverage.is_large(weight, limit) and is_ignored(child) then
         kind = "ignored_file"
       end
-      if kind == "ignored_folder" or weight >= limit * LARGE_SHARE and weight < math.huge then
+      if kind == "ignored_folder" or coverage.is_large(weight, limit) and weight < math.huge then
         candidates[#candidates + 1] = { path = child, weight = weight, order = ORDER[kind] }
       else
         rest = rest + weight

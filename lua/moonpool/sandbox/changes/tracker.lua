@@ -40,6 +40,7 @@ local TEMPORARY = "%f[^/\0]%.moonpool%-%l%l%l%-" .. ("%x"):rep(16) .. "$" -- Of 
 ---@field _first_walk moonpool.Task?
 ---@field _record moonpool.Fd? Held for its lock. Nil until the record is whole.
 ---@field _is_torn boolean? A write to the record has failed.
+---@field _large_bytes integer?
 ---@field _failure string?
 ---@field _is_busy boolean?
 local Tracker = {}
@@ -127,7 +128,7 @@ function Tracker:_take_first()
     tree = self._tree,
     snapshot = self._snapshot,
     skips = skips,
-    room = head.limit,
+    limit = head.limit,
     watcher = self._watcher,
     cache = load_cache(self.name),
   }
@@ -203,7 +204,8 @@ function Tracker:_compare()
     tree = self._tree,
     snapshot = known,
     skips = skipping(self._head.skip),
-    room = self._head.limit,
+    limit = self._head.limit,
+    large_bytes = self._large_bytes,
     watcher = watching,
     mapped = mapped,
   }
@@ -262,6 +264,7 @@ function Tracker:changes(keep)
         need(keep(list))
       end
       self:_advance(look.rows)
+      self._large_bytes = look.stored.large
     end)
     return list
   end)
@@ -312,7 +315,7 @@ function tracker.recover(folder, name)
       tree = opened,
       snapshot = known,
       skips = skipping(head.skip),
-      room = head.limit,
+      limit = head.limit,
     }
     look:visit(".", true)
     return look:changes()
