@@ -27,7 +27,8 @@ def test_read_file_shows_images_and_pdfs(moonpool, server):
 def test_the_interpreter_shows_its_plots(moonpool, server):
     plot = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()"
     many = f"for i in range(6): open(f'{{i}}.png', 'wb').write({RED!r})"
-    server.script(*[call("code_interpreter", code=code) for code in (plot, many, "1")], "Seen.")
+    text = "open('text.png', 'w').write('no image')"
+    server.script(*[call("code_interpreter", code=code) for code in (plot, many, text)], "Seen.")
     agent(moonpool, server, "tools.code_interpreter { save_to = 'out' }")()
     drawn = (moonpool.cwd / "out/figure-1.png").read_bytes()
     assert typed_files(server.requests[1]) == [("image/png", drawn)]
@@ -65,6 +66,11 @@ def served(moonpool):
         end } } }
     """
     return moonpool.write("served.lua", source.replace("FOLDER", f'"{moonpool.cwd}/"'))
+
+
+def test_the_tool_command_names_them_beside_its_output(moonpool):
+    done = moonpool("tool", served(moonpool), "show")
+    assert done.stdout == "Here.\n" and "[attached: d.txt, text/plain, 2 bytes]" in done.stderr
 
 
 def test_an_mcp_client_gets_them(moonpool):

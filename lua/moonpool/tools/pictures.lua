@@ -29,7 +29,7 @@ function pictures.of_cell(box, made)
     if is_image and file.size <= MAX_BYTES and tries < MAX_SHOWN then
       tries = tries + 1
       local read = box:run { "cat", "--", file.path, max_output = MAX_BYTES }
-      if read and read.exit_code == 0 and not read.truncated then
+      if read and read.exit_code == 0 and not read.truncated and pictures.is_one(read.stdout) then
         shown[#shown + 1] = { name = file.path, data = read.stdout }
       end
     end

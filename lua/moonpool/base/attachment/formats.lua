@@ -97,7 +97,9 @@ end
 ---@param data string
 ---@return moonpool.FileFacts?
 local function read_pdf(data)
-  local is_encrypted = data:find "/Encrypt%s+%d+%s+%d+%s+R" or data:find "/Encrypt%s*<<"
+  local first = data:find("/Encrypt", 1, true) -- A plain search is far quicker than a pattern.
+  local is_encrypted = first
+    and (data:find("/Encrypt%s+%d+%s+%d+%s+R", first) or data:find("/Encrypt%s*<<", first))
   return data:find("%%EOF", 1, true) and { problem = is_encrypted and ENCRYPTED }
 end
 

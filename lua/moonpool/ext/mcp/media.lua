@@ -1,6 +1,7 @@
 -- Images and PDFs as parts of an MCP result, in both directions.
 local attachment = require "moonpool.base.attachment"
 local base64 = require "moonpool.sys.base64"
+local formats = require "moonpool.base.attachment.formats"
 local protocol = require "moonpool.ext.mcp.protocol"
 
 local media = {}
@@ -16,8 +17,11 @@ function media.file_in(part, position)
     or type(media_type) == "string"
       and (media_type:find "^image/" or media_type == "application/pdf")
   local data = is_wanted and type(encoded) == "string" and base64.decode(encoded)
+  if not data or (formats.identify(data) or {}).type == "text/plain" then
+    return nil -- Text that calls itself an image must not get round `max_output`.
+  end
   local name = type(resource.uri) == "string" and resource.uri or "part-" .. position
-  return data and { name = name, data = data } or nil
+  return { name = name, data = data }
 end
 
 ---@param file moonpool.Attachment

@@ -1,4 +1,5 @@
--- An item's text, images and PDFs, as each protocol's list of content.
+-- An item as each protocol's list of content. Images and PDFs come before the text, which is the
+-- order that vision models answer best.
 local attachment = require "moonpool.base.attachment"
 local base64 = require "moonpool.sys.base64"
 
@@ -15,11 +16,11 @@ end
 ---@return fun(item: moonpool.model.Item): table[]
 local function encoder(text_type, describe)
   return function(item)
-    local text = item.output or item.text or ""
-    local list = { text:find "%S" and { type = text_type, text = text } or nil }
-    for _, file in ipairs(item.attach) do
-      list[#list + 1] = describe(file, attachment.kind(file) == "pdf")
+    local list, text = {}, item.output or item.text or ""
+    for index, file in ipairs(item.attach) do
+      list[index] = describe(file, attachment.kind(file) == "pdf")
     end
+    list[#list + 1] = text:find "%S" and { type = text_type, text = text } or nil
     return list
   end
 end

@@ -31,9 +31,10 @@ With "-" for JSON, the arguments are read from standard input.]],
     local call = { name = words[2], arguments = control.parse_arguments(raw), raw = raw }
     local result = run:call({ call })[1]
     if not given.json then
-      view.write_line(
-        result.attach and attachment.listed(result.output, result.attach) or result.output
-      )
+      view.write_line(result.output)
+      if result.attach then
+        terminal.say("dim", attachment.listed("", result.attach))
+      end
     end
     return result.is_error and 1 or 0
   end,
