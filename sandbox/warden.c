@@ -13,7 +13,7 @@
  *   neighbour T  another sandbox on the workspace may have written until then (see witness.h)
  *   late T       another has started then, and takes for the user's what this one may have planted
  *   leftover     remove the file that the last such order named; at the end, this one's
- *   check        enforce limits and guards now, and answer "checked"
+ *   check        enforce limits and guards now, and answer "checked ACCOUNT" (see witness.h)
  *   end          or anything else: end the sandbox
  *
  * It reports "limit NAME" when it kills for a limit, and closes the socket when all is gone. */
@@ -23,6 +23,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -171,7 +172,7 @@ static void check(struct warden *warden)
     make_round(warden);
     evict_report_rest();
     refusals_report();
-    report("checked");
+    report("checked %s", witness_give_account(warden->sandbox));
 }
 
 /* False if the host has let go, or makes no sense. */
@@ -291,6 +292,14 @@ static void read_plan(struct sandbox *sandbox)
         fail("start a sandbox without limits");
 }
 
+/* A file of the host's, whose time is to tell when commands were cut off. If the host was killed,
+ * what changed after that is not theirs. -1 if there is none. */
+static int open_stamp(const struct sandbox *sandbox)
+{
+    const struct record *stamp = message_find(&sandbox->plan, "stamp");
+    return stamp && stamp->path[0] ? open(stamp->path, O_WRONLY | O_NOFOLLOW | O_CLOEXEC) : -1;
+}
+
 void warden_main(struct sandbox *sandbox, const char *cgroups)
 {
     const struct isolation *isolation = sandbox->isolation;
@@ -308,14 +317,18 @@ void warden_main(struct sandbox *sandbox, const char *cgroups)
                                    : sandbox->processes + HELPER_PROCESSES;
     sandbox->cgroup = cgroup_create(cgroups, sandbox->memory, sandbox->process_ceiling);
 
+    int stamp = open_stamp(sandbox);
     isolation->build(sandbox);
     must(prctl(PR_SET_DUMPABLE, 0), "hide the helper's memory");
     tree_adopt();
     int signals = open_signals();
     tripwire_prepare(sandbox);
     sandbox->runner = must(fork(), "start the sandbox's first process");
-    if (sandbox->runner == 0)
+    if (sandbox->runner == 0) {
+        if (stamp >= 0)
+            close(stamp);
         become_runner(sandbox);
+    }
     close(COMMANDS_FD);
     tripwire_attach(sandbox);
     if (isolation->attach)
@@ -334,6 +347,8 @@ void warden_main(struct sandbox *sandbox, const char *cgroups)
     if (warden.vigilance >= RELAXED)
         evict_reserved(sandbox);
     leftover_remove(sandbox, &warden.leftover);
+    if (warden.vigilance >= RELAXED && stamp >= 0)
+        dprintf(stamp, "\n");
     scratch_remove();
     close(CONTROL_FD); /* now, so that the host need not wait while namespaces are freed */
     _exit(EXIT_SUCCESS);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <linux/magic.h>
 #include <stdio.h>
@@ -20,6 +21,8 @@
 enum {
     MAX_CALLERS = 256,
     MAX_LULLS = 64,
+    MAX_WRITES = 64,
+    SPAN_SIZE = 48, /* bytes, as text */
     FIRST_PAUSE_MS = 2,
     LAST_PAUSE_MS = 200,
     TICKS_NS = 25000000, /* a stamp may be one clock tick early, and CPU time one late */
@@ -33,6 +36,11 @@ struct lull {
     int64_t from, to;
 };
 
+/* A time in which a call that writes was under way. */
+struct writing {
+    int64_t from, to;
+};
+
 static struct {
     enum hearing hearing;
     int64_t began, last_write, last_neighbour, first_latecomer;
@@ -41,6 +49,9 @@ static struct {
     size_t caller_count;
     struct lull lulls[MAX_LULLS], lull; /* the latest that are over, and the one that may not be */
     size_t lull_count;
+    struct writing
+        writes[MAX_WRITES]; /* since the last account; the last grows if there are more */
+    size_t write_count;
     uint64_t cpu_digest;
     int64_t next_look, pause;
 } seen = {.next_look = FOREVER};
@@ -101,10 +112,17 @@ void witness_wake(void)
     look_soon((int64_t)4 * FIRST_PAUSE_MS); /* most commands are over by then */
 }
 
+static void end_writing(void)
+{
+    seen.last_write = nanoseconds(CLOCK_REALTIME);
+    if (seen.write_count > 0)
+        seen.writes[seen.write_count - 1].to = seen.last_write;
+}
+
 void witness_rest(void)
 {
     if (seen.is_writing)
-        seen.last_write = nanoseconds(CLOCK_REALTIME);
+        end_writing();
     seen.is_writing = seen.has_told_host = false;
     seen.caller_count = 0;
     seen.next_look = FOREVER;
@@ -131,7 +149,7 @@ static void settle_writes(const struct sandbox *sandbox)
     }
     seen.caller_count = left;
     if (seen.is_writing && left == 0 && seen.last_write != FOREVER)
-        seen.last_write = nanoseconds(CLOCK_REALTIME);
+        end_writing();
     seen.is_writing = left > 0;
 }
 
@@ -139,6 +157,9 @@ void witness_note_change(void)
 {
     if (!seen.has_told_host && seen.began && seen.hearing != HEARS_NOTHING)
         report("writing");
+    if (seen.write_count == 0 || (!seen.is_writing && seen.write_count < MAX_WRITES))
+        seen.writes[seen.write_count++].from = witness_earliest_stamp();
+    seen.writes[seen.write_count - 1].to = FOREVER;
     seen.is_writing = seen.has_told_host = true;
     look_soon(FIRST_PAUSE_MS);
 }
@@ -278,6 +299,39 @@ static bool way_changed_in_lulls(const struct sandbox *sandbox, int top, const c
             return false;
     }
     return true;
+}
+
+static size_t add_span(char *text, size_t length, char kind, int64_t from, int64_t to)
+{
+    return length +
+           (size_t)snprintf(text + length, SPAN_SIZE, " %c%" PRId64 "-%" PRId64, kind, from, to);
+}
+
+const char *witness_give_account(const struct sandbox *sandbox)
+{
+    static char text[(MAX_LULLS + MAX_WRITES + 2) * SPAN_SIZE];
+    struct statx status;
+    struct statfs disk;
+    if (seen.hearing == HEARS_NOTHING || sandbox->share_count == 0 ||
+        !examine(sandbox->shares[0].visible, &status, &disk))
+        return "";
+    settle_writes(sandbox);
+    int64_t now = nanoseconds(CLOCK_REALTIME);
+    size_t length = (size_t)snprintf(text, SPAN_SIZE, "%" PRId64, now);
+    for (size_t i = 0; i < seen.write_count; i++) {
+        int64_t to = seen.writes[i].to < now ? seen.writes[i].to : now;
+        length = add_span(text, length, 'w', seen.writes[i].from, to);
+    }
+    seen.write_count = 0;
+    if (seen.is_writing || seen.last_write == FOREVER)
+        seen.writes[seen.write_count++] = (struct writing){now, FOREVER};
+    if (seen.hearing != HEARS_WRITES)
+        return text;
+    for (size_t i = 0; i < seen.lull_count && i < MAX_LULLS; i++)
+        length = add_span(text, length, 'l', seen.lulls[i].from, seen.lulls[i].to);
+    if (seen.lull.to > seen.lull.from && seen.lull.to != FOREVER)
+        add_span(text, length, 'l', seen.lull.from, seen.lull.to);
+    return text;
 }
 
 bool witness_clears(const struct sandbox *sandbox, int file, int top, const char *path,

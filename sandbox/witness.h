@@ -56,6 +56,11 @@ void witness_note_own_change(int64_t time);
 int64_t witness_next_look(void);
 void witness_look(const struct sandbox *sandbox);
 
+/* Says what has been seen since the last account, for the host to tell whose changes are whose:
+ * the time now, then " lFROM-TO" for each lull and " wFROM-TO" for each time in which a call that
+ * writes was under way. Empty if the witness hears nothing, or can't trust the share's stamps. */
+const char *witness_give_account(const struct sandbox *sandbox);
+
 /* No change from now on gets an earlier stamp than this. */
 int64_t witness_earliest_stamp(void);
 

@@ -91,6 +91,6 @@ def test_public_names_are_those_documented(moonpool, page, heading):
 
 
 def test_events_reference():
-    sources = "".join(path.read_text() for path in SOURCE.glob("lua/moonpool/run/*.lua"))
+    sources = "".join(path.read_text() for path in SOURCE.glob("lua/moonpool/run/**/*.lua"))
     emitted = re.findall(r'(?<![=.\w])type = "(\w+)"', sources)
     assert names("journal.md", "Type") == set(emitted) - {"object"}

@@ -230,6 +230,7 @@ end
 ---@return moonpool.Result
 local function execute(run, tool, work)
   call.running[assert(scheduler.current())] = work
+  local _ <close> = run._resources.keeper and run._resources.keeper:enter_call(tool)
   local value, problem = tool.run(work.arguments, run)
   -- What a finished tool has kept is the author's, and outlives a cancelled turn.
   scheduler.let_go()

@@ -9,6 +9,7 @@ local toolboxes = require "moonpool.run.toolbox"
 local attach = lazy "moonpool.run.attach"
 local compact = lazy "moonpool.run.compact"
 local handoff = lazy "moonpool.run.handoff"
+local live = lazy "moonpool.run.undo.live"
 
 local control = {
   parse_arguments = call.parse,
@@ -102,6 +103,13 @@ end
 ---@return true?, string? message
 function control.compact(run)
   return compact.now(run)
+end
+
+--- For one diff, undo or the like.
+---@param run moonpool.Run
+---@return moonpool.Ledger?, string? message
+function control.ledger(run)
+  return live.ledger(run)
 end
 
 ---@param run moonpool.Run

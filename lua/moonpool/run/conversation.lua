@@ -4,6 +4,8 @@ local items = require "moonpool.run.items"
 local options = require "moonpool.base.options"
 local usage = require "moonpool.run.usage"
 
+local REWRITES = { history = true, compact = true, undo = true, redo = true }
+
 --- docs/journal.md says which type of event has which fields.
 ---@class moonpool.Event
 ---@field type string
@@ -43,6 +45,10 @@ local usage = require "moonpool.run.usage"
 ---@field items moonpool.Item[]?
 ---@field before integer?
 ---@field after integer?
+---@field step string?
+---@field folder string?
+---@field changed moonpool.Changed?
+---@field own_calls integer?
 
 ---@class moonpool.Conversation
 ---@field items moonpool.Item[] An item never changes, as providers encode each only once.
@@ -56,6 +62,7 @@ local usage = require "moonpool.run.usage"
 ---@field answered integer How many of those have theirs there.
 ---@field results table<string, moonpool.Item|false> By id; false for one that is still to come.
 ---@field started table<string, true> The ids of those that may have taken effect.
+---@field draft moonpool.Event? The one that names its draft.
 ---@field own_calls integer How many calls the loop has made up.
 local Conversation = {}
 Conversation.__index = Conversation
@@ -157,7 +164,12 @@ function Conversation:apply(event, mirror)
     self:_append(items.reply(event.text), mirror)
   elseif kind == "handoff" then
     self.handed_to = event.to
-  elseif kind == "history" or kind == "compact" then
+  elseif kind == "draft" then
+    self.draft = event
+  elseif event.keep and REWRITES[kind] then
+    if kind == "undo" or kind == "redo" then
+      self.handed_to, self.own_calls = event.to, event.own_calls or self.own_calls
+    end
     self:_expect_results {} -- If any were still waiting, their reply has been taken out.
     if event.keep < #self.items then
       -- A new list, because providers take it that a list only grows.

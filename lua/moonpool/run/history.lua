@@ -1,4 +1,5 @@
 -- Keeps the conversation in step with `run.history`, the author's copy of it, which may be edited.
+local INTERRUPTED = require("moonpool.run.items").INTERRUPTED
 local events = require "moonpool.run.events"
 local json = require "moonpool.base.json"
 local lazy = require "moonpool.base.lazy"
@@ -10,7 +11,6 @@ local edits = lazy "moonpool.run.edits"
 local history = {}
 
 local NOT_RUN = "Error: this call was not run."
-local INTERRUPTED = "Error: this call was interrupted. It may or may not have taken effect."
 
 --- As `edits.find`. Most runs never use `run.history`, and so have none.
 ---@param run moonpool.Run
@@ -83,8 +83,12 @@ function history.say(run, text, by, attach)
   if resources.replay then
     history.recall_vars(run, resources.replay:check_user(text, attach))
   end
-  local vars = resources.unsaved_vars
-  events.emit(run, { type = "user", text = text, attach = attach, by = by, vars = vars })
+  local vars, keeper = resources.unsaved_vars, not by and not resources.parent and resources.keeper
+  local step = keeper and keeper:begin() or nil
+  events.emit(
+    run,
+    { type = "user", text = text, attach = attach, by = by, vars = vars, step = step }
+  )
   resources.unsaved_vars = nil
 end
 

@@ -18,6 +18,7 @@ local scheduler = require "moonpool.io.scheduler"
 local send = require "moonpool.run.send"
 
 local attach = lazy "moonpool.run.attach"
+local undoing = lazy "moonpool.run.undo.live"
 local replay = lazy "moonpool.run.replay"
 local resume = lazy "moonpool.run.resume"
 local workspace = lazy "moonpool.run.workspace"
@@ -32,6 +33,8 @@ local runs = {}
 ---@field vars table<string, any>? Override the agent's.
 ---@field workspace string?
 ---@field read_only boolean?
+---@field draft boolean? The tools work on a private view of the workspace.
+---@field undo boolean? False takes no snapshots.
 ---@field max_turns integer?
 ---@field max_tokens_total integer?
 ---@field max_cost number? Dollars.
@@ -70,6 +73,8 @@ local SPEC = {
   vars = "table",
   workspace = "string",
   read_only = "boolean",
+  draft = "boolean",
+  undo = "boolean",
   max_turns = "integer",
   max_tokens_total = "integer",
   max_cost = "dollars",
@@ -156,6 +161,13 @@ end
 ---@return table
 function Run:sandbox(given)
   return workspace.options(self, given)
+end
+
+--- What the conversation has changed in its workspace, and ways to take that back or apply it.
+---@return moonpool.RunWorkspace
+function Run:workspace()
+  check_call(self, "workspace")
+  return undoing.workspace(self)
 end
 
 --- Tells the user something. The same text is told only once.
@@ -264,6 +276,9 @@ function runs.start(agent, given, scope, parent)
   end
   if ready and (given.journal ~= false or given.continue) then
     ready, message = resume.attach_journal(self)
+  end
+  if ready and not parent and (given.workspace or given.draft or conversation.draft) then
+    ready, message = workspace.attach(self)
   end
   if not ready then
     self:close()

@@ -6,6 +6,7 @@ local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
 
 local diff = lazy "moonpool.base.diff"
+local timeline = lazy "moonpool.run.undo.timeline"
 
 local replay = {}
 
@@ -201,8 +202,11 @@ function replay.open(path, masks)
   if not content then
     return nil, message
   end
-  local by_parent = {}
+  local by_parent, is_any_undone = {}, false
   for _, event in ipairs(content.events) do
+    is_any_undone = is_any_undone or event.type == "undo"
+  end
+  for _, event in ipairs(is_any_undone and timeline.surviving(content.events) or content.events) do
     local parent = event.parent or ""
     by_parent[parent] = by_parent[parent] or {}
     table.insert(by_parent[parent], event)

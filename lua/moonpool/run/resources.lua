@@ -25,6 +25,7 @@ local default_scope = { keys = keys.default }
 ---@field approvals moonpool.Approvals
 ---@field journal moonpool.Journal?
 ---@field replay moonpool.Replay?
+---@field keeper moonpool.Keeper? Once there is a folder to write to. A sub-agent has its parent's.
 ---@field saved_state string `run.state` as JSON, when it was last journalled.
 ---@field unsaved_vars table<string, any>? Given on resuming, and journalled with the next message.
 ---@field listeners fun(event: moonpool.Event)[]
@@ -63,6 +64,7 @@ function Resources.new(scope, parent)
     parent = parent,
     depth = above and above.depth + 1 or 0,
     approvals = above and above.approvals or { always = {} },
+    keeper = above and above.keeper,
     base_url_owner = above and above.base_url_owner,
     saved_state = "{}",
     listeners = {},

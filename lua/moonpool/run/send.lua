@@ -175,19 +175,24 @@ end
 ---@return string?, string?
 local function conclude(run, text, ok, outcome)
   history.settle(run)
+  local keeper = not run._resources.parent and run._resources.keeper
+  local changed = keeper and scheduler.shield(keeper.finish, keeper) or nil
   if ok then
     local answer = valid_utf8(outcome)
     if run._resources.replay then
       run._resources.replay:check_answer(answer)
     end
     local by = is_loops_own(run, text, answer) and "loop" or nil
-    events.emit(run, { type = "answer", text = answer, by = by, usage = run._message.usage })
+    events.emit(
+      run,
+      { type = "answer", text = answer, by = by, usage = run._message.usage, changed = changed }
+    )
     return answer
   end
   local cancelled = outcome == scheduler.CANCELLED
   local message = run._resources.scope.keys:redact(cancelled and "interrupted" or tostring(outcome))
   local event = { type = "error", message = message, interrupted = cancelled or nil }
-  event.usage = spending.with_waste(run)
+  event.usage, event.changed = spending.with_waste(run), changed
   events.emit(run, event)
   return nil, message
 end

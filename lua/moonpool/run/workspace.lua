@@ -2,12 +2,17 @@
 local agents = require "moonpool.define.agent"
 local events = require "moonpool.run.events"
 local fs = require "moonpool.sys.fs"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
+
+local Keeper = lazy "moonpool.run.undo"
 
 local workspace = {}
 
 local TOO_WIDE = "%s is not shared unasked; start in a project's folder, or give --workspace"
+local OTHER_FOLDER =
+  "this conversation works on a draft of %s; leave out --workspace, or start anew"
 
 --- Whether a folder is too wide to share unasked: it is, or holds, a home folder.
 ---@param folder string
@@ -29,18 +34,66 @@ function workspace.current_folder(run)
 end
 
 ---@param run moonpool.Run
+---@return moonpool.Run top The one that is not a sub-agent's.
+local function top_of(run)
+  return run._resources.parent and top_of(run._resources.parent) or run
+end
+
+--- Has changes to a folder recorded, if the run is one that can be undone.
+---@param run moonpool.Run
+---@param folder string
+---@return moonpool.Keeper?
+local function cover(run, folder)
+  local top = top_of(run)
+  if top.journal and top._options.undo ~= false and not top._resources.is_closed then
+    top._resources.keeper = top._resources.keeper or Keeper.new(top)
+    run._resources.keeper = top._resources.keeper
+    run._resources.keeper:cover(folder)
+    return run._resources.keeper
+  end
+end
+
+--- A conversation that has a draft stays in it, asked or not: the real folder lacks its work.
+---@param run moonpool.Run
+---@return true?, string? message
+local function open_draft(run)
+  local given, known = run._options.workspace, run._conversation.draft
+  local folder = fs.realpath(given or ".") or "/"
+  if known and given and folder ~= known.folder then
+    return nil, OTHER_FOLDER:format(known.folder)
+  elseif not known and not given and is_too_wide(folder) then
+    return nil, TOO_WIDE:format(folder)
+  end
+  run._resources.keeper = Keeper.new(run)
+  return run._resources.keeper:open_draft(known and known.folder or folder, known and known.name)
+end
+
+--- Opens a new run's draft, or begins the snapshot of the workspace that it was given.
+---@param run moonpool.Run
+---@return true?, string? message
+function workspace.attach(run)
+  if run._options.draft or run._conversation.draft then
+    return open_draft(run)
+  elseif not run._options.read_only then
+    cover(run, run._options.workspace)
+  end
+  return true
+end
+
+---@param run moonpool.Run
 ---@param given table?
 ---@return table
 function workspace.options(run, given)
-  local merged = options.merge(given)
-  merged.workspace = run._options.workspace or merged.workspace
+  local merged, keeper = options.merge(given), run._resources.keeper
+  merged.workspace = keeper and keeper.draft or run._options.workspace or merged.workspace
   if not merged.workspace and run.agent.sees_current_folder then
     merged.workspace = workspace.current_folder(run)
     merged.read_only = merged.workspace ~= nil or merged.read_only
   end
   merged.read_only = merged.read_only or merged.workspace and run._options.read_only or nil
-  local scope = run._resources.scope
-  merged.slots, merged.protected = scope.slots, scope.protected
+  local scope, folder = run._resources.scope, not merged.read_only and merged.workspace
+  keeper = type(folder) == "string" and cover(run, folder) or nil
+  merged.slots, merged.protected = keeper and keeper.slots or scope.slots, scope.protected
 
   local skills = agents.details(run.agent).skills
   if skills then

@@ -39,6 +39,7 @@ local proxy = lazy "moonpool.sandbox.proxy"
 ---@field limits string[] Each limit that the warden has killed for.
 ---@field ended boolean?
 ---@field failure string?
+---@field on_checked fun(account: string)? Gets what the warden's witness has seen.
 ---@field _control moonpool.Fd
 ---@field _proxy moonpool.Proxy?
 ---@field _unsent string
@@ -72,6 +73,9 @@ function Instance:_hear(line)
     self._ready = true
   elseif word == "checked" then
     self._answered = self._answered + 1
+    if self.on_checked then
+      self.on_checked(rest)
+    end
   elseif word == "resting" then
     local ticket, time = rest:match "^(%d+) (.*)$"
     if self._session and tonumber(ticket) == self._watches then
@@ -333,6 +337,7 @@ function Instance.start(isolation, policy, workspace)
     helper.record("memory", policy.memory),
     helper.record("processes", policy.processes),
     helper.record("disk", policy.disk),
+    helper.record("stamp", nil, workspaces.stamps[policy.workspace]),
     plan.records,
   })
   local ready, reason = instance:_await(function()

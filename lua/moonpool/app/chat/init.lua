@@ -51,7 +51,7 @@ function Chat:start()
   end
   self:__close()
   self.run, self._last_agent, self._unsent = run, nil, nil
-  local past = run.history[1] and run.journal and journal.read(run.journal)
+  local past = run.journal and journal.read(run.journal)
   self.events = past and past.events or {}
 
   local show = self.flags.json and view.json or view.plain(run)
@@ -77,6 +77,11 @@ function Chat:send(message)
   self._unsent = problem and #self.run.history == count and message or nil
   self._attach = self._unsent and self._attach
   return nil, problem
+end
+
+--- Keeps /retry from handing the conversation to an agent that an undone message was sent to.
+function Chat:forget_last()
+  self._last_agent = nil
 end
 
 ---@return nil, string? problem

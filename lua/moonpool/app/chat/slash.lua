@@ -4,6 +4,7 @@ local json = require "moonpool.base.json"
 local lazy = require "moonpool.base.lazy"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
+local changes = lazy "moonpool.app.changes"
 local transcript = lazy "moonpool.app.terminal.transcript"
 
 local slash = {}
@@ -54,6 +55,59 @@ end)
 
 define("/retry", "Take back the last answer and ask again.", function(chat)
   return chat:retry()
+end)
+
+--- Defines a command that works on what the conversation has changed.
+---@param name string
+---@param help string
+---@param use fun(ledger: moonpool.Ledger, chat: moonpool.Chat, words: string[]): any, string?
+---@param takes_words boolean?
+local function define_for_changes(name, help, use, takes_words)
+  define(name, help, function(chat, rest)
+    if rest ~= "" and not takes_words then
+      return nil, name .. " takes nothing after it"
+    end
+    local words = {} -- Quotes keep a name with spaces together.
+    for word in
+      rest
+        :gsub('"([^"]*)"', function(quoted)
+          return (quoted:gsub(" ", "\0"))
+        end)
+        :gmatch "[^ ]+"
+    do
+      words[#words + 1] = word:gsub("\0", " ")
+    end
+    local ledger, problem = control.ledger(chat.run)
+    return nil, problem or select(2, use(assert(ledger), chat, words))
+  end)
+end
+
+define_for_changes("/diff", "Show what the conversation has changed.", function(ledger, chat)
+  return changes.diff(ledger, chat.flags.json and function(patch)
+    terminal.say("dim", patch)
+  end)
+end)
+
+define_for_changes("/undo", "Take back the last message and its changes.", function(ledger, chat)
+  chat:forget_last()
+  return changes.move(ledger, "undo", true)
+end)
+
+define_for_changes("/redo", "Take back the last /undo.", function(ledger)
+  return changes.move(ledger, "redo", true)
+end)
+
+define_for_changes(
+  "/apply",
+  "Write the draft to the real folder: /apply [PATH...].",
+  function(ledger, _, paths)
+    return changes.apply(ledger, paths)
+  end,
+  true
+)
+
+define_for_changes("/discard", "Drop the draft's changes.", function(ledger)
+  return changes.discard(ledger)
 end)
 
 define("/compact", "Replace old turns with a summary.", function(chat)

@@ -21,6 +21,8 @@ local FLAGS = {
   replay = { "--replay", "FILE", "Take the model's side from a journal; the tools really run." },
   workspace = { "--workspace", "DIR", "Share DIR with the sandbox, at /workspace." },
   read_only = { "--read-only", nil, "Share the workspace read-only." },
+  draft = { "--draft", nil, "Work on a private view of the workspace, until it is applied." },
+  no_undo = { "--no-undo", nil, "Take no snapshots of the workspace." },
   max_turns = { "--max-turns", "N", "Allow N requests for one message (50).", parse = args.count },
   max_cost = { "--max-cost", "DOLLARS", "Stop once this much is spent.", parse = args.dollars },
   var = {
@@ -47,7 +49,7 @@ function flags.pick(names, ...)
 end
 
 flags.CONVERSATION = flags.pick "model base_url attach json journal no_journal continue replay \z
-  workspace read_only max_turns max_cost var yes no_reload"
+  workspace read_only draft no_undo max_turns max_cost var yes no_reload"
 
 --- Loads the agent that the user named, or ends the program.
 ---@param name string
@@ -92,6 +94,8 @@ function flags.run_options(given)
     exit.wrong_usage "give --journal or --no-journal, not both"
   elseif given.replay and given.continue then
     exit.wrong_usage "give --replay or --continue, not both"
+  elseif given.draft and given.read_only then
+    exit.wrong_usage "give --draft or --read-only, not both"
   end
   local vars = {}
   for _, pair in ipairs(given.var or {}) do
@@ -106,6 +110,8 @@ function flags.run_options(given)
     vars = vars,
     workspace = given.workspace,
     read_only = given.read_only,
+    draft = given.draft,
+    undo = not given.no_undo,
     max_turns = given.max_turns,
     max_cost = given.max_cost,
     journal = given.journal or not given.no_journal,

@@ -49,6 +49,34 @@ function activity.tokens(usage)
   return ("%d tokens in%s, %d out%s"):format(input, note, output, cost)
 end
 
+---@param changed moonpool.Changed
+---@return string
+function activity.files(changed)
+  local count = changed.files
+  local files = count == 1 and "1 file" or ("%s files"):format(count == 0 and "no" or count)
+  return changed.git == 0 and files or count == 0 and "only .git" or files .. " and .git"
+end
+
+--- The line that ends a message.
+---@param event moonpool.Event
+---@return string?, moonpool.Style?
+local function say_changed(event)
+  local changed = event.changed
+  local where = changed and changed.draft and " in the draft" or ""
+  return changed and ("± %s changed%s"):format(activity.files(changed), where), "dim"
+end
+
+---@param event moonpool.Event
+---@return string, moonpool.Style
+local function say_undone(event)
+  local start = event.text and text.head(event.text:match "[^\n]*", 40)
+  local what = start and ('"%s%s"'):format(start, start == event.text and "" or "…")
+    or "the apply"
+  local verb = event.type == "undo" and "↶ undid" or "↷ redid"
+  local files = event.changed and (": %s restored"):format(activity.files(event.changed)) or ""
+  return ("%s %s%s"):format(verb, what, files), "green"
+end
+
 ---@type table<string, fun(event: moonpool.Event, shorten: function): string?, moonpool.Style?>
 local WORDS = {
   tool_call = function(event, shorten)
@@ -79,6 +107,10 @@ local WORDS = {
     return ("↻ compacted the history from %d items to %d"):format(event.before, event.after),
       "amber"
   end,
+  answer = say_changed,
+  error = say_changed,
+  undo = say_undone,
+  redo = say_undone,
   notice = function(event)
     return event.message, "amber"
   end,
@@ -94,7 +126,7 @@ function activity.describe(event, whole)
     return nil
   end
   local line, style = words(event, whole and tostring or abridge)
-  return event.parent and ("  [%s] %s"):format(event.agent, line) or line, style
+  return line and event.parent and ("  [%s] %s"):format(event.agent, line) or line, style
 end
 
 return activity

@@ -23,7 +23,9 @@ return function(events)
     elseif event.type == "tool_result" then
       line = ("%s\n[%s, %.2f s]"):format(line, event.name, time - (call_times[event.id] or time))
     elseif event.type == "error" then
-      line = "error: " .. event.message
+      line = "error: " .. event.message .. (line and "\n" .. line or "")
+    elseif event.type == "apply" then
+      line = "the draft was applied"
     end
     if line then
       local indented = line:gsub("\n", "\n         ")

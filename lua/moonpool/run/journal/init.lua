@@ -44,9 +44,10 @@ local SHAPES = {
   compact = { keep = "integer", items = "array" },
 }
 
+local REWINDS = { undo = true, redo = true } -- Those of a message are shaped like `history`.
 local TYPE_FIRST = getmetatable(json.object({}, { "type" })) -- One mark serves every event.
 local NONE = {}
-local PRELIMINARY = { notice = true, reload = true, error = true }
+local PRELIMINARY = { notice = true, reload = true, error = true, draft = true }
 local HEADER_START = '{"type":"journal"'
 local DAMAGED = "%s:%d: this line is damaged (%s); mend it, or remove it and the lines after it"
 local DECODING = { max_values = limits.STORED_VALUES }
@@ -55,13 +56,20 @@ local DECODING = { max_values = limits.STORED_VALUES }
 local FILE_LIMITS = { bytes = 4 << 30, lines = math.maxinteger, line = limits.STORED_LINE }
 local PIPE_LIMITS = { bytes = limits.TEXT, lines = 500000, line = limits.TEXT }
 
+---@param event moonpool.Event
+---@return table<string, string>
+local function shape_of(event)
+  return REWINDS[event.type] and event.keep ~= nil and SHAPES.history or SHAPES[event.type] or NONE
+end
+
 ---@param event any
 ---@return string? problem
 local function misshapen(event)
   if json.type(event) ~= "object" or type(event.type) ~= "string" then
     return "it is not an event"
   end
-  for field, kind in pairs(SHAPES[event.type] or {}) do
+  local shape = shape_of(event)
+  for field, kind in pairs(shape) do
     if event[field] == nil or json.type(event[field]) ~= kind then
       return ("its '%s' is missing or wrong"):format(field)
     end
@@ -71,7 +79,7 @@ local function misshapen(event)
       return "a call has no id or name"
     end
   end
-  for _, item in ipairs((SHAPES[event.type] or {}).items and event.items or {}) do
+  for _, item in ipairs(shape.items and event.items or {}) do
     if json.type(item) ~= "object" then
       return "an item is not an object"
     end
@@ -81,9 +89,7 @@ end
 ---@param event moonpool.Event
 ---@return boolean
 local function has_attachments(event)
-  for _, item in
-    ipairs((event.type == "history" or event.type == "compact") and event.items or NONE)
-  do
+  for _, item in ipairs(shape_of(event).items and event.items or NONE) do
     if item.attach ~= nil then
       return true
     end

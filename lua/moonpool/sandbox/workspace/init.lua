@@ -12,6 +12,11 @@ local shortage = lazy "moonpool.sandbox.shortage"
 
 local workspaces = {}
 
+--- For a folder, a file that a warden writes to once it has ended commands that were running there,
+--- as it does when moonpool is killed.
+---@type table<string, string>
+workspaces.stamps = {}
+
 --- A folder of the host, and where commands find it.
 ---@class moonpool.Share
 ---@field from string

@@ -7,6 +7,10 @@ local paths = require "moonpool.base.paths"
 
 local neighbours = {}
 
+--- Are told of every sandbox that joins or leaves.
+---@type table<moonpool.Evidence, true>
+neighbours.observers = {}
+
 local CLOCK_LAG = 0.02 -- Seconds by which a file's time may be early.
 
 ---@class moonpool.Neighbour
@@ -67,6 +71,9 @@ end
 function neighbours.join(instance, guards)
   local own = running[instance] or { others_wrote = 0, told = 0 }
   running[instance], own.guards = own, guards
+  for observer in pairs(neighbours.observers) do
+    observer:join(instance, guards)
+  end
   for other_instance, other in pairs(running) do
     if other.is_writing and meet(own, other) then
       tell(instance, own, math.huge)
@@ -90,6 +97,9 @@ end
 function neighbours.leave(instance, time)
   local own = running[instance]
   running[instance] = nil
+  for observer in pairs(neighbours.observers) do
+    observer:leave(instance, time)
+  end
   if own and own.told == math.huge then -- It cannot have renamed what is written from now on.
     tell(instance, own, time)
   end

@@ -48,6 +48,8 @@ PROMPT, standard input is the prompt; "-" after a PROMPT appends it.]],
   run = function(words, given)
     if words[4] or words[3] and words[3] ~= "-" then
       exit.wrong_usage("unexpected argument '%s' (quote a prompt that has spaces)", words[3])
+    elseif given.draft and given.no_journal then
+      exit.wrong_usage "a draft lasts with its journal; give --draft or --no-journal, not both"
     end
     local options = flags.ask_on_terminal(flags.run_options(given))
     local run <close> = exit.need(flags.agent(words[1]):start(options))

@@ -1,0 +1,82 @@
+-- Tells the agent's changes from those that the user makes at the same time. The kernel does not
+-- say who changed a file, so its times are held against what the sandboxes were doing.
+local sys = require "moonpool.sys.sandbox"
+
+local blame = {}
+
+local THE_USERS = "it was changed during a command, but not by it"
+
+--- Gives the agent's changes, and those of the user's that undo should name.
+---@alias moonpool.Judge
+---| fun(list: moonpool.Change[], seen: moonpool.Evidence, has_host_calls: boolean?): table, table
+
+--- Gives a function that says whether a change has brought content that was nowhere among the
+--- files that changed. Any other may be no more than a rename or a new mode.
+---@param list moonpool.Change[]
+---@return fun(change: moonpool.Change): boolean
+local function novelty(list)
+  local known = {}
+  for _, change in ipairs(list) do
+    known[change.before and change.before.content or ""] = true
+  end
+  return function(change)
+    return change.after ~= nil and change.after.type == "file" and not known[change.after.content]
+  end
+end
+
+---@param file string
+---@return number? seconds Since 1970.
+local function birth_of(file)
+  local _, identity = sys.changed(file)
+  local _, seconds, nanoseconds = string.unpack("=i8i8i8", identity or ("\0"):rep(24))
+  return seconds > 0 and seconds + nanoseconds / 1e9 or nil
+end
+
+--- Whether no sandbox can have made a change.
+---@param change moonpool.Change
+---@param is_novel boolean
+---@param evidence moonpool.Evidence
+---@return boolean
+local function has_alibi(change, is_novel, evidence)
+  local file, after, at = evidence.folder .. "/" .. change.path, change.after, change.at
+  if evidence:was_guarded(file) then
+    return true
+  elseif not after or after.type == "directory" and change.before then
+    return false -- Its time is a folder's, which the user may have moved since.
+  end
+  -- A written file's two times are about the same, unlike those of one that was linked or moved.
+  local was_written = is_novel and math.abs(after.modified - at) < 1
+  return evidence:were_still(at) or was_written and evidence:wrote_nothing(birth_of(file), at)
+end
+
+--- What changed while calls ran is the agent's, unless it can't be.
+---@type moonpool.Judge
+function blame.during_calls(list, evidence, has_host_calls)
+  if has_host_calls then -- Nothing watches what the author's own code does.
+    return list, {}
+  end
+  local agents, spared, is_novel = {}, {}, novelty(list)
+  for _, change in ipairs(list) do
+    if has_alibi(change, is_novel(change), evidence) then
+      spared[#spared + 1] = { spared = change.path, reason = THE_USERS }
+    else
+      agents[#agents + 1] = change
+    end
+  end
+  return agents, spared
+end
+
+--- What changed while the model thought is the user's, unless a background process was at work at
+--- that very moment.
+---@type moonpool.Judge
+function blame.between_calls(list, evidence)
+  local agents, is_novel = {}, novelty(list)
+  for _, change in ipairs(evidence:has_sandboxes() and list or {}) do
+    local was_at_work = is_novel(change) and evidence.were_writing or evidence.were_running
+    local is_guarded = evidence:was_guarded(evidence.folder .. "/" .. change.path)
+    agents[#agents + 1] = not is_guarded and was_at_work(evidence, change.at) and change or nil
+  end
+  return agents, {}
+end
+
+return blame
