@@ -106,9 +106,10 @@ end
 ---@param message string
 ---@return string
 function Keys:redact(message)
-  for _, secret in ipairs(self:_known_secrets()) do
-    if message:find(secret, 1, true) then
-      message = message:gsub(secret:gsub("%p", "%%%0"), keys.BLANK)
+  local secrets = self._declared == #declared and self._secrets or self:_known_secrets()
+  for index = 1, #secrets do
+    if message:find(secrets[index], 1, true) then
+      message = message:gsub(secrets[index]:gsub("%p", "%%%0"), keys.BLANK)
     end
   end
   return self._outer and self._outer:redact(message) or message

@@ -118,8 +118,8 @@ end
 ---@param settings moonpool.model.Settings
 ---@return number? dollars
 function Model:cost(tokens, settings)
-  local rules = type(tokens) == "table" and prices.rules(self.price, settings)
-  return rules and prices.cost(rules, tokens, os.time()) or nil
+  local rules = self.price.rules and prices.rules(self.price, settings)
+  return rules and type(tokens) == "table" and prices.cost(rules, tokens, os.time()) or nil
 end
 
 --- Whether the model is known to refuse its reasoning once anything before it has changed.

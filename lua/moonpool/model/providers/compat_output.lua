@@ -232,6 +232,7 @@ function output.read(completion)
   local native = native_part(message, call_content)
   local fields = loose.table(loose.table(native).fields)
   local usage = loose.table(completion.usage)
+  local cache = loose.table(usage.prompt_tokens_details)
   local input_tokens = loose.count(usage.prompt_tokens)
   return {
     text = text_of(message.content, "text"),
@@ -248,9 +249,8 @@ function output.read(completion)
         loose.count(usage.completion_tokens),
         loose.count(usage.total_tokens) - input_tokens
       ),
-      cached_tokens = loose.table(usage.prompt_tokens_details).cached_tokens
-        or usage.prompt_cache_hit_tokens,
-      cache_write_tokens = loose.table(usage.prompt_tokens_details).cache_write_tokens,
+      cached_tokens = cache.cached_tokens or usage.prompt_cache_hit_tokens,
+      cache_write_tokens = cache.cache_write_tokens,
       reasoning_tokens = loose.table(usage.completion_tokens_details).reasoning_tokens,
     },
   }

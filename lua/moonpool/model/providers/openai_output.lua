@@ -180,6 +180,7 @@ return function(response)
 
   local refusal = loose.text(table.concat(reading.refusals))
   local usage = loose.table(response.usage)
+  local cache = loose.table(usage.input_tokens_details)
   return {
     text = table.concat(reading.texts),
     calls = reading.calls,
@@ -191,8 +192,8 @@ return function(response)
     usage = {
       input_tokens = usage.input_tokens,
       output_tokens = usage.output_tokens,
-      cached_tokens = loose.table(usage.input_tokens_details).cached_tokens,
-      cache_write_tokens = loose.table(usage.input_tokens_details).cache_write_tokens,
+      cached_tokens = cache.cached_tokens,
+      cache_write_tokens = cache.cache_write_tokens,
       reasoning_tokens = loose.table(usage.output_tokens_details).reasoning_tokens,
     },
   }
