@@ -14,6 +14,7 @@ local tree = require "moonpool.sandbox.changes.tree"
 
 ---@class moonpool.RestoreOptions
 ---@field original boolean? The files are the user's own, so they get their owners and set-id bits.
+---@field despite_writers boolean? Only sandboxes write here, so an open file is not spared.
 ---@field keep_times boolean? Every file gets the time in its entry.
 
 ---@class moonpool.LeftPath: moonpool.Refusal
@@ -25,8 +26,7 @@ local tree = require "moonpool.sandbox.changes.tree"
 ---@field left moonpool.LeftPath[]
 
 --- What a Place needs to know of the run.
----@class moonpool.Writing
----@field original boolean?
+---@class moonpool.Writing: moonpool.RestoreOptions
 ---@field time_of fun(change: moonpool.Change, file: moonpool.Fd): number
 
 --- Removals come first, to make room on a full disk. In a repository they come last, so that
@@ -191,7 +191,7 @@ return function(root, changes, options)
     folder = folder,
     refusals = {},
     stopped = {},
-    writing = { original = options.original, time_of = times(reader, changes, options.keep_times) },
+    writing = merge(options, { time_of = times(reader, changes, options.keep_times) }),
   }, Run)
 
   local repositories = group(changes, function(change)

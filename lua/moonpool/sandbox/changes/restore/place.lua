@@ -127,7 +127,7 @@ end
 ---@param name string
 ---@return boolean
 function Place:_has_writer(name)
-  local file <close> = self:_open(name)
+  local file <close> = not self._writing.despite_writers and self:_open(name) or nil
   return file ~= nil and file:has_writer()
 end
 

@@ -39,7 +39,9 @@ return function(tree, changes, keeps_all)
   local ranks, is_ignored, start = keeps_all and {} or rank(changes), ignore.matcher(tree), nil
   return function(change, file)
     local path, own = change.path, assert(change.after).modified
-    if own and (keeps_all or repository.folder_of(path) or is_ignored(path) or is_compiled(file)) then
+    if
+      own and (keeps_all or repository.folder_of(path) or is_ignored(path) or is_compiled(file))
+    then
       return own
     end
     start = start or assert(fs.fstat(file)).modified -- The file system's clock may not be ours.
