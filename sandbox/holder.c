@@ -127,7 +127,7 @@ static int enter_as_root(const struct message *plan)
     return lower;
 }
 
-static int mount_overlay(int lower)
+static int mount_overlay(int lower, bool is_volatile)
 {
     int host = must(open("/", O_PATH | O_CLOEXEC), "open /");
     host_must(mount_restrict(host, 0), "make mounts private");
@@ -143,6 +143,7 @@ static int mount_overlay(int lower)
         "userxattr", NULL, /* which rules out redirects: see mover.h */
         "index", "off",    /* with either of these, the lower folder must never change */
         "xino", "off",
+        is_volatile ? "volatile" : NULL, NULL,
         NULL,
     };
     /* clang-format on */
@@ -241,7 +242,7 @@ void holder_main(void)
 
     int lower = identity_is_real_root() ? enter_as_root(&plan) : enter_as_user(&plan);
     must(prctl(PR_SET_DUMPABLE, 0), "hide the helper's memory");
-    int overlay = mount_overlay(lower);
+    int overlay = mount_overlay(lower, message_find(&plan, "volatile") != NULL);
     signal(SIGCHLD, SIG_IGN); /* the kernel reaps our children */
     report("ready");
     serve(overlay);

@@ -1,8 +1,12 @@
 /* The holder keeps the one overlayfs mount of a draft. All of the draft's sandboxes get a copy of
  * that mount, since two mounts of one upper folder would not see each other's changes.
  *
- * Its plan has two records: "lower", the user's folder, and "home", a private folder for the upper
- * layer. It reports "ready", or "unsupported ..." where overlayfs cannot serve.
+ * It reads a plan, and reports "ready", or "unsupported ..." where overlayfs cannot serve.
+ *
+ *   lower     the user's folder
+ *   home      a private folder for the upper layer
+ *   volatile  if that will never be mounted again. Otherwise overlayfs waits for the disk whenever
+ *             it copies a file up, and syncs the whole file system when it is unmounted.
  *
  * Its second socket is the tether, which the host shares with the wardens and with no command.
  * A request on it is a parcel that holds a socket for the answer, and is of one of these kinds:

@@ -106,10 +106,9 @@ function Overlay:close()
   local _ <close> = self.root
 end
 
----@param home string
+---@param plan string
 ---@return true?, string? message, boolean? cannot_serve
-function Overlay:_mount(home)
-  local plan = helper.record("lower", self._real) .. helper.record("home", home)
+function Overlay:_mount(plan)
   stream.write(self._control, helper.message(plan))
   local line = stream.lines(self._control)() or ("error " .. GONE)
   if line ~= "ready" then
@@ -138,8 +137,9 @@ end
 
 ---@param real string The user's folder, free of links.
 ---@param home string A private folder for the upper layer: empty, or as an earlier view left it.
+---@param is_volatile boolean? It will never be opened again, so nothing need wait for the disk.
 ---@return moonpool.OverlayView?, string? message, boolean? cannot_serve
-return function(real, home)
+return function(real, home, is_volatile)
   local place, message = fs.realpath(home)
   if not place then
     return nil, message
@@ -153,6 +153,9 @@ return function(real, home)
   local _ <close> = scheduler.defer(function()
     return is_mounted or view:close()
   end)
-  is_mounted, message, cannot_serve = view:_mount(place)
+  local plan = helper.record("lower", real)
+    .. helper.record("home", place)
+    .. (is_volatile and helper.record "volatile" or "")
+  is_mounted, message, cannot_serve = view:_mount(plan)
   return is_mounted and view, message, cannot_serve
 end
