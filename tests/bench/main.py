@@ -9,10 +9,10 @@ import sys
 import time
 from pathlib import Path
 
-from bench import conversations, sandboxes
+from bench import conversations, drafts, sandboxes
 from bench.report import Report
 
-ROWS = sandboxes.ROWS | conversations.ROWS
+ROWS = sandboxes.ROWS | conversations.ROWS | drafts.ROWS
 
 
 def describe_machine():
