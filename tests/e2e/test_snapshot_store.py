@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from support.sandboxing import eventually
 from support.tracking import Driver, sha256
 
@@ -67,7 +68,9 @@ def test_a_record_keeps_every_byte_and_refuses_what_it_cannot_read(driver):
 
 
 def test_pruning_keeps_what_is_recent_anchored_or_in_use(driver):
-    names = {kind: put(driver, kind) for kind in ("recent", "old", "draft", "gone", "loose", "live")}
+    names = {
+        kind: put(driver, kind) for kind in ("recent", "old", "draft", "gone", "loose", "live")
+    }
     anchors = {"draft": f"'{driver.host.cwd}'", "gone": f"'{driver.host.cwd}/gone'"}
     for kind in ("recent", "old", "draft", "gone"):
         head = f"{{ keep_while = {anchors.get(kind, 'nil')} }}"

@@ -8,6 +8,7 @@ import subprocess
 import time
 
 import pytest
+
 from support.sandboxing import EVERY, eventually, under
 from support.shortages import IN_OWN_USER_NAMESPACE, ordinary  # noqa: F401
 from support.tracking import Driver, difference, sha256, state_of
@@ -367,9 +368,9 @@ all/**
 *a*a*a*a*a*a*a*a*a*a*b
 """
 RULES += "spaced\\ \ntrailing   \n"
-PATHS = """x.o s/x.o keep.o s/keep.o top s/top only s/only/f doc/a.txt doc/s/a.txt s/doc/a.txt deep/x
+PATHS = """x.o s/x.o keep.o s/keep.o top s/top only s/only/f doc/a.txt doc/s/a.txt s/doc/a.txt
     s/t/deep/x a/z a/b/c/z a/b/zz all/f/g ab.c db.c a.h b.h #hash trailing 100% s/local local
-    s/again.o excluded"""
+    deep/x s/again.o excluded"""
 
 
 @pytest.mark.parametrize("saved", [RULES, "\ufeff" + RULES[11:].replace("\n", "\r\n")])

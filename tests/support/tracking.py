@@ -15,7 +15,9 @@ local env = setmetatable({ task = require "moonpool.task" }, { __index = _G })
 for name in ("ignore prune records store tracker tree"):gmatch "%S+" do
   env[name] = require("moonpool.sandbox.changes." .. name)
 end
-function env.hex(bytes) return (bytes:gsub(".", function(c) return ("%02x"):format(c:byte()) end)) end
+function env.hex(bytes)
+  return (bytes:gsub(".", function(c) return ("%02x"):format(c:byte()) end))
+end
 local function shown(entry)
   return entry and { entry.type, entry.mode, entry.content or env.hex(entry.target or "") } or false
 end
@@ -98,7 +100,10 @@ class Driver:
 
     def changes(self, call: str = "t:changes()") -> Changes:
         return {
-            os.fsdecode(bytes.fromhex(path)): (tuple(before or ()) or None, tuple(after or ()) or None)
+            os.fsdecode(bytes.fromhex(path)): (
+                tuple(before or ()) or None,
+                tuple(after or ()) or None,
+            )
             for path, before, after in self(f"return listed({call})")
         }
 
@@ -106,7 +111,9 @@ class Driver:
         return {each["path"]: each["reason"] for each in self("return t:uncovered()")}
 
     def content(self, name: str) -> str:
-        return str(self(f"return require('moonpool.io.stream').read_all(assert(store.open '{name}'))"))
+        return str(
+            self(f"return require('moonpool.io.stream').read_all(assert(store.open '{name}'))")
+        )
 
     def bytes_read(self) -> int:
         return int(Path(f"/proc/{self.child.pid}/io").read_text().split()[1])

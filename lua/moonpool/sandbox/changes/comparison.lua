@@ -157,7 +157,9 @@ end
 function Comparison:_enter(path, status)
   self._settled[path] = true
   local listing, message, code = self.tree:list(path, function(folder)
-    return self.watcher and self.watcher:add(path, folder)
+    if self.watcher then
+      self.watcher:add(path, folder)
+    end
   end)
   if LASTING[code] and path ~= "." then
     return self:_leave_out(path, LASTING[code], status)

@@ -31,20 +31,19 @@ local function weight_of(status)
   return status.type == "file" and math.max(status.size, BLOCK) or BLOCK
 end
 
---- Iterates over the paths in a folder that could be covered, with their status.
+--- What is directly in a folder and could be covered, by path.
 ---@param folder moonpool.Tree
 ---@param path string
 ---@param skips moonpool.Skips
----@return fun(): string?, moonpool.TreeStatus
+---@return table<string, moonpool.TreeStatus>
 local function children(folder, path, skips)
-  local listing, name, status = folder:list(path) or {}, nil, nil
-  return function()
-    repeat
-      name, status = next(listing, name)
-    until not name or not (status.is_mount or skips(tree.join(path, name)))
+  local found = {}
+  for name, status in pairs(folder:list(path) or {}) do
+    local child = tree.join(path, name)
+    found[child] = not (status.is_mount or skips(child)) and status or nil
     pace()
-    return name and tree.join(path, name), status
   end
+  return found
 end
 
 --- The weight of what is in a folder. Counting stops once it is past `enough`.
@@ -55,7 +54,7 @@ end
 ---@return number
 local function weigh(folder, path, skips, enough)
   local total = 0.0 -- Not an integer, which a few sparse files could overflow.
-  for child, status in children(folder, path, skips) do
+  for child, status in pairs(children(folder, path, skips)) do
     total = total + weight_of(status)
     if status.type == "directory" then
       total = total + weigh(folder, child, skips, enough - total)
@@ -79,7 +78,8 @@ local function survey(folder, skips, limit)
   ---@return number rest
   local function visit(path)
     local rest = 0.0
-    for child, status in children(folder, path, skips) do
+    for child, status in pairs(children(folder, path, skips)) do
+      pace()
       count = count + 1
       if count > coverage.MAX_ENTRIES then
         return math.huge

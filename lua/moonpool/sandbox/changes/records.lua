@@ -15,8 +15,9 @@ local records = {}
 
 local LINES_A_WRITE = 256
 
---- A record is pruned some time after its last write, but not while `keep_while` exists.
----@alias moonpool.RecordHead { keep_while: string?, [string]: any }
+--- The caller's own fields. A record is pruned some time after its last write, but not while the
+--- path in the field `keep_while` exists.
+---@alias moonpool.RecordHead table
 
 ---@param bytes string
 ---@return string

@@ -23,7 +23,7 @@ Tree.__index = Tree
 ---@return moonpool.Tree?, string? message, string? code
 function tree.open(folder)
   if type(folder) ~= "string" then
-    return setmetatable({ root = folder }, Tree)
+    return (setmetatable({ root = folder }, Tree))
   end
   local root, message, code = fs.open(folder .. "/.")
   return root and setmetatable({ root = root }, Tree), message, code

@@ -108,7 +108,8 @@ end
 --- be such a link, until it is seen to have no other. A new folder may have held one unwatched.
 function Watcher:gather()
   local hints = self.hints
-  local new, moving = {}, {} ---@type table<string|integer, "unused"|"used">, table
+  local new = {} ---@type table<string, "unused"|"used"> By path.
+  local moving = {} ---@type table<integer, "unused"|"used"> The same in mid-rename, by cookie.
   for mask, path, cookie in self:_events() do
     if mask & (CREATE | DELETE | MOVED_FROM | MOVED_TO) ~= 0 then
       hints[path] = "replaced"
