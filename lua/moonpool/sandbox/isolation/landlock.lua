@@ -158,7 +158,8 @@ return function(policy, workspace)
     records[#records + 1] = record(is_view and "view" or "share", share.from, share.to)
     allow_reading(records, share.from, secrets, inodes)
   end
-  -- The broker can send to a draft's copy only the calls that it makes: not stat, chdir or exec.
+  -- Paths in the real folder lead into a draft's copy, by the broker and sandbox/preload/draft.c.
+  -- Neither sees stat, nor the listing of a folder.
   local real = policy.draft and policy.workspace
   local replaced = real and not paths.within(folder, real) and real or nil
   if replaced then
@@ -183,6 +184,8 @@ return function(policy, workspace)
       TZ = system.time_zone(),
       GIT_CONFIG_NOSYSTEM = "1",
       LD_PRELOAD = PRELOAD,
+      MOONPOOL_REAL_FOLDER = replaced,
+      MOONPOOL_DRAFT_FOLDER = replaced and folder,
     },
     secrets = hidden,
     is_current = function()

@@ -206,15 +206,15 @@ end
 --- Writes to the view what is no command's work, and so no part of a step.
 ---@param sides moonpool.DraftSides
 ---@param list moonpool.Change[]
----@param how moonpool.RestoreOptions?
 ---@return moonpool.Restored
-function Ledger:write(sides, list, how)
+function Ledger:write(sides, list)
   for _, change in ipairs(list) do
     if not self.rows[change.path] then
       self:_add(sides, change.path)
     end
   end
-  local outcome = restore(sides.own.root, list, how)
+  -- A gVisor sandbox keeps open every file that it has written.
+  local outcome = restore(sides.own.root, list, { despite_writers = true })
   for _, change in ipairs(outcome.done) do
     local row = self.rows[change.path]
     self:_read(sides, row)
