@@ -1,6 +1,8 @@
 """A draft takes what commands write, and gives it to the real folder only by apply."""
 
+import hashlib
 import os
+from pathlib import Path
 
 import pytest
 from support.drafting import as_user, drafted, state_of
@@ -192,3 +194,59 @@ def test_misuse_is_named(moonpool):
     expected = ["No such file", "not a folder", "needs the path", "or a draft", "a list", "colon"]
     for said, part in zip(drafted(Jail(moonpool, "namespaces"), source), expected, strict=True):
         assert part in said
+
+
+@under(*NATIVE)
+def test_git_status_in_a_draft_does_not_keep_an_old_index(jail):
+    as_user(jail.host, "git init -q; touch a; git add a; git commit -qm one; touch -d 2001-01-01 a")
+    source = """
+        say(on(draft, "cp .git/index $TMPDIR; git status -s; cmp -s .git/index $TMPDIR/index || echo new"))
+        say(kinds(draft:changes()))
+        user "touch b; git add b; git -c user.name=u -c user.email=u commit -qm two"
+        assert(drafts.refresh(draft))
+        say(on(draft, "git status -s; git ls-files"))"""
+    assert drafted(jail, source) == ["new\n", {}, "a\nb\n"]
+
+
+def test_a_draft_that_is_never_closed_is_removed_at_the_end(moonpool):
+    moonpool.script('KEPT = assert(require("moonpool.sandbox").draft ".")')
+    assert drafts_of(moonpool) == []
+
+
+def test_closing_a_draft_ends_the_work_on_it(moonpool):
+    as_user(moonpool, "touch $(seq 500)")
+    source = """
+        local spec = with { "sleep", "600", workspace = draft }
+        local running = task.spawn(sandbox.run, spec)
+        task.sleep(0)
+        draft:close()
+        say(select(2, running:wait()))"""
+    [message] = drafted(Jail(moonpool, "landlock"), source)
+    assert "it has been closed" in message
+    assert drafts_of(moonpool) == []
+
+
+def test_old_drafts_are_pruned_unless_they_have_changes(moonpool):
+    jail = Jail(moonpool, "namespaces")
+    drafted(jail, 'on(draft, "touch a")', "changed")
+    drafted(jail, 'on(draft, "touch b") assert(draft:apply())', "applied")
+    for folder in drafts_of(moonpool):
+        os.utime(folder, (0, 0))
+    drafted(jail, "", "recent")
+    drafted(jail, "")
+    assert sorted(folder.name for folder in drafts_of(moonpool)) == ["changed", "recent"]
+
+
+def test_a_ledger_of_format_1_opens(moonpool):
+    as_user(moonpool, "umask 022; echo old > a; echo old > b")
+    store = moonpool.home / ".local/state/moonpool/snapshots/1"
+    ledger = (Path(__file__).parent / "drafts/format-1.ledger").read_text()
+    moonpool.write(store / "records/drafts/kept.ledger", ledger.replace("FOLDER", str(moonpool.cwd)))
+    for content in (b"old\n", b"new\n"):
+        name = hashlib.sha256(content).hexdigest()
+        moonpool.write(store / "content" / name[:2] / name[2:], content)
+    source = 'say(on(draft, "grep -r .")) say(kinds(draft:changes())) say(left_by_apply(draft))'
+    seen, changes, left = drafted(Jail(moonpool, "landlock"), source, "kept")
+    assert sorted(seen.split()) == ["a:new", "agent.lua:new"]
+    assert changes == {"a": "modified", "b": "deleted", "agent.lua": "added"}
+    assert list(left) == ["agent.lua"]

@@ -42,6 +42,7 @@ local GROUP_MAY_ENTER = tonumber("710", 8)
 ---@field _own moonpool.Tree
 ---@field _head { boot: string?, made: number }
 ---@field _copied table<string, moonpool.CopiedPath>
+---@field _is_unsaved boolean?
 local Copy = { kind = "copy" }
 Copy.__index = Copy
 
@@ -58,6 +59,14 @@ end
 ---@return boolean
 local function is_root()
   return select(2, process.identity()) == 0
+end
+
+---@param folder moonpool.Fd
+local function remove_partial(folder)
+  local status = sys.status(folder, PARTIAL)
+  if status then
+    at.remove(folder, PARTIAL, status.type == "directory")
+  end
 end
 
 function Copy:share()
@@ -187,8 +196,9 @@ end
 ---@param path string
 ---@param status moonpool.TreeStatus
 ---@param is_blank boolean
+---@param surveyed number A time before `status` was taken.
 ---@return boolean?, string? reason
-function Copy:_place(path, status, is_blank)
+function Copy:_place(path, status, is_blank, surveyed)
   return self:_in_folder(path, function(folder, name)
     local copied, present = self._copied[path], sys.status(folder, name)
     local done, reason
@@ -200,25 +210,25 @@ function Copy:_place(path, status, is_blank)
       end
       done, reason = at.chmod(folder, name, status.mode)
     else
-      local left_over = sys.status(folder, PARTIAL)
-      if left_over then
-        at.remove(folder, PARTIAL, left_over.type == "directory")
-      end
+      remove_partial(folder)
       done, reason = self:_make(folder, path, status, is_blank)
       if done then
         done, reason = at.rename(folder, PARTIAL, name, "replace")
       end
     end
-    self._copied[path] = done
-        and {
-          path = path,
-          real = stamp(status),
-          own = stamp(sys.status(folder, name)) or "",
-          is_blank = is_blank or nil,
-          is_unsure = status.changed > loop.time() - CLOCK_TICK or nil,
-        }
-      or copied
-    return done, reason
+    if not done then
+      remove_partial(folder)
+      return nil, reason
+    end
+    self._is_unsaved = true
+    self._copied[path] = {
+      path = path,
+      real = assert(stamp(status)),
+      own = stamp(sys.status(folder, name)) or "",
+      is_blank = is_blank or nil,
+      is_unsure = status.changed > surveyed - CLOCK_TICK or nil,
+    }
+    return true
   end)
 end
 
@@ -229,16 +239,17 @@ function Copy:_drop(path)
     local present = sys.status(folder, name)
     local is_as_copied = present and stamp(present) == self._copied[path].own
     if present and is_as_copied and at.remove(folder, name, present.type == "directory") then
-      self._copied[path] = nil
+      self._copied[path], self._is_unsaved = nil, true
     end
   end)
 end
 
 --- What the real folder holds, but for what is in hidden folders, and sockets and their like.
 ---@param hidden table<string, true>
----@return table<string, moonpool.TreeStatus>?, string? message
+---@return table<string, moonpool.TreeStatus>? by_path
+---@return any order The paths, each folder before what is in it; or else what went wrong.
 function Copy:_survey(hidden)
-  local found, pending = {}, { "." }
+  local found, order, pending = {}, {}, { "." }
   while pending[1] do
     local folder = table.remove(pending)
     local listing, message, code = self._real:list(folder)
@@ -247,69 +258,85 @@ function Copy:_survey(hidden)
     end
     for name, status in pairs(listing or {}) do
       local path = tree.join(folder, name)
-      found[path] = status.type ~= "other" and status or nil
+      if status.type ~= "other" then
+        found[path], order[#order + 1] = status, path
+      end
       local file = self._folder .. "/" .. path
-      if status.type == "directory" and not hidden[file] and file ~= self._home.path then
+      if status.type == "directory" and not hidden[file] then
         pending[#pending + 1] = path
       end
     end
   end
-  return found
+  return found, order
 end
 
-function Copy:refresh(hidden, own)
-  local searched = loop.time() - SEARCH_TIME
-  local real, message = self:_survey(hidden)
-  if not real then
-    return nil, message
-  end
-
-  local gone = {}
+--- Takes out what the real folder no longer has, or has as another kind of thing.
+---@param real table<string, moonpool.TreeStatus>
+---@param own table<string, any>
+function Copy:_drop_missing(real, own)
+  local missing = {}
   for path, copied in pairs(self._copied) do
-    local status = real[path]
-    local is_same_kind = status and (status.type == "directory") == (copied.real:find "^folder" ~= nil)
-    gone[path] = not is_same_kind and not own[path] or nil
+    local status, was_folder = real[path], copied.real:find "^folder" ~= nil
+    if not own[path] and not (status and (status.type == "directory") == was_folder) then
+      missing[#missing + 1] = path
+    end
     pace()
   end
-  local dropped = text.keys(gone)
-  for index = #dropped, 1, -1 do
-    self:_drop(dropped[index])
+  table.sort(missing)
+  for index = #missing, 1, -1 do -- A folder after what is in it.
+    self:_drop(missing[index])
     pace()
   end
+end
 
-  local stale = {}
-  for path, status in pairs(real) do
-    local is_new_secret = status.changed > searched
+--- Copies what is new or has changed.
+---@param real table<string, moonpool.TreeStatus>
+---@param order string[] Its paths, each folder before what is in it.
+---@param hidden table<string, true>
+---@param own table<string, any>
+---@param surveyed number
+---@return string? problem
+function Copy:_place_new(real, order, hidden, own, surveyed)
+  for _, path in ipairs(order) do
+    local status, copied = real[path], self._copied[path]
+    local is_new_secret = status.changed > surveyed - SEARCH_TIME
       and scan.classify(select(2, tree.split(path)), status.type) == "secret"
     local is_blank = status.type == "file" and (hidden[self._folder .. "/" .. path] or is_new_secret)
-    local copied = self._copied[path]
     local is_current = copied
       and copied.real == stamp(status)
       and not copied.is_unsure
       and (copied.is_blank or false) == is_blank
     if not is_current and not own[path] then
-      stale[path] = is_blank
+      local placed, reason = self:_place(path, status, is_blank, surveyed)
+      if placed == nil then
+        return ("cannot copy %s to %s: %s"):format(path, self.path, reason)
+      end
     end
     pace()
   end
-  for _, path in ipairs(text.keys(stale)) do
-    local placed, reason = self:_place(path, real[path], stale[path])
-    if placed == nil then
-      message = ("cannot copy %s to %s: %s"):format(path, self.path, reason)
-      break
-    end
-    pace()
-  end
+end
 
-  if dropped[1] or next(stale) or self.is_new then
-    local items = {}
-    for _, copied in pairs(self._copied) do
-      items[#items + 1] = copied
-    end
-    local _, problem = records.save(self._home:record "copy", VERSION, self._head, items)
-    message = message or problem
+---@return string? problem
+function Copy:_save()
+  local items = {}
+  for _, copied in pairs(self._copied) do
+    items[#items + 1] = copied
   end
-  return not message or nil, message
+  local saved, problem = records.save(self._home:record "copy", VERSION, self._head, items)
+  self._is_unsaved = not saved
+  return problem
+end
+
+function Copy:refresh(hidden, own)
+  local surveyed = loop.time()
+  local real, order = self:_survey(hidden)
+  if not real then
+    return nil, order
+  end
+  self:_drop_missing(real, own)
+  local problem = self:_place_new(real, order, hidden, own, surveyed)
+  local unsaved = self._is_unsaved and self:_save() or nil
+  return not (problem or unsaved) or nil, problem or unsaved
 end
 
 --- Makes an empty folder for the copy. Under Landlock, root's sandboxes are the real folder's owner
@@ -382,6 +409,7 @@ return function(folder, home)
     root = own.root,
     path = place(),
     is_new = not is_whole,
+    _is_unsaved = not is_whole,
     _folder = folder,
     _home = home,
     _real = real,

@@ -50,8 +50,11 @@ local function use(draft, verb, action)
       state:open()
       return action(state)
     end)
+    if state.ending then -- Another task has closed it meanwhile, and a view may have come since.
+      state:finish()
+    end
   end
-  if returned then
+  if returned and not state.ending then
     return result
   end
   local reason = state.ending
@@ -72,13 +75,8 @@ local function finish(draft, ending, destroys, may_wait)
   if state.ending then
     return true
   end
-  state.ending = ending
-  state:close_view("cannot use the draft: " .. ending)
-  if not destroys then
-    state.home:release()
-    return true
-  end
-  return state.home:destroy(may_wait)
+  state.ending, state.is_discarded = ending, destroys
+  return state:finish(may_wait)
 end
 
 --- A new draft, which is closed again unless `prepare` succeeds.
@@ -102,7 +100,7 @@ local function create(folder, name, prepare, origin)
     prepare(state)
     return true
   end)
-  return is_ready and scheduler.hold(draft), message
+  return is_ready and (name and draft or scheduler.hold(draft)), message
 end
 
 --- Opens a draft of a folder. One with a name is kept, and opens again as it was left.
@@ -126,6 +124,17 @@ function drafts.open(given, how)
 end
 
 drafts.exists = homes.exists
+
+--- Discards a kept draft without opening it, so also one that can't be opened.
+---@param name string
+---@return true?, string? message
+function drafts.remove(name)
+  local home, message = homes.take(name)
+  if not home then
+    return nil, "cannot discard the draft: " .. message
+  end
+  return home:destroy(true)
+end
 
 ---@param value any
 ---@return boolean
@@ -326,6 +335,6 @@ function Draft:close()
   finish(self, "it has been closed", not states[self].home.is_kept)
 end
 
-metatable.__close = Draft.close
+metatable.__close, metatable.__gc = Draft.close, Draft.close
 
 return drafts

@@ -2,11 +2,13 @@
 -- real folder had there, which is the base, and what the view has now. Contents are in the store,
 -- so a new view can be filled from the ledger alone. A failure to read or store a file is raised.
 local changes = require "moonpool.sandbox.changes"
+local git_index = require "moonpool.sandbox.changes.restore.git_index"
 local loop = require "moonpool.sys.loop"
 local options = require "moonpool.base.options"
 local pace = require "moonpool.sandbox.changes.pace"
 local records = require "moonpool.sandbox.changes.records"
 local restore = require "moonpool.sandbox.changes.restore"
+local store = require "moonpool.sandbox.changes.store"
 local text = require "moonpool.base.text"
 local tree = require "moonpool.sandbox.changes.tree"
 
@@ -75,6 +77,19 @@ end
 ---@return boolean
 local function is_folder(entry)
   return entry ~= nil and entry.type == "directory"
+end
+
+--- Whether the draft has no change at a row's path. `git status` rewrites the times in git's index.
+--- That must not count, or the draft would keep an old index after the user's next commit.
+---@param row moonpool.LedgerRow
+---@return boolean
+local function is_plain(row)
+  if same(row.now, row.base) then
+    return true
+  end
+  local content = git_index.is_index(row.path) and row.now and row.now.content
+  local index <close> = content and store.open(content) or nil
+  return index ~= nil and git_index.stages_the_same(index, row.base)
 end
 
 --- A real path's entry, as far as the user may read it.
@@ -159,9 +174,9 @@ function Ledger:look(sides)
     pace()
   end
   for path, row in pairs(self.rows) do
-    local was_plain = same(row.now, row.base) and same(row.now, row.told)
+    local was_quiet = same(row.now, row.base) and same(row.now, row.told)
     local shows_users_edit = self:_read(sides, row)
-      and was_plain
+      and was_quiet
       and not touched[path]
       and same(row.now, (sides.real:peek(path)))
     if shows_users_edit then
@@ -177,7 +192,9 @@ end
 function Ledger:since(from)
   local by_path = {}
   for path, row in pairs(self.rows) do
-    by_path[path] = { path = path, before = row[from], after = row.now }
+    if from == "told" or not is_plain(row) then
+      by_path[path] = { path = path, before = row[from], after = row.now }
+    end
     pace()
   end
   return changes.sorted(by_path)
@@ -246,9 +263,9 @@ function Ledger:follow(sides)
   end
   local edits = {}
   for path, row in pairs(self.rows) do
-    local is_plain = same(row.now, row.base)
-    local current = is_plain and stamp((sides.real:status(path))) or nil
-    if is_plain and not (current and current == row.real_stamp) and not sides.is_hidden(path) then
+    local may_follow = is_plain(row)
+    local current = may_follow and stamp((sides.real:status(path))) or nil
+    if may_follow and not (current and current == row.real_stamp) and not sides.is_hidden(path) then
       local entry = real_entry(sides.real, path)
       local can_be_made = not entry or entry.content or entry.target or is_folder(entry)
       edits[path] = can_be_made and { path = path, before = row.now, after = entry } or nil

@@ -40,6 +40,7 @@ local must = Ledger.must
 ---@field is_marked boolean? A command may have run since the ledger was last saved.
 ---@field _origin moonpool.Ledger?
 ---@field ending string? Why it can no longer be used.
+---@field is_discarded boolean?
 local State = {}
 State.__index = State
 
@@ -86,6 +87,18 @@ function State:close_view(reason)
   self.view, self.instances = nil, setmetatable({}, { __mode = "k" })
 end
 
+--- Lets go of a draft that has an `ending`, and deletes it if it is discarded. Repeatable.
+---@param may_wait boolean?
+---@return true?, string? message
+function State:finish(may_wait)
+  self:close_view("cannot use the draft: " .. self.ending)
+  if self.is_discarded then
+    return self.home:destroy(may_wait)
+  end
+  self.home:release()
+  return true
+end
+
 --- Has the view show the user's edits.
 function State:_show_edits()
   local started = loop.time()
@@ -102,7 +115,7 @@ function State:_open_view()
       head.kind, head.refreshed = nil, loop.time()
     end
     must(files.make_folder(home.path .. "/overlay", files.PRIVATE_FOLDER))
-    local view, message, cannot_serve = open_overlay(self.folder, home.path .. "/overlay")
+    local view, message, cannot_serve = open_overlay(self.folder, home.path .. "/overlay", not home.is_kept)
     must(view or cannot_serve, message)
     self.view = view
     if view and head.is_unfilled and view:obstacle() then
