@@ -93,6 +93,7 @@ end
 function State:finish(may_wait)
   self:close_view("cannot use the draft: " .. self.ending)
   if self.is_discarded then
+    self.is_discarded = not self.home.is_kept -- Its name may be given to a new draft.
     return self.home:destroy(may_wait)
   end
   self.home:release()
