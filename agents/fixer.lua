@@ -37,7 +37,7 @@ local function loop(run)
 
   local outcome, report = test(run)
   if outcome.exit_code == NO_TESTS then
-    error("pytest found no tests in " .. sandbox.workspace, 0)
+    error("pytest found no tests in " .. (sandbox.workspace.folder or sandbox.workspace), 0)
   end
   local account = "There was nothing to fix."
   for _ = 1, MAX_ROUNDS do

@@ -41,14 +41,17 @@ def test_undo_takes_back_one_message_at_a_time_and_redo_brings_them_back(project
 
 def test_diff_is_a_patch_of_the_messages_that_stand(project, moonpool, tmp_path):
     shutil.copytree(project.folder, tmp_path / "copy")
-    project.run(sh("echo 1 >> a.txt; mkdir .git; echo x > .git/x"))
+    subprocess.run(["git", "init", "-q"], cwd=project.folder, check=True)
+    project.run(sh("echo 1 >> a.txt; git add a.txt"))
     (project.folder / "mine.txt").write_text("mine\n")
     project.go_on(sh("rm docs/b.txt"))
     project.go_on(sh("echo undone > c.txt"))
     moonpool("undo")
     shown = moonpool("diff")
     assert ".git" in shown.stderr
-    subprocess.run(["git", "apply"], input=shown.stdout, text=True, cwd=tmp_path / "copy", check=True)
+    subprocess.run(
+        ["git", "apply"], input=shown.stdout, text=True, cwd=tmp_path / "copy", check=True
+    )
     left = {path.name: path.read_text() for path in (tmp_path / "copy").rglob("*.txt")}
     assert left == {"a.txt": "a\n1\n"}
 

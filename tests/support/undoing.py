@@ -1,8 +1,6 @@
 """A project folder, and an agent whose scripted model runs shell commands in it."""
 
 import json
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +8,10 @@ from support.steps import call
 
 AGENT = """
     local mp = require "moonpool"
-    local task = require "moonpool.task"
     local tools = mp.tools
     return mp.agent { name = "worker", %s }
 """
 FILES = {"a.txt": "a\n", "docs/b.txt": "b\n"}
-
-
-def wait_for(condition: Callable[[], Any]) -> None:
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
 
 
 def sh(command: str) -> Any:
@@ -38,7 +28,9 @@ class Project:
     def define(self, fields: str) -> None:
         self.agent = self.moonpool.write(self.moonpool.root / "agents/worker.lua", AGENT % fields)
 
-    def run(self, *steps: Any, flags: tuple[Any, ...] = ("--workspace", "."), **options: Any) -> Any:
+    def run(
+        self, *steps: Any, flags: tuple[Any, ...] = ("--workspace", "."), **options: Any
+    ) -> Any:
         """Sends one message, to which the model replies with `steps` and then an answer."""
         self.server.script(*steps, "Done.")
         return self.moonpool("run", self.agent, options.pop("text", "Go"), *flags, **options)
@@ -46,7 +38,9 @@ class Project:
     def go_on(self, *steps: Any, **options: Any) -> Any:
         return self.run(*steps, flags=("--workspace", ".", "--continue"), **options)
 
-    def chat(self, *lines: str, flags: tuple[str, ...] = ("--workspace", "."), **options: Any) -> Any:
+    def chat(
+        self, *lines: str, flags: tuple[str, ...] = ("--workspace", "."), **options: Any
+    ) -> Any:
         return self.moonpool("chat", self.agent, *flags, input="\n".join(lines) + "\n", **options)
 
     def files(self) -> dict[str, str]:

@@ -19,6 +19,7 @@ local send = require "moonpool.run.send"
 
 local attach = lazy "moonpool.run.attach"
 local undoing = lazy "moonpool.run.undo.live"
+local drafts = lazy "moonpool.sandbox.workspace.draft"
 local replay = lazy "moonpool.run.replay"
 local resume = lazy "moonpool.run.resume"
 local workspace = lazy "moonpool.run.workspace"
@@ -31,7 +32,7 @@ local runs = {}
 ---@field api_key string? For the provider of the first model.
 ---@field context table?
 ---@field vars table<string, any>? Override the agent's.
----@field workspace string?
+---@field workspace (string|moonpool.Draft)? A run's own options have only the folder.
 ---@field read_only boolean?
 ---@field draft boolean? The tools work on a private view of the workspace.
 ---@field undo boolean? False takes no snapshots.
@@ -71,7 +72,7 @@ local SPEC = {
   api_key = "string",
   context = "table",
   vars = "table",
-  workspace = "string",
+  workspace = "string|table",
   read_only = "boolean",
   draft = "boolean",
   undo = "boolean",
@@ -240,6 +241,11 @@ end
 ---@return moonpool.Run?, string? message
 function runs.start(agent, given, scope, parent)
   options.check("agent:start", given, SPEC)
+  local draft = type(given.workspace) == "table" and given.workspace --[[@as moonpool.Draft]] or nil
+  if draft and not drafts.is(draft) then
+    options.raise "agent:start: 'workspace' must be a folder or a draft"
+  end
+  given = draft and options.merge(given, { workspace = draft.folder }) or given
   if given.workspace and files.type(given.workspace) ~= "directory" then
     return nil, ("the workspace %s is not a folder; make it first"):format(given.workspace)
   end
@@ -278,7 +284,7 @@ function runs.start(agent, given, scope, parent)
     ready, message = resume.attach_journal(self)
   end
   if ready and not parent and (given.workspace or given.draft or conversation.draft) then
-    ready, message = workspace.attach(self)
+    ready, message = workspace.attach(self, draft)
   end
   if not ready then
     self:close()

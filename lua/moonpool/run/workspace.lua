@@ -70,9 +70,15 @@ end
 
 --- Opens a new run's draft, or begins the snapshot of the workspace that it was given.
 ---@param run moonpool.Run
+---@param draft moonpool.Draft? One that was given as the workspace.
 ---@return true?, string? message
-function workspace.attach(run)
-  if run._options.draft or run._conversation.draft then
+function workspace.attach(run, draft)
+  if draft and run._conversation.draft then
+    return nil, OTHER_FOLDER:format(run._conversation.draft.folder)
+  elseif draft then
+    run._resources.keeper = Keeper.new(run)
+    run._resources.keeper:borrow_draft(draft)
+  elseif run._options.draft or run._conversation.draft then
     return open_draft(run)
   elseif not run._options.read_only then
     cover(run, run._options.workspace)

@@ -102,6 +102,19 @@ function Batch:_observe(event)
   end
 end
 
+--- Writes the changes in a row's draft beside its journal.
+---@param run moonpool.Run
+---@return string? path, string? message
+local function keep_patch(run)
+  local path = assert(run.journal):gsub("%.jsonl$", ".patch")
+  local patch, message = run:workspace():diff()
+  local written
+  if patch then
+    written, message = files.write(path, patch, "write", files.PRIVATE_FILE)
+  end
+  return written and path, message
+end
+
 --- Has one conversation, and writes its row.
 ---@param entry moonpool.BatchEntry
 ---@return string? problem Why the whole batch has to stop.
@@ -120,6 +133,14 @@ function Batch:_converse(entry)
   end)
   local answer, failure = run:send(assert(entry.prompt), entry.attach and { attach = entry.attach })
 
+  local patch, no_patch
+  if self.options.draft then
+    patch, no_patch = keep_patch(run)
+  end
+  if no_patch then
+    return ("cannot keep the patch of id %s: %s"):format(entry.key, no_patch)
+  end
+
   local row = {
     id = entry.id,
     answer = answer,
@@ -127,6 +148,7 @@ function Batch:_converse(entry)
     usage = run.usage,
     digest = input.digest(entry),
     journal = journal and journal:match "[^/]*/[^/]*$",
+    patch = patch and patch:match "[^/]*/[^/]*$",
   }
   local problem = self.output:add(row) -- It makes a failure of a row that is too large.
   if problem then

@@ -13,7 +13,7 @@ local text = require "moonpool.base.text"
 
 local output = {}
 
-local FIELDS = { "id", "answer", "error", "usage", "digest", "journal" }
+local FIELDS = { "id", "answer", "error", "usage", "digest", "journal", "patch" }
 local DECODING = { max_values = limits.STORED_VALUES }
 local ROW_START = '{"id":'
 local RESCUE = ".whole-moonpool" -- Ends the name of a copy, while the output is written over.
@@ -27,6 +27,7 @@ local STOPPED = "%s: --retry-failed was stopped while it rewrote this; its rows 
 ---@field usage moonpool.model.Usage
 ---@field digest string?
 ---@field journal string?
+---@field patch string?
 
 ---@class moonpool.BatchOutput
 ---@field path string

@@ -1,14 +1,16 @@
 -- Tells the agent's changes from those that the user makes at the same time. The kernel does not
 -- say who changed a file, so its times are held against what the sandboxes were doing.
+local meets = require("moonpool.sandbox.workspace.evidence").meets
 local sys = require "moonpool.sys.sandbox"
 
 local blame = {}
 
 local THE_USERS = "it was changed during a command, but not by it"
 
---- Gives the agent's changes, and those of the user's that undo should name.
+--- Gives the agent's changes, and those of the user's that undo should name. `watched` are
+--- the times at which only sandboxes can have acted for it: nothing watches an author's own code.
 ---@alias moonpool.Judge
----| fun(list: moonpool.Change[], seen: moonpool.Evidence, has_host_calls: boolean?): table, table
+---| fun(list: moonpool.Change[], seen: moonpool.Evidence, watched: moonpool.Span[]): table, table
 
 --- Gives a function that says whether a change has brought content that was nowhere among the
 --- files that changed. Any other may be no more than a rename or a new mode.
@@ -51,13 +53,10 @@ end
 
 --- What changed while calls ran is the agent's, unless it can't be.
 ---@type moonpool.Judge
-function blame.during_calls(list, evidence, has_host_calls)
-  if has_host_calls then -- Nothing watches what the author's own code does.
-    return list, {}
-  end
+function blame.during_calls(list, evidence, watched)
   local agents, spared, is_novel = {}, {}, novelty(list)
   for _, change in ipairs(list) do
-    if has_alibi(change, is_novel(change), evidence) then
+    if meets(watched, change.at, change.at) and has_alibi(change, is_novel(change), evidence) then
       spared[#spared + 1] = { spared = change.path, reason = THE_USERS }
     else
       agents[#agents + 1] = change

@@ -6,6 +6,7 @@ local failure = require "moonpool.run.failure"
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local lazy = require "moonpool.base.lazy"
+local loop = require "moonpool.sys.loop"
 local paths = require "moonpool.base.paths"
 local scheduler = require "moonpool.io.scheduler"
 local slots = require "moonpool.sandbox.slots"
@@ -34,6 +35,7 @@ local UNSAVED = "the last changes are not yet saved for undo: %s"
 ---@field slots { take: fun(): table }
 ---@field _run moonpool.Run
 ---@field _is_recording boolean
+---@field _is_draft_borrowed boolean?
 ---@field _recorders moonpool.Recorder[]
 ---@field _sandbox_users table<moonpool.Task, true>
 local Keeper = {}
@@ -107,6 +109,12 @@ function Keeper:open_draft(folder, name)
   return self.draft and true, message
 end
 
+--- Has the tools work in a draft of the author's, who also closes it.
+---@param draft moonpool.Draft
+function Keeper:borrow_draft(draft)
+  self.draft, self._is_draft_borrowed = draft, true
+end
+
 --- Lets the user's edits show in the draft, and keeps them out of every step.
 ---@return string? problem
 function Keeper:_refresh_draft()
@@ -134,6 +142,18 @@ function Keeper:begin()
   end
   self:_open_step()
   return self.step and self.step.name
+end
+
+--- A message goes on that another process began.
+---@param name string? Its step's, if it has one.
+function Keeper:resume(name)
+  local problem = self.draft and self:_refresh_draft()
+  if name and self._is_recording and not problem then
+    self.step, problem = Step.load(name)
+  end
+  if problem then
+    failure.raise("cannot go on with the message: %s; use --no-undo", problem)
+  end
 end
 
 --- Makes the message's step, if there is to be one.
@@ -222,8 +242,12 @@ function Keeper:_take_slot()
     return slot or spell and spell:close()
   end)
   slot = (self._run._resources.scope.slots or slots.default):take()
+  local began = loop.time()
   return scheduler.defer(function()
     local _ <close> = spell
+    for _, recorder in ipairs(spell and self._recorders or {}) do
+      recorder:note_command(began)
+    end
     slot:close()
   end)
 end
@@ -248,12 +272,10 @@ function Keeper:finish()
   if not step then
     return nil
   elseif draft then
-    problem = select(
-      2,
-      drafts.step(draft, function(list)
-        return step:add_changes({ folder = draft.folder, draft = self.draft_name }, list)
-      end)
-    )
+    local _, message = drafts.step(draft, function(list)
+      return step:add_changes({ folder = draft.folder, in_draft = true }, list)
+    end)
+    problem = message
   end
   for _, recorder in ipairs(self._recorders) do
     problem = select(2, recorder:finish(step)) or problem
@@ -269,7 +291,7 @@ function Keeper:close()
   for _, recorder in ipairs(self._recorders) do
     recorder:close()
   end
-  if self.draft then
+  if self.draft and not self._is_draft_borrowed then
     self.draft:close()
   end
 end

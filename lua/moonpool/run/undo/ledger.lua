@@ -54,7 +54,7 @@ function Ledger:add_late_changes(list)
   if not draft or not step then
     return true
   end
-  return step:add_changes({ folder = draft.folder, draft = draft.name }, list)
+  return step:add_changes({ folder = draft.folder, in_draft = true }, list)
 end
 
 ---@return string? problem
@@ -130,9 +130,9 @@ end
 ---@return { done: moonpool.Change[], left: moonpool.Left[] }?, string? message
 function Ledger:_write(part, action, is_undo)
   local list, draft = is_undo and changes.invert(part.changes) or part.changes, self.draft
-  if part.draft and not draft then
-    return nil, "its draft is not open"
-  elseif part.draft then
+  if part.in_draft and not draft then
+    return nil, "it worked in a draft that was not kept with the conversation"
+  elseif part.in_draft then
     return drafts.write(draft, list)
   elseif draft and not action.text then
     return drafts.write_real(draft, list, { original = is_undo })

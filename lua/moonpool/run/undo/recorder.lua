@@ -14,6 +14,7 @@ local CLOCK_LAG = 0.02 -- Seconds by which a file's time may be early.
 ---@field folder string
 ---@field snapshot moonpool.Tracker
 ---@field has_host_calls boolean? In this spell, a call has run that used no sandbox.
+---@field _commands moonpool.Span[] When this spell's commands ran.
 ---@field _evidence moonpool.Evidence
 ---@field _users integer The calls and commands of the spell.
 ---@field _unsaved moonpool.Step? That of a spell whose changes have yet to be saved.
@@ -37,6 +38,7 @@ function Recorder.open(folder, journal)
     snapshot = snapshot,
     _evidence = evidence.collect(folder),
     _heartbeat = heartbeat.new(folder, snapshot.name),
+    _commands = {},
     _users = 0,
   }, Recorder)
 end
@@ -49,7 +51,7 @@ function Recorder:_look(step, judge)
   local began = loop.time() - CLOCK_LAG
   local list, message = self.snapshot:changes(function(list)
     self._evidence:bring_up_to_date()
-    local agents, spared = judge(list, self._evidence, self.has_host_calls)
+    local agents, spared = judge(list, self._evidence, self.has_host_calls and {} or self._commands)
     local saved, problem = true, nil ---@type true?, string?
     if agents[1] or spared[1] then
       local site = { folder = self.folder, follows_user = self._user_has_changed }
@@ -73,7 +75,7 @@ function Recorder:_settle()
     if not saved then
       return nil, message
     end
-    self._unsaved, self.has_host_calls = nil, nil
+    self._unsaved, self.has_host_calls, self._commands = nil, nil, {}
     self._heartbeat:clear()
   end
   return true
@@ -102,6 +104,12 @@ function Recorder:enter(step)
   self._users = self._users + (ok and 1 or 0)
   self._evidence.is_taking = self._users > 0
   return ok, message
+end
+
+--- A command has just ended.
+---@param began number
+function Recorder:note_command(began)
+  table.insert(self._commands, { from = began, to = loop.time() - CLOCK_LAG })
 end
 
 --- A failure to save is met again by the next `enter`, or by `finish`.

@@ -10,7 +10,7 @@ local GONE = "its snapshot has been pruned, or was taken by another user or on a
 --- Where changes were made. In a record, it comes before them.
 ---@class moonpool.Site
 ---@field folder string
----@field draft string? The changes are in this draft of the folder.
+---@field in_draft boolean? The changes are in the conversation's draft of the folder.
 ---@field follows_user boolean? The user has changed the folder since the step's last changes there.
 
 --- Changes that nobody else's came between, and so can be taken back as one.
@@ -103,7 +103,7 @@ function Step:parts()
     if item.folder then
       part = not item.follows_user and latest[item.folder]
       if not part then
-        part = { folder = item.folder, draft = item.draft, changes = {} }
+        part = { folder = item.folder, in_draft = item.in_draft, changes = {} }
         parts[#parts + 1], latest[item.folder] = part, part
       end
     elseif item.path and part then

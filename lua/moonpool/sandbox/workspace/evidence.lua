@@ -123,6 +123,7 @@ function Evidence:has_sandboxes()
   return self._accounts[1] ~= nil
 end
 
+--- Whether any span overlaps a time.
 ---@param spans moonpool.Span[]
 ---@param from number
 ---@param to number
@@ -136,7 +137,9 @@ local function meets(spans, from, to)
   return false
 end
 
---- Whether there were sandboxes at a time, and how many of them pass a test.
+evidence.meets = meets
+
+--- Whether any of the sandboxes that there were at a time passes a test, and whether all do.
 ---@param time number
 ---@param test fun(account: moonpool.Account): boolean
 ---@return boolean any, boolean all

@@ -46,7 +46,7 @@ end
 --- Ends the program if there is no model to ask, or no price, which would otherwise fail every row.
 ---@param plan moonpool.BatchPlan
 local function check_start(plan)
-  local trial = options.merge(plan.options, { journal = false })
+  local trial = options.merge(plan.options, { journal = false, draft = false })
   local run <close> = exit.need(plan.agent:start(trial))
   run:listen(progress.notice)
   local model = exit.need(control.use_model(run))
@@ -109,6 +109,9 @@ end
 ---@return integer status
 local function run(words, given)
   local input_path = words[2]
+  if given.draft and given.no_journal then
+    exit.wrong_usage "patches are kept beside the journals; give --draft or --no-journal, not both"
+  end
   local output_path, part = choose_output(input_path, given)
   local file <close> = exit.need(input.open(input_path))
 
@@ -124,6 +127,7 @@ local function run(words, given)
   plan.options.max_cost = nil -- The flag is for the whole batch, and the agent's for each row.
   -- Nobody can follow many conversations' questions, and results should be those of one agent.
   plan.options.reload = false
+  plan.options.undo = given.draft or false -- In a shared folder, no change is any one row's.
   collectgarbage "incremental" -- With many turns in flight, little dies young.
   check_start(plan)
 
@@ -160,7 +164,7 @@ An input line is {"id": ..., "prompt": ...}, with optional "vars"; "-" reads
 standard input. An output line has the id, an answer or an error, and usage.
 Rows that OUT.jsonl already has are skipped, so the same command resumes.]],
   flags = flags.pick(
-    "model base_url no_journal workspace read_only max_turns max_cost var yes",
+    "model base_url no_journal workspace read_only draft max_turns max_cost var yes",
     { "--output", "OUT.jsonl", "Where the rows go.", short = "-o" },
     { "--jobs", "N", "Conversations at once (16).", short = "-j", parse = args.count },
     { "--sandboxes", "N", "Sandboxed commands at once (8).", parse = args.count },
