@@ -65,7 +65,7 @@ static void lock_home(int home)
 static bool make_folder(const char *name)
 {
     bool is_new = mkdir(name, S_IRWXU) == 0;
-    must(is_new || errno == EEXIST ? 0 : -1, "make the draft's %s folder", name);
+    host_must(is_new || errno == EEXIST ? 0 : -1, "make an overlay's folders");
     return is_new;
 }
 
@@ -127,11 +127,10 @@ static int enter_as_root(const struct message *plan)
     return lower;
 }
 
+/* Our mounts can't reach the host, as they are in a user namespace below its own. Its unmounts
+ * still reach us, and must: we last long, and would keep a disk mounted that the user unplugs. */
 static int mount_overlay(int lower, bool is_volatile)
 {
-    int host = must(open("/", O_PATH | O_CLOEXEC), "open /");
-    host_must(mount_restrict(host, 0), "make mounts private");
-    close(host);
     host_must(mount_restrict(lower, MOUNT_ATTR_RDONLY), "restrict a mount");
     make_folders(lower);
     attach_at(lower, LOWER);

@@ -236,7 +236,6 @@ def start_sleeper(jail, sleep, afterwards):
 def test_nothing_outlives_a_killed_host_and_the_layer_can_be_mounted_again(jail):
     with start_sleeper(jail, unique_sleep(), "") as host:
         processes = descendants(host.pid)
-        assert "merged" not in Path("/proc/self/mountinfo").read_text()
         host.kill()
     eventually(lambda: all(map(is_gone, processes)))
     assert sh(jail, "cat file")["stdout"] == "kept\n"
@@ -297,6 +296,22 @@ def with_mount(arguments):
     """Words that run moonpool in a mount namespace of its own, with one more mount."""
     user = ["--map-root-user"] if os.geteuid() else []
     return ["unshare", "--mount", *user, "sh", "-ec", f'mount {arguments}; exec "$@"', "-"]
+
+
+def test_the_holder_adds_no_mount_to_the_host_and_keeps_none_that_it_removes(moonpool):
+    disk = moonpool.root / "disk"
+    disk.mkdir()
+    wrap = with_mount(f"--make-rshared /; mount -t tmpfs none {disk}")
+    source = f"""
+        local draft <close> = assert(require("moonpool.sandbox").draft ".")
+        assert(os.execute "umount {disk}")
+        print "unmounted"
+        io.stdout:flush()
+        io.read()"""
+    with moonpool.popen("script", moonpool.write("script.lua", source), wrap=wrap) as host:
+        assert host.stdout.readline() == "unmounted\n", host.stderr.read()
+        assert "/drafts/" not in Path(f"/proc/{host.pid}/mountinfo").read_text()
+        assert str(disk) not in Path(f"/proc/{holder_of(host)}/mountinfo").read_text()
 
 
 OBSTACLE = """
