@@ -11,7 +11,7 @@ from bench.projects import FILES, make_project
 from bench.report import Report, ratio, seconds
 
 TARGET = 0.02
-ROUNDS, OPENINGS_PER_ROUND = 3, 3
+ROUNDS, OPENINGS_PER_ROUND = 2, 5
 
 
 def draft(name: str, report: Report) -> None:
@@ -21,17 +21,18 @@ def draft(name: str, report: Report) -> None:
     with tempfile.TemporaryDirectory(prefix="moonpool-bench-") as folder:
         project = Path(folder) / "project"
         make_project(project)
-        for _ in range(ROUNDS):
+        for number in range(ROUNDS):
             os.sync()  # Neither side pays for the other's writes.
             for _ in range(OPENINGS_PER_ROUND):
                 sample = measure([MOONPOOL, "script", HERE / "drafts.lua", project], Script())
                 openings.append(json.loads(sample.stdout))
-            copies.append(measure(["cp", "-a", project, "copy"], Script()).wall)
+            # Copies stay to the end, as a file system is slower just after many deletions.
+            copies.append(measure(["cp", "-a", project, f"{folder}/{number}"], Script()).wall)
 
     opened, ran, stall = (
         median(opening[key] for opening in openings) for key in ("opened", "ran", "stall")
     )
-    copy = median(copies)
+    copy = min(copies)
     peer = f"`cp -a`, {seconds(copy)}"
     work = f"Opening a draft of {FILES:,} files; the loop's longest pause is {seconds(stall)}"
     cells = (seconds(opened), peer, ratio(opened / copy), f"under {TARGET} ×")
