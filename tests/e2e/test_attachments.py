@@ -16,7 +16,8 @@ AGENT = """
     local mp = require "moonpool"
     local function read(path) return io.open(path, "rb"):read "a" end
     return mp.agent { tools = {
-      mp.tool { name = "snap", params = { { "path", "string" }, { "fail", "boolean", default = false } },
+      mp.tool { name = "snap",
+        params = { { "path", "string" }, { "fail", "boolean", default = false } },
         run = function(args)
           local file = { name = args.path, data = read(args.path) }
           local result = mp.result { text = "Taken.", attach = { file } }

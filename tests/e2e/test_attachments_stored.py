@@ -4,10 +4,13 @@ import base64
 import json
 import shutil
 
+import test_attachments
 from conftest import SOURCE
 from support.pictures import files
 from support.steps import call, overflow
-from test_attachments import AGENT, BLUE, PDF, RED, project, send  # noqa: F401
+from test_attachments import AGENT, BLUE, PDF, RED, send
+
+project = test_attachments.project
 
 
 def lines(project):

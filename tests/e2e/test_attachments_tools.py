@@ -51,6 +51,14 @@ def test_a_tools_path_is_read_through_a_sandbox(any_user, server):
         assert all("is not shown" in result for result in request.results[1:])
 
 
+def test_a_tools_path_is_read_in_the_draft(moonpool, server):
+    (moonpool.cwd / "old.png").write_bytes(RED)
+    copy = call("run_shell", command="cp old.png new.png")
+    server.script(copy, call("show", path="new.png"), "Seen.")
+    agent(moonpool, server, f"tools.run_shell(), {BY_PATH}")("--workspace", ".", "--draft")
+    assert files(server.requests[2]) == [RED] and not (moonpool.cwd / "new.png").exists()
+
+
 def served(moonpool):
     """An agent whose one tool gives an image, a PDF, a text file and a damaged image."""
     for name, content in {"a.png": RED, "b c.pdf": PDF, "d.txt": b"Hi", "e.png": RED[:40]}.items():

@@ -55,7 +55,7 @@ return function(given)
       local content, message, ends = file.box:read(file.path)
       if content and pictures.is_one(content) then
         local words = ("%s (%s)"):format(args.path, report.size(#content))
-        return mp.result { text = words, attach = { { name = args.path, data = content } } }
+        return (mp.result { text = words, attach = { { name = args.path, data = content } } })
       end
       content = file:text(content, message, ends)
       local warning = utf8.len(content) and "" or ("[%s]\n"):format(file:not_utf8(content))

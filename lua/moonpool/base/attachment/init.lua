@@ -108,7 +108,7 @@ function attachment.new(name, data)
   local content = attachment.content(data)
   local file =
     options.merge(facts, { name = plain_name(name), size = #data, sha256 = content.sha256 })
-  return setmetatable(file, content)
+  return (setmetatable(file, content))
 end
 
 ---@param name string

@@ -91,7 +91,8 @@ local function ask_without(model, question, suspicion)
     if suspicion and suspicion.files[verdicts] then
       return suspicion.kind == kind and UNSUPPORTED[kind] or attachment.REFUSED
     end
-    return verdicts[model.name] ~= true and (verdicts[model.name] or kinds[kind]) or nil
+    local verdict = verdicts[model.name] or kinds[kind]
+    return type(verdict) == "string" and verdict or nil
   end)
   local history = shown.history(question.history, placed, model._provider)
   local reply, failure = retry.ask(model, options.merge(question, { history = history }))
@@ -141,7 +142,7 @@ return function(model, question)
     local again
     reply, again, placed = ask_without(model, question, suspicion)
     if not again then
-      tell { message = failure.message:match "[^\n]*" }
+      tell { type = "notice", message = failure.message:match "[^\n]*" }
       conclude(model, placed, tell, suspicion)
       return reply
     elseif not says(model, again, "about_files") then
