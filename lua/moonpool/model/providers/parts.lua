@@ -1,5 +1,5 @@
 -- An item as each protocol's list of content. Images and PDFs come before the text, which is the
--- order that vision models answer best.
+-- order that small vision models need.
 local attachment = require "moonpool.base.attachment"
 local base64 = require "moonpool.sys.base64"
 
