@@ -42,6 +42,7 @@ static const struct held_call held_calls[] = {
     {SYS_renameat, HEARS_CHANGES, ALWAYS, 0},  {SYS_renameat2, HEARS_CHANGES, ALWAYS, 0},
     {SYS_symlinkat, HEARS_CHANGES, ALWAYS, 0}, {SYS_openat, HEARS_WRITES, IF_WRITING, 2},
     {SYS_openat2, HEARS_WRITES, ALWAYS, 0},    {SYS_mknodat, HEARS_WRITES, UNLESS_FIFO, 2},
+    {SYS_truncate, HEARS_WRITES, ALWAYS, 0},
 #ifdef SYS_open
     {SYS_mknod, HEARS_CHANGES, ALWAYS, 0},     {SYS_link, HEARS_CHANGES, ALWAYS, 0},
     {SYS_rename, HEARS_CHANGES, ALWAYS, 0},    {SYS_symlink, HEARS_CHANGES, ALWAYS, 0},
@@ -212,7 +213,7 @@ void tripwire_answer(const struct sandbox *sandbox)
         response.error = -ENXIO;
     else
         response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
-    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
-    if (!response.error)
+    if (!response.error) /* first, as the call may be over before this process runs again */
         witness_note_call(sandbox, (pid_t)call.pid);
+    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }

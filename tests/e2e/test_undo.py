@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from conftest import SOURCE
 from support.steps import call
 from support.undoing import FILES, Project, sh
 
@@ -201,4 +202,19 @@ def test_undo_from_lua(project, moonpool):
         ("deleted", "docs/b.txt"),
         ("added", "empty"),
     ]
+    assert project.files() == FILES
+
+
+def test_steps_of_version_1_are_undone(project, moonpool):
+    """The journal has an undo and a redo, and its second message was cut off in a call."""
+    stored, state = SOURCE / "tests/e2e/snapshots/steps-1", moonpool.home / ".local/state/moonpool"
+    shutil.copytree(stored, state / "snapshots/1")
+    for record in state.glob("snapshots/1/records/*/*"):
+        record.write_text(record.read_text().replace("/srv/shop", str(project.folder)))
+    journal = shutil.copy(SOURCE / "tests/e2e/journals/undo-1.jsonl", moonpool.home)
+    (project.folder / "a.txt").write_text("1\n")
+    assert moonpool("diff", journal).stdout.endswith("-a\n+1\n")
+    assert not list(state.glob("snapshots/1/records/calls/*"))
+    assert 'undid "two"' in moonpool("undo", journal).stderr
+    assert 'undid "one": 1 file' in moonpool("undo", journal).stderr
     assert project.files() == FILES

@@ -96,6 +96,18 @@ def test_what_a_tool_writes_around_its_own_command_is_the_agents(project, moonpo
 
 
 @pytest.mark.parametrize("isolation", ISOLATIONS)
+def test_no_change_of_a_slow_command_passes_for_the_users(project, moonpool, isolation):
+    project.define(f'tools = {{ tools.run_shell {{ isolation = "{isolation}" }} }}')
+    project.run(
+        sh("for n in $(seq 30); do sleep 0.02; echo $n > $n.txt; done"),
+        sh("ln 30.txt linked; sleep 0.3; mv 1.txt moved; sleep 0.3; mkdir new; sleep 0.1"),
+        sh("python3 -c \"import os; os.truncate('a.txt', 1)\"; sleep 0.1"),
+    )
+    assert "left alone" not in moonpool("undo").stderr
+    assert project.files() == FILES
+
+
+@pytest.mark.parametrize("isolation", ISOLATIONS)
 def test_a_background_process_writes_for_the_agent(project, moonpool, isolation):
     project.define(f'tools = {{ tools.shell {{ persistent = true, isolation = "{isolation}" }} }}')
 

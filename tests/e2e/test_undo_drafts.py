@@ -72,6 +72,15 @@ def test_flags_that_would_lose_a_draft_or_share_too_much(moonpool, server):
     assert "docs" not in moonpool("diff").stdout
 
 
+def test_a_strangers_journal_cannot_choose_a_folder_to_share(moonpool, server):
+    project = Project(moonpool, server)
+    lines = [{"type": "journal", "format": 1}, {"type": "draft", "name": "x", "folder": "/etc"}]
+    journal = moonpool.write("theirs.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+    for flags in ((), DRAFT):
+        said = moonpool("run", project.agent, "Go", "--journal", journal, *flags, status=1).stderr
+        assert "draft of /etc is gone" in said
+
+
 def test_a_run_takes_an_authors_draft(moonpool, server):
     project = Project(moonpool, server)
     server.script(sh("rm a.txt"), "Done.", sh("rm -r docs"), "Done.")

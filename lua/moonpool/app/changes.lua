@@ -92,9 +92,10 @@ function changes.apply(ledger, paths)
 end
 
 ---@param ledger moonpool.Ledger
+---@param is_unused boolean? No run holds the draft.
 ---@return true?, string? message
-function changes.discard(ledger)
-  local outcome, message = ledger:discard()
+function changes.discard(ledger, is_unused)
+  local outcome, message = ledger:discard(is_unused)
   return report(outcome, message, "discarded")
 end
 

@@ -7,10 +7,14 @@ local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
 
 local Keeper = lazy "moonpool.run.undo"
+local drafts = lazy "moonpool.sandbox.workspace.draft"
+local timeline = lazy "moonpool.run.undo.timeline"
 
 local workspace = {}
 
 local TOO_WIDE = "%s is not shared unasked; start in a project's folder, or give --workspace"
+local UNKNOWN_DRAFT =
+  "this conversation's draft of %s is gone; for a new one, give that --workspace"
 local OTHER_FOLDER =
   "this conversation works on a draft of %s; leave out --workspace, or start anew"
 
@@ -53,19 +57,36 @@ local function cover(run, folder)
   end
 end
 
+--- A journal may be a stranger's, and must not choose a folder to share.
+---@param run moonpool.Run
+---@param draft moonpool.Event
+---@param folder string The one that the run would take by itself.
+---@return boolean
+local function is_own_choice(run, draft, folder)
+  local given = run._options
+  return type(given.journal) ~= "string"
+    or (given.draft or given.workspace) and folder == draft.folder
+    or drafts.exists(draft.name)
+end
+
 --- A conversation that has a draft stays in it, asked or not: the real folder lacks its work.
 ---@param run moonpool.Run
 ---@return true?, string? message
 local function open_draft(run)
   local given, known = run._options.workspace, run._conversation.draft
   local folder = fs.realpath(given or ".") or "/"
-  if known and given and folder ~= known.folder then
+  if known and not (timeline.is_name(known.name) and type(known.folder) == "string") then
+    return nil, "this journal's 'draft' event is damaged; mend it"
+  elseif known and given and folder ~= known.folder then
     return nil, OTHER_FOLDER:format(known.folder)
+  elseif known and not is_own_choice(run, known, folder) then
+    return nil, UNKNOWN_DRAFT:format(known.folder)
   elseif not known and not given and is_too_wide(folder) then
     return nil, TOO_WIDE:format(folder)
   end
-  run._resources.keeper = Keeper.new(run)
-  return run._resources.keeper:open_draft(known and known.folder or folder, known and known.name)
+  folder = known and known.folder or folder
+  run._options.draft, run._options.workspace, run._resources.keeper = true, folder, Keeper.new(run)
+  return run._resources.keeper:open_draft(folder, known and known.name)
 end
 
 --- Opens a new run's draft, or begins the snapshot of the workspace that it was given.

@@ -119,6 +119,8 @@ define("/clear", "Start a new conversation.", function(chat)
   local journal = chat.run.journal
   chat.options.journal, chat.options.continue = chat.options.journal and true, nil
   chat.options.vars = chat.run.vars
+  local before = control.options(chat.run) -- A resumed conversation is in its draft unasked.
+  chat.options.draft, chat.options.workspace = before.draft, before.workspace
   chat:start()
   return "This is a new conversation." .. (journal and " The last one is in " .. journal or "")
 end)

@@ -38,16 +38,19 @@ end
 ---@param change moonpool.Change
 ---@param is_novel boolean
 ---@param evidence moonpool.Evidence
+---@param watched moonpool.Span[]
 ---@return boolean
-local function has_alibi(change, is_novel, evidence)
+local function has_alibi(change, is_novel, evidence, watched)
   local file, after, at = evidence.folder .. "/" .. change.path, change.after, change.at
-  if evidence:was_guarded(file) then
+  if not meets(watched, at, at) then
+    return false
+  elseif evidence:was_guarded(file) then
     return true
   elseif not after or after.type == "directory" and change.before then
     return false -- Its time is a folder's, which the user may have moved since.
   end
-  -- A written file's two times are about the same, unlike those of one that was linked or moved.
-  local was_written = is_novel and math.abs(after.modified - at) < 1
+  -- Unlike a file that was only linked or moved here, which takes no open.
+  local was_written = is_novel and meets(watched, after.modified, after.modified)
   return evidence:were_still(at) or was_written and evidence:wrote_nothing(birth_of(file), at)
 end
 
@@ -56,7 +59,7 @@ end
 function blame.during_calls(list, evidence, watched)
   local agents, spared, is_novel = {}, {}, novelty(list)
   for _, change in ipairs(list) do
-    if meets(watched, change.at, change.at) and has_alibi(change, is_novel(change), evidence) then
+    if has_alibi(change, is_novel(change), evidence, watched) then
       spared[#spared + 1] = { spared = change.path, reason = THE_USERS }
     else
       agents[#agents + 1] = change

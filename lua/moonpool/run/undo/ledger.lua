@@ -269,20 +269,23 @@ function Ledger:apply(paths)
   return outcome and { done = { outcome.done }, left = outcome.left }, message
 end
 
---- Drops the draft's changes. The draft stays, as a run's tools hold it.
+--- Drops the draft's changes.
+---@param is_unused boolean? No run holds the draft, so it can go too, and free its room.
 ---@return moonpool.Outcome?, string? message
-function Ledger:discard()
-  if not self.draft then
-    return nil, NO_DRAFT
+function Ledger:discard(is_unused)
+  local problem = not self.draft and NO_DRAFT or not is_unused and self:_catch_up()
+  if problem then
+    return nil, problem
   end
-  local pending, outcome, message = nil, nil, self:_catch_up()
-  if not message then
-    pending, message = drafts.pending(self.draft)
+  local pending, message = drafts.pending(self.draft)
+  if is_unused then
+    local discarded, reason = self.draft:discard()
+    return discarded and { done = { pending }, left = {} }, reason
+  elseif not pending then
+    return nil, message
   end
-  if pending then
-    outcome, message = drafts.write(self.draft, changes.invert(pending))
-  end
-  return outcome and { done = { outcome.done }, left = outcome.left }, message
+  local outcome, reason = drafts.write(self.draft, changes.invert(pending))
+  return outcome and { done = { outcome.done }, left = outcome.left }, reason
 end
 
 return Ledger

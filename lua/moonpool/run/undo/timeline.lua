@@ -59,6 +59,8 @@ local function is_name(value)
   return type(value) == "string" and value:find "^[%w_-]+$" ~= nil
 end
 
+timeline.is_name = is_name
+
 ---@param events moonpool.Event[]
 ---@return moonpool.Timeline
 function timeline.of(events)

@@ -8,6 +8,8 @@ local paths = require "moonpool.base.paths"
 local evidence = {}
 
 local HEAD_START = 0.5 -- Seconds by which a command may have begun before the host says so.
+-- Seconds. A file often has the very time at which a span begins, and the two round differently.
+local ROUNDING = 0.0001
 local TIME_TO_WRITE = 0.1 -- Seconds after an open, in which a change is taken to be its doing.
 
 ---@alias moonpool.Span { from: number, to: number }
@@ -16,7 +18,7 @@ local TIME_TO_WRITE = 0.1 -- Seconds after an open, in which a change is taken t
 ---@class moonpool.Account
 ---@field from number
 ---@field to number
----@field guards moonpool.Guards
+---@field guards moonpool.Guards[] Each set that has been in force.
 ---@field heard_until number Zero if its witness is deaf, or can't trust the folder's clock.
 ---@field lulls moonpool.Span[] No process ran. Known only under namespaces.
 ---@field writes moonpool.Span[] A call that opens a file for writing was under way.
@@ -50,7 +52,8 @@ end
 local function hear(account, words)
   local now, spans = words:match "^(%d+)(.*)$"
   for kind, from, to in (spans or ""):gmatch "(%a)(%d+)%-(%d+)" do
-    local span = { from = tonumber(from) / 1e9, to = tonumber(to) / 1e9 }
+    local margin = kind == "l" and -ROUNDING or ROUNDING
+    local span = { from = tonumber(from) / 1e9 - margin, to = tonumber(to) / 1e9 + margin }
     table.insert(kind == "l" and account.lulls or account.writes, span)
   end
   account.heard_until = now and tonumber(now) / 1e9 or account.heard_until
@@ -62,14 +65,14 @@ end
 function Evidence:join(instance, guards)
   local shared, account = guards.shares[1].from, self._open[instance]
   if account then
-    account.guards = guards
+    table.insert(account.guards, guards)
   elseif
     self.is_taking and (paths.within(shared, self.folder) or paths.within(self.folder, shared))
   then
     account = {
       from = loop.time() - HEAD_START,
       to = math.huge,
-      guards = guards,
+      guards = { guards },
       heard_until = 0,
       lulls = {},
       writes = {},
@@ -112,7 +115,8 @@ function Evidence:forget(time)
     for index, write in ipairs(account.writes) do -- What was once opened may be open still.
       writes[#writes + 1] = (index == 1 or write.to + TIME_TO_WRITE >= time) and write or nil
     end
-    account.lulls, account.writes = lulls, writes
+    account.lulls, account.writes, account.guards =
+      lulls, writes, { account.guards[#account.guards] }
     kept[#kept + 1] = account.to >= time and account or nil
   end
   self._accounts, self._since = kept, time
@@ -215,8 +219,10 @@ end
 ---@return boolean
 function Evidence:was_guarded(file)
   for _, account in ipairs(self._accounts) do
-    if not account.guards:refusal(file, "write") then
-      return false
+    for _, guards in ipairs(account.guards) do
+      if not guards:refusal(file, "write") then
+        return false
+      end
     end
   end
   return self:has_sandboxes()
