@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+
 from support.drafting import as_user, drafted, state_of
 from support.sandboxing import EVERY, NATIVE, Jail, under
 
@@ -77,12 +78,21 @@ def test_a_file_changed_on_both_sides_is_reported_and_kept(jail):
     left, files = drafted(jail, source)
     assert left.pop("d") != BOTH
     assert left == dict.fromkeys(("early", "late", "gone", "new"), BOTH)
-    assert files.split() == "d/mine:user early:user late:user new:user plain:draft same:draft".split()
+    assert files.split() == [
+        "d/mine:user",
+        "early:user",
+        "late:user",
+        "new:user",
+        "plain:draft",
+        "same:draft",
+    ]
 
 
 @under(*EVERY)
 def test_the_users_edits_show_after_a_refresh_and_are_not_the_drafts(jail):
-    as_user(jail.host, "mkdir d e; for f in saved gone touched applied d/x e/x; do echo 0 > $f; done")
+    as_user(
+        jail.host, "mkdir d e; for f in saved gone touched applied d/x e/x; do echo 0 > $f; done"
+    )
     source = """
         local box <close> = container { workspace = draft }
         inside(box, "cat saved new; touch touched; echo 1 > applied; echo draft > e/made")
@@ -96,7 +106,14 @@ def test_the_users_edits_show_after_a_refresh_and_are_not_the_drafts(jail):
         say(#drafts.step(draft))
         say(left_by_apply(draft))"""
     seen, changes, steps, left = drafted(jail, source)
-    assert seen.split() == "applied:user d:user e/made:draft new:user saved:user touched:user".split()
+    assert seen.split() == [
+        "applied:user",
+        "d:user",
+        "e/made:draft",
+        "new:user",
+        "saved:user",
+        "touched:user",
+    ]
     assert (changes, steps, left) == ({"e/made": "added"}, 0, {})
 
 
@@ -200,7 +217,7 @@ def test_misuse_is_named(moonpool):
 def test_git_status_in_a_draft_does_not_keep_an_old_index(jail):
     as_user(jail.host, "git init -q; touch a; git add a; git commit -qm one; touch -d 2001-01-01 a")
     source = """
-        say(on(draft, "cp .git/index $TMPDIR; git status -s; cmp -s .git/index $TMPDIR/index || echo new"))
+        say(on(draft, "cp .git/index ~; git status -s; cmp -s .git/index ~/index || echo new"))
         say(kinds(draft:changes()))
         user "touch b; git add b; git -c user.name=u -c user.email=u commit -qm two"
         assert(drafts.refresh(draft))
@@ -241,7 +258,9 @@ def test_a_ledger_of_format_1_opens(moonpool):
     as_user(moonpool, "umask 022; echo old > a; echo old > b")
     store = moonpool.home / ".local/state/moonpool/snapshots/1"
     ledger = (Path(__file__).parent / "drafts/format-1.ledger").read_text()
-    moonpool.write(store / "records/drafts/kept.ledger", ledger.replace("FOLDER", str(moonpool.cwd)))
+    moonpool.write(
+        store / "records/drafts/kept.ledger", ledger.replace("FOLDER", str(moonpool.cwd))
+    )
     for content in (b"old\n", b"new\n"):
         name = hashlib.sha256(content).hexdigest()
         moonpool.write(store / "content" / name[:2] / name[2:], content)
@@ -250,3 +269,28 @@ def test_a_ledger_of_format_1_opens(moonpool):
     assert sorted(seen.split()) == ["a:new", "agent.lua:new"]
     assert changes == {"a": "modified", "b": "deleted", "agent.lua": "added"}
     assert list(left) == ["agent.lua"]
+
+
+@under("landlock")
+def test_a_copy_passes_over_what_it_cannot_read(jail):
+    setup = "mkfifo pipe; mkdir -p shut node_modules/shut; echo 0 | tee a closed shut/b"
+    as_user(jail.host, setup + "; chmod 0 closed shut node_modules/shut")
+    source = 'on(draft, "echo 1 > a") say(kinds(draft:changes())) say(left_by_apply(draft))'
+    assert drafted(jail, source) == [{"a": "modified"}, {}]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the tests are not running as root")
+def test_a_copy_that_does_not_fit_fails_and_shows_no_false_change(moonpool):
+    as_user(moonpool, "echo 0 > a; head -c 4M /dev/urandom > large")
+    source = """
+        local draft <close> = assert(sandbox.draft ".")
+        say(select(2, sandbox.run(with { "true", workspace = draft })))
+        say(select(2, draft:apply()))
+        assert(os.execute "mount -o remount,size=16m $HOME")
+        assert(sandbox.run(with { "cmp", "-n", "1", "large", "large", workspace = draft }))
+        say(#assert(draft:changes()))"""
+    small_home = 'mount -t tmpfs -o size=1m small "$HOME" && exec "$@"'
+    wrap = ["unshare", "--mount", "sh", "-c", small_home, "sh"]
+    said = moonpool(*Jail(moonpool, "landlock").words(source), wrap=wrap).stdout.splitlines()
+    assert ["No space left on device" in line for line in said] == [True, True, False]
+    assert said[2] == "0"

@@ -10,7 +10,8 @@ SECRET = "KEY=decoy-4f1c"
 def test_a_hidden_file_is_neither_shown_nor_copied(jail):
     as_user(jail.host, f"mkdir api; echo {SECRET} | tee .env api/keys; ln -s keys api/.env")
     source = f"""
-        local tries = "cat .env .env.local api/keys; echo x >> .env; mv api moved; rm -rf api; cp .env x"
+        local tries = [[cat .env .env.local api/keys; echo x >> .env
+                        mv api moved; rm -rf api; cp .env x]]
         say(sh(tries, {{ workspace = draft }}).stdout)
         user "echo {SECRET} > .env.local"
         assert(drafts.refresh(draft))
@@ -72,7 +73,9 @@ def test_apply_refuses_what_the_guards_protect(jail):
         assert left[path].startswith("it is protected, as "), path
     assert as_user(jail.host, "grep -rl planted . || true; find . -type l") == ""
     assert not [path for path in left if path.startswith("fine")]
-    passed = "git -C fine log --format=%s hooks/config; cat node_modules/new/.env .env.example sub/*"
+    passed = (
+        "git -C fine log --format=%s hooks/config; cat node_modules/new/.env .env.example sub/*"
+    )
     assert as_user(jail.host, passed) == "one\n1\n1\n1\n"
 
 

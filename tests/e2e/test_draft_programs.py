@@ -22,11 +22,14 @@ def make_venv(host):
     """A .venv that borrows the system's pip, and a wheel to install."""
     with zipfile.ZipFile(host.cwd / "tiny-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("tiny.py", "ANSWER = 42\n")
-        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        wheel.writestr(
+            "tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n"
+        )
         wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr("tiny-1.dist-info/RECORD", "")
     as_user(host, "python3 -m venv --without-pip --system-site-packages .venv")
-    script = f"#!{host.cwd}/.venv/bin/python3\nimport runpy\nrunpy.run_module('pip', run_name='__main__')\n"
+    script = f"#!{host.cwd}/.venv/bin/python3\nimport runpy\n"
+    script += "runpy.run_module('pip', run_name='__main__')\n"
     host.write(".venv/bin/pip", script).chmod(0o755)
     host.own(host.cwd)
 
@@ -42,7 +45,7 @@ def test_git_moves_a_folder_and_commits(jail):
 
 @under(*EVERY)
 def test_make_builds_only_what_is_stale(jail):
-    jail.host.write("Makefile", "all: a.out b.out\n%.out: %.in\n\t@cp $< $@; echo $@\n".encode())
+    jail.host.write("Makefile", b"all: a.out b.out\n%.out: %.in\n\t@cp $< $@; echo $@\n")
     as_user(jail.host, "touch -d '2 hours ago' a.in b.in; make; touch -d '1 hour ago' *.out")
     assert run_and_apply(jail, "echo new > b.in; make") == "b.out\n"
     assert "a.out" not in as_user(jail.host, "make")
@@ -98,6 +101,10 @@ def test_the_standard_tools_work_on_the_draft(jail):
 def test_the_example_applies_the_fix_that_passes(moonpool):
     shutil.copytree(EXAMPLES / "three_fixes", moonpool.cwd, dirs_exist_ok=True)
     printed = moonpool("script", EXAMPLES / "three_fixes.lua", ".").stdout
-    assert [line.split(": ")[-1] for line in printed.splitlines()[:3]] == ["fails", "passes", "fails"]
+    assert [line.split(": ")[-1] for line in printed.splitlines()[:3]] == [
+        "fails",
+        "passes",
+        "fails",
+    ]
     as_user(moonpool, "python3 -B -m unittest -q 2> /dev/null")
     assert sorted(file.name for file in moonpool.cwd.iterdir()) == ["leap.py", "test_leap.py"]

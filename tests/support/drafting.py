@@ -43,9 +43,13 @@ def drafted(jail: Jail, source: str, name: str | None = None) -> list[Any]:
 def as_user(host: Any, code: str) -> str:
     """Runs shell code in the current folder, outside any sandbox."""
     identity = {} if host.uid is None else {"user": host.uid, "group": host.uid, "extra_groups": []}
-    names = {f"GIT_{who}_{what}": "u" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+    names = {
+        f"GIT_{who}_{what}": "u" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+    }
     words = ["bash", "-ec", code]
-    return str(subprocess.check_output(words, cwd=host.cwd, env=host.env | names, text=True, **identity))  # type: ignore[call-overload]
+    return str(
+        subprocess.check_output(words, cwd=host.cwd, env=host.env | names, text=True, **identity)
+    )  # type: ignore[call-overload]
 
 
 def state_of(folder: Path) -> dict[str, tuple[int, int, int]]:

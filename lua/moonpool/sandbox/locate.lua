@@ -40,7 +40,8 @@ return function(given, workspace, root)
     local name
     name, rest = rest:match "([^/]+)(.*)"
     local step = folder .. "/" .. name
-    local target = fs.readlink(paths.within(folder, workspace) and root .. step:sub(#workspace + 1) or step)
+    local target =
+      fs.readlink(paths.within(folder, workspace) and root .. step:sub(#workspace + 1) or step)
     if name == ".." then
       folder = folder:match "^(.*)/" or ""
     elseif target and links == MAX_LINKS then

@@ -257,7 +257,7 @@ function policies.resolve(spec)
     policy.draft, folder = folder, folder.folder
   end
   if folder then
-    policy.workspace, message = locate(folder, "workspace", key)
+    policy.workspace, message = locate(folder --[[@as string]], "workspace", key)
   end
   if spec.root and not message then
     policy.root, message = locate(spec.root, "root", key)

@@ -33,7 +33,7 @@ local function aim(box, verb, file)
   local name = file:gsub("^/workspace/+", "")
   local is_folder = ("/" .. file):find "/%.?%.?$"
   local relative, real, stored, problem ---@type string?, string?, string?, string?
-  if workspace then
+  if workspace and shared then
     real, problem = locate(file, shared, workspace.root)
     stored = real and workspace.root .. real:sub(#shared + 1)
     relative = real and real:sub(#shared + 1):match "^/?(.*)"

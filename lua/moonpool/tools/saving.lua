@@ -69,7 +69,8 @@ end
 return function(run, box, made, given, spec)
   local shared = spec.workspace
   local draft = type(shared) == "table" and shared or nil
-  local folder, message = host_folder.approach(given, draft and draft.folder or shared --[[@as string?]])
+  local folder, message =
+    host_folder.approach(given, draft and draft.folder or shared --[[@as string?]])
   draft = folder and draft and folder.root == draft.folder and draft or nil
   local target
   if folder then

@@ -214,7 +214,7 @@ local function folder_of(spec)
   if type(workspace) == "table" then
     return workspace.folder, true
   end
-  return workspace, false
+  return workspace --[[@as string?]], false
 end
 
 --- The Python at a path.
@@ -236,8 +236,11 @@ local function python_at(given, spec)
   end
   if not problem then
     local prefix = fs.realpath(prefix_of(executable)) or prefix_of(executable)
-    python, problem =
-      inspect(prefix .. executable:match "/?[^/]*/[^/]*$", workspace, not (spec.read_only or is_draft))
+    python, problem = inspect(
+      prefix .. executable:match "/?[^/]*/[^/]*$",
+      workspace,
+      not (spec.read_only or is_draft)
+    )
   end
   return python, problem and ("cannot use the Python at %s: %s"):format(paths.shown(given), problem)
 end

@@ -64,7 +64,11 @@ end
 ---@param folder moonpool.ScannedFolder
 ---@param depth integer
 ---@param found table<string, moonpool.Finding>
-local function visit(path, folder, depth, found)
+---@param pause fun()?
+local function visit(path, folder, depth, found, pause)
+  if pause then
+    pause()
+  end
   if not refresh(path, folder) then
     found[path] = "unreadable"
   end
@@ -73,14 +77,15 @@ local function visit(path, folder, depth, found)
   end
   if depth < MAX_DEPTH then
     for child, scanned in pairs(folder.folders) do
-      visit(child, scanned, depth + 1, found)
+      visit(child, scanned, depth + 1, found, pause)
     end
   end
 end
 
 ---@param workspace string
+---@param pause fun()? Called before each folder. It may wait.
 ---@return table<string, moonpool.Finding> found By path.
-function scan.search(workspace)
+function scan.search(workspace, pause)
   if not remembered[workspace] then
     if count == MAX_REMEMBERED then
       remembered, count = {}, 0
@@ -88,7 +93,7 @@ function scan.search(workspace)
     remembered[workspace], count = { findings = {}, folders = {} }, count + 1
   end
   local found = {}
-  visit(workspace == "/" and "" or workspace, remembered[workspace], 0, found)
+  visit(workspace == "/" and "" or workspace, remembered[workspace], 0, found, pause)
   return found
 end
 

@@ -97,8 +97,12 @@ return function(ledger, real, wanted, keep)
     applied.done[#applied.done + 1] = change.before ~= UNKNOWN and change or nil
   end
   for _, left in ipairs(outcome.left) do
-    local is_conflict = not left.failed and not changes.same(real:peek(left.path), left.change.before)
-    table.insert(applied.left, { path = left.path, reason = is_conflict and BOTH_SIDES or left.reason })
+    local is_conflict = not left.failed
+      and not changes.same(real:peek(left.path), left.change.before)
+    table.insert(
+      applied.left,
+      { path = left.path, reason = is_conflict and BOTH_SIDES or left.reason }
+    )
     pace()
   end
   table.sort(applied.left, function(a, b)

@@ -301,7 +301,8 @@ function Copy:_place_new(real, order, hidden, own, surveyed)
     local status, copied = real[path], self._copied[path]
     local is_new_secret = status.changed > surveyed - SEARCH_TIME
       and scan.classify(select(2, tree.split(path)), status.type) == "secret"
-    local is_blank = status.type == "file" and (hidden[self._folder .. "/" .. path] or is_new_secret)
+    local is_blank = status.type == "file"
+      and (hidden[self._folder .. "/" .. path] or is_new_secret)
     local is_current = copied
       and copied.real == stamp(status)
       and not copied.is_unsure
@@ -405,7 +406,7 @@ return function(folder, home)
   for _, item in ipairs(items) do
     copied[item.path] = item
   end
-  return setmetatable({
+  local view = {
     root = own.root,
     path = place(),
     is_new = not is_whole,
@@ -416,5 +417,6 @@ return function(folder, home)
     _own = own,
     _head = head,
     _copied = copied,
-  }, Copy)
+  }
+  return setmetatable(view, Copy), nil
 end

@@ -9,6 +9,7 @@ local fs = require "moonpool.sys.fs"
 local loop = require "moonpool.sys.loop"
 local pace = require "moonpool.sandbox.changes.pace"
 local paths = require "moonpool.base.paths"
+local prune_store = require "moonpool.sandbox.changes.prune"
 local records = require "moonpool.sandbox.changes.records"
 local store = require "moonpool.sandbox.changes.store"
 
@@ -125,7 +126,7 @@ local function lock(name)
     return nil, code == "EAGAIN" and "another moonpool is using it; end that one first" or reason
   end
   local is_kept = name:sub(1, #UNNAMED) ~= UNNAMED
-  return setmetatable({ name = name, path = path, is_kept = is_kept, _lock = folder }, Home)
+  return setmetatable({ name = name, path = path, is_kept = is_kept, _lock = folder }, Home), nil
 end
 
 --- Removes the drafts that a killed script has left, and old ones that have nothing to apply.
@@ -168,6 +169,7 @@ function homes.take(name)
   if home and not has_pruned then
     has_pruned = true
     prune()
+    prune_store.when_due()
   end
   return home, problem
 end

@@ -33,7 +33,8 @@ local Draft = {}
 local metatable = { __index = Draft, __name = "draft" }
 
 --- Apart from the drafts, so that code which copies or compares options sees only names.
-local states = setmetatable({}, { __mode = "k" }) ---@type table<moonpool.Draft, moonpool.DraftState>
+---@type table<moonpool.Draft, moonpool.DraftState>
+local states = setmetatable({}, { __mode = "k" })
 
 --- Calls `action` with a draft's state once no other task has it, and returns a failure.
 ---@generic Result

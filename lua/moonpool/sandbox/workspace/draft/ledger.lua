@@ -165,7 +165,9 @@ function Ledger:look(sides)
     local row = self.rows[path]
     if row and how == "replaced" and not row.is_replaced and is_folder(row.base) then
       below(sides, path, function(inner)
-        return self.rows[inner] or self:_add(sides, inner)
+        if not self.rows[inner] then
+          self:_add(sides, inner)
+        end
       end)
     end
     if row and how == "replaced" then
@@ -294,7 +296,9 @@ function Ledger:fill(sides)
       rows[path], row.stamp, row.is_replaced = row, nil, nil
       for stop in (row.now and path or ""):gmatch "()/" do -- The user may have removed its folder.
         local folder = path:sub(1, stop - 1)
-        if not rows[folder] and not is_folder(sides.own:status(folder) --[[@as any]]) then
+        if
+          not rows[folder] and not is_folder(sides.own:status(folder) --[[@as any]])
+        then
           rows[folder] = { path = folder, base = FOLDER, now = FOLDER, told = FOLDER }
         end
       end
@@ -341,7 +345,8 @@ function Ledger.load(home, folder)
   local record = home:record "ledger"
   local head, items, code = records.load(record, VERSION)
   if code == "ENOENT" then
-    head = { folder = folder, keep_while = home.path, refreshed = 0, frozen = {}, frozen_inside = {} }
+    head =
+      { folder = folder, keep_while = home.path, refreshed = 0, frozen = {}, frozen_inside = {} }
     items = {}
   end
   head = must(head, items)

@@ -47,7 +47,8 @@ function sharing.open(policy, earlier, view, instances)
   end
   workspace.guards:keep_hidden_in_place()
   local repository = workspace.shares[2]
-  workspace.shares = { view:share(), repository and options.merge(repository, { read_only = true }) }
+  workspace.shares =
+    { view:share(), repository and options.merge(repository, { read_only = true }) }
   workspace.root = view.path or ("/proc/self/fd/%d/."):format(view.root:number())
   workspace.writable = not policy.read_only
   if not serials[view] then

@@ -4,7 +4,9 @@ local Ledger = require "moonpool.sandbox.workspace.draft.ledger"
 local files = require "moonpool.io.files"
 local lazy = require "moonpool.base.lazy"
 local loop = require "moonpool.sys.loop"
+local pace = require "moonpool.sandbox.changes.pace"
 local protected = require "moonpool.sandbox.protected"
+local scan = require "moonpool.sandbox.workspace.scan"
 local sharing = require "moonpool.sandbox.workspace.draft.sharing"
 local tree = require "moonpool.sandbox.changes.tree"
 
@@ -38,15 +40,25 @@ local must = Ledger.must
 ---@field instances table<moonpool.Instance, true> The sandboxes on the view.
 ---@field is_busy boolean?
 ---@field is_marked boolean? A command may have run since the ledger was last saved.
+---@field _has_searched boolean?
 ---@field _origin moonpool.Ledger?
 ---@field ending string? Why it can no longer be used.
 ---@field is_discarded boolean?
 local State = {}
 State.__index = State
 
+--- The guards search the folder without a break, and the first search takes by far the longest.
+function State:_search_ahead()
+  if not self._has_searched then
+    scan.search(self.folder, pace)
+    self._has_searched = true
+  end
+end
+
 --- What sandboxes may not read, as host paths.
 ---@return table<string, true>
 function State:_hidden()
+  self:_search_ahead()
   local policy = { workspace = self.folder, mounts = {} } --[[@as any]]
   return must(sharing.real(policy)).hidden
 end
@@ -103,7 +115,12 @@ end
 --- Has the view show the user's edits.
 function State:_show_edits()
   local started = loop.time()
-  must(assert(self.view):refresh(self:_hidden(), self.ledger.head.is_unfilled and {} or self.ledger.rows))
+  must(
+    assert(self.view):refresh(
+      self:_hidden(),
+      self.ledger.head.is_unfilled and {} or self.ledger.rows
+    )
+  )
   self.ledger.head.refreshed, self.ledger.is_unsaved = started, true
 end
 
@@ -116,9 +133,10 @@ function State:_open_view()
       head.kind, head.refreshed = nil, loop.time()
     end
     must(files.make_folder(home.path .. "/overlay", files.PRIVATE_FOLDER))
-    local view, message, cannot_serve = open_overlay(self.folder, home.path .. "/overlay", not home.is_kept)
+    local view, message, cannot_serve =
+      open_overlay(self.folder, home.path .. "/overlay", not home.is_kept)
     must(view or cannot_serve, message)
-    self.view = view
+    self.view = view --[[@as moonpool.DraftView?]]
     if view and head.is_unfilled and view:obstacle() then
       self:close_view ""
     end
@@ -243,6 +261,7 @@ end
 ---@param earlier moonpool.Workspace?
 ---@return moonpool.Workspace
 function State:share(policy, earlier)
+  self:_search_ahead()
   self:suit(policy.isolation)
   local frozen = sharing.drop_own_mounts(policy)
   frozen[#frozen + 1] = policy.root
