@@ -230,16 +230,27 @@ def test_changes_that_could_not_be_kept_are_given_again(moonpool):
         assert driver.changes() == {}
 
 
-def test_a_full_store_is_an_error_and_loses_no_change(moonpool):
+def test_a_full_disk_loses_no_change_and_no_old_content(moonpool):
     moonpool.write("a", "old")
-    small = 'mount -t tmpfs -o size=256k none "$HOME" && exec "$@"'
+    small = 'mount -t tmpfs -o size=512k none "$HOME" && exec "$@"'
     wrap = [*IN_OWN_USER_NAMESPACE, "--mount", "sh", "-c", small, "-"]
     with Driver(moonpool, wrap=wrap).open() as driver:
         driver("os.execute 'cat /dev/zero 2>/dev/null | head -c 1M 2>/dev/null > ~/filler'")
-        driver.sh("chmod 600 a; echo new > b")
-        assert "No space left" in driver("return select(2, t:changes())")
+        driver.sh("echo new > a; touch empty{1..50}")
+        found = driver.changes()
+        assert len(found) == 51
+        assert (driver.content(found["a"][0][2]), found["a"][1][2]) == ("old", "")
+        assert "a" in driver.uncovered()
         driver("os.execute 'rm ~/filler'")
-        assert list(driver.changes()) == ["a", "b"]
+        assert driver.changes() == driver.uncovered() == {}
+
+
+def test_what_is_in_a_renamed_folder_has_the_time_of_the_rename(moonpool):
+    made = moonpool.write("d/e/file", "old").stat().st_ctime
+    eventually(lambda: time.time() > made + 0.1)
+    with Driver(moonpool).open() as driver:
+        driver.sh("mv d renamed")
+        assert driver("local list = t:changes() return list[#list].at") > made + 0.05
 
 
 def test_what_a_command_locks_is_still_seen_and_stays_locked(ordinary):  # noqa: F811

@@ -45,19 +45,19 @@ end
 --- Makes a folder and any missing parents.
 ---@param path string
 ---@param mode integer?
----@return true?, string? message
+---@return true?, string? message, string? code
 function files.make_folder(path, mode)
   local made, message, code = fs.mkdir(path, mode)
   if code == "ENOENT" and paths.parent(path) ~= path then
-    made, message = files.make_folder(paths.parent(path), mode)
+    made, message, code = files.make_folder(paths.parent(path), mode)
     if made then
-      made, message = fs.mkdir(path, mode)
+      made, message, code = fs.mkdir(path, mode)
     end
   end
   if made or files.type(path) == "directory" then
     return true
   end
-  return nil, message
+  return nil, message, code
 end
 
 return files

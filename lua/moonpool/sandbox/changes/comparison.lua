@@ -39,6 +39,7 @@ local LASTING = {
 ---@field _settled table<string, true> Folders that are done, with all that is or was beneath them.
 ---@field stored { small: integer, large: integer } Bytes.
 ---@field _added integer
+---@field _is_full boolean?
 local Comparison = {}
 Comparison.__index = Comparison
 
@@ -118,6 +119,27 @@ function Comparison:_is_current(path, known, status)
     and not (self.mapped or NONE)[status.inode]
 end
 
+--- Like `Tree:entry`. But taking a change back needs only the old content, so on a full disk the
+--- new goes unkept, and the space that is left goes to the records.
+---@param path string
+---@param status moonpool.TreeStatus
+---@return moonpool.Entry?, string? message, string? code
+function Comparison:_store(path, status)
+  if not self._is_full then
+    local entry, message, code = self.tree:entry(path, status)
+    if self.cache or not store.is_full(code) then
+      return entry, message, code
+    end
+    self._is_full = true
+    store.release_reserve()
+  end
+  local entry, message, code = self.tree:peek(path)
+  if entry and not store.has(entry) then
+    entry.content = nil
+  end
+  return entry, message, code
+end
+
 ---@param path string
 ---@param status moonpool.TreeStatus
 ---@return moonpool.SeenEntry? entry Nil if it has just gone.
@@ -132,7 +154,7 @@ function Comparison:_read(path, status)
   if status.type == "file" and not has_room then
     entry = tree.outline(status)
   else
-    entry, message, code = self.tree:entry(path, status)
+    entry, message, code = self:_store(path, status)
   end
   if LASTING[code] then
     entry = tree.outline(status)
@@ -150,6 +172,17 @@ function Comparison:_read(path, status)
     entry.changed = is_settled and not (self.mapped or NONE)[status.inode] and status.changed or nil
   end
   return entry
+end
+
+--- Renaming a folder leaves the times of what is in it as they were, so they take the folder's.
+---@param path string
+---@param entry moonpool.SeenEntry
+---@param status moonpool.TreeStatus
+---@return number
+function Comparison:_time_of(path, entry, status)
+  local former, folder = self.snapshot.path_of[entry.inode], self._changes[(tree.split(path))]
+  local has_moved = former ~= path and changes.same(self.snapshot.entries[former], entry)
+  return math.max(status.changed, has_moved and folder and folder.at or 0)
 end
 
 ---@param path string
@@ -203,7 +236,7 @@ function Comparison:_look(path, status, is_deep)
     local reason = self:_fits(status) and LASTING.EACCES or "it grew past the limit"
     return self:_leave_out(path, reason, status)
   elseif entry.type == "file" or not changes.same(old, entry) or old.inode ~= entry.inode then
-    self:_note(path, entry, status.changed)
+    self:_note(path, entry, self:_time_of(path, entry, status))
   end
   local was_folder = old and old.type == "directory"
   if entry.type == "directory" and (is_deep or not was_folder) then

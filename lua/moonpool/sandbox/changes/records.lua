@@ -71,14 +71,14 @@ end
 ---@param file moonpool.Fd
 ---@param lines string[] What comes before the items.
 ---@param items table[]
----@return true?, string? reason
+---@return true?, string? reason, string? code
 local function write(file, lines, items)
   for _, item in ipairs(items) do
     lines[#lines + 1] = encode(item) .. "\n"
     if #lines == LINES_A_WRITE then
-      local written, reason = stream.write(file, table.concat(lines))
+      local written, reason, code = stream.write(file, table.concat(lines))
       if not written then
-        return nil, reason
+        return nil, reason, code
       end
       lines = {}
       pace()
@@ -104,11 +104,15 @@ end
 ---@return true?, string? message
 function records.save(name, version, head, items)
   local path = records.path(name)
-  return store.create(function(file)
-    local written, reason =
+  local saved, message, code = store.create(function(file)
+    local written, reason, cause =
       write(file, { encode { version = version, head = head } .. "\n" }, items or {})
-    return written and path, reason
+    return written and path, reason, cause
   end)
+  if store.is_full(code) and store.release_reserve() then
+    return records.save(name, version, head, items)
+  end
+  return saved, message
 end
 
 --- Adds all of `items` or none, to a record that this process has saved. After a failure or a
@@ -126,7 +130,12 @@ function records.append(name, items)
   if not file then
     return nil, message
   end
-  local written, reason = write(file, {}, items)
+  local written, reason, code = write(file, {}, items)
+  if not written and file:truncate(status.size) and store.is_full(code) then
+    if store.release_reserve() then
+      return records.append(name, items)
+    end
+  end
   return written, reason and ("%s: %s"):format(path, reason)
 end
 

@@ -17,6 +17,8 @@ local FORMAT = 1
 local NO_HOME = "there is no place for snapshots: set HOME or XDG_STATE_HOME"
 local SMALL = 1 << 20 -- Bytes up to which a file is hashed in memory, before anything is written.
 
+local RESERVE = 256 << 10 -- Bytes.
+
 local named = 0
 
 --- A path in the store. Raises if the user has no state folder.
@@ -43,16 +45,16 @@ end
 --- Renames, making the new folder if need be.
 ---@param from string
 ---@param to string
----@return true?, string? message
+---@return true?, string? message, string? code
 function store.move(from, to)
   if os.rename(from, to) then
     return true
   end
-  local done, message = files.make_folder(paths.parent(to), files.PRIVATE_FOLDER)
+  local done, message, code = files.make_folder(paths.parent(to), files.PRIVATE_FOLDER)
   if done then
     done, message = os.rename(from, to)
   end
-  return done and true or nil, message and ("%s: %s"):format(to, message)
+  return done and true or nil, message and ("%s: %s"):format(to, message), code
 end
 
 --- Makes the store's folder, if it is not there.
@@ -61,55 +63,85 @@ function store.prepare()
   return files.make_folder(store.path "partial", files.PRIVATE_FOLDER)
 end
 
----@param path string
----@return moonpool.Fd?, string? message
-local function open_new(path)
-  local file = fs.open(path, "create", files.PRIVATE_FILE)
-  if file then
-    return file
+--- Sets some space aside. A command that fills the disk is just what undo is for, and there must
+--- then be room to write down what it did.
+function store.reserve()
+  local path = store.path "reserve"
+  local status = fs.stat(path)
+  if not status or status.size < RESERVE then
+    local noise <close> = fs.open "/dev/urandom" -- Zeros might be compressed away.
+    local file <close> = fs.open(path, "write", files.PRIVATE_FILE)
+    local is_whole = noise
+      and file
+      and store.hash(noise, RESERVE, function(piece)
+        return stream.write(file, piece)
+      end)
+    if not is_whole then
+      store.release_reserve()
+    end
   end
-  local made, message = store.prepare()
+end
+
+---@param code string?
+---@return boolean
+function store.is_full(code)
+  return code == "ENOSPC" or code == "EDQUOT"
+end
+
+---@return boolean had_any
+function store.release_reserve()
+  return os.remove(store.path "reserve") == true
+end
+
+---@param path string
+---@return moonpool.Fd?, string? message, string? code
+local function open_new(path)
+  local file, message, code = fs.open(path, "create", files.PRIVATE_FILE)
+  if code ~= "ENOENT" then
+    return file, message, code
+  end
+  local made, problem = store.prepare()
   if not made then
-    return nil, message
+    return nil, problem
   end
   return fs.open(path, "create", files.PRIVATE_FILE)
 end
 
---- Makes a file that appears whole or not at all.
----@param fill fun(file: moonpool.Fd, path: string): string?, string? Gives its place, or a reason.
----@return true?, string? message
+--- Makes a file that appears whole or not at all. `fill` gives its place, or fails.
+---@param fill fun(file: moonpool.Fd, path: string): string?, string?, string?
+---@return true?, string? message, string? code
 function store.create(fill)
   local path = store.path("partial/" .. store.unique_name())
-  local file <close>, message = open_new(path)
+  local file <close>, message, code = open_new(path)
   if not file then
-    return nil, message
+    return nil, message, code
   end
   local is_placed
   local _ <close> = scheduler.defer(function()
     return is_placed or os.remove(path)
   end)
-  local place, reason = fill(file, path)
+  local place, reason, cause = fill(file, path)
   if not place then
-    return nil, ("%s: %s"):format(store.path "", reason)
+    return nil, ("%s: %s"):format(store.path "", reason), cause
   end
-  is_placed, message = store.move(path, place)
-  return is_placed, message
+  is_placed, message, code = store.move(path, place)
+  return is_placed, message, code
 end
 
 --- Hashes what `file` has left, up to `size` bytes: it may be growing as fast as it is read.
 ---@param file moonpool.Fd
 ---@param size number
----@param take (fun(piece: string): any, string?)? Gives nil and a reason to stop.
----@return string? content, string? reason
+---@param take (fun(piece: string): any, string?, string?)? If it fails, so does this.
+---@return string? content, string? reason, string? code
 function store.hash(file, size, take)
   local hasher = digest.hasher()
   while size > 0 do
-    local piece, reason = stream.read(file, math.min(size, SMALL) --[[@as integer]])
+    local piece, reason, code = stream.read(file, math.min(size, SMALL) --[[@as integer]])
     if piece and take then
-      reason = select(2, take(piece))
+      reason, code = select(2, take(piece))
     end
     if reason then
-      return nil, reason
+      return nil, reason, code
     elseif not piece then
       break
     end
@@ -122,7 +154,7 @@ end
 
 ---@param file moonpool.Fd
 ---@param size integer
----@return string? content, string? message
+---@return string? content, string? message, string? code
 local function put_small(file, size)
   local pieces = {}
   local content, reason = store.hash(file, size, function(piece)
@@ -135,20 +167,20 @@ local function put_small(file, size)
   if fs.holds(place, bytes) then
     return content
   end
-  local stored, message = store.create(function(copy)
-    local written, problem = stream.write(copy, bytes)
-    return written and place, problem
+  local stored, message, code = store.create(function(copy)
+    local written, problem, cause = stream.write(copy, bytes)
+    return written and place, problem, cause
   end)
-  return stored and content, message
+  return stored and content, message, code
 end
 
 --- The name always comes from the bytes that were stored, even if the file changes meanwhile.
 ---@param file moonpool.Fd
 ---@param size integer
----@return string? content, string? message
+---@return string? content, string? message, string? code
 local function put_large(file, size)
-  local content, reason
-  local stored, message = store.create(function(copy, path)
+  local content, reason, cause
+  local stored, message, code = store.create(function(copy, path)
     if sys.clone(copy, file) then
       local clone <close>, problem = fs.open(path)
       if not clone then
@@ -156,19 +188,19 @@ local function put_large(file, size)
       end
       content, reason = store.hash(clone, math.huge)
     else
-      content, reason = store.hash(file, size, function(piece)
+      content, reason, cause = store.hash(file, size, function(piece)
         return stream.write(copy, piece)
       end)
     end
-    return content and store.place(content), reason
+    return content and store.place(content), reason, cause
   end)
-  return stored and content, message
+  return stored and content, message, code
 end
 
 --- Stores a file that has just been opened. Name the result in a record within a day.
 ---@param file moonpool.Fd
 ---@param size integer
----@return string? content, string? message
+---@return string? content, string? message, string? code
 function store.put(file, size)
   return (size <= SMALL and put_small or put_large)(file, size)
 end

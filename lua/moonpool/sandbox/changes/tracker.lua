@@ -135,6 +135,7 @@ function Tracker:_take_first()
   look:visit(".", true)
   self._snapshot:update(look.rows)
   self:_save()
+  store.reserve()
   self._watcher:clear()
   -- What the user had locked stays so. What a command locks from now on must not hide its work.
   self._tree.may_unlock = true
@@ -184,7 +185,7 @@ end
 function Tracker:uncovered()
   local reasons, list = {}, {}
   for path in pairs(self._snapshot and self._snapshot.unkept or {}) do
-    reasons[path] = "too large, or not readable"
+    reasons[path] = "too large, not readable, or the disk was full"
   end
   for path, row in pairs(self._snapshot and self._snapshot.left_out or {}) do
     reasons[path] = row.left_out
@@ -217,6 +218,9 @@ function Tracker:_compare()
   if not watching.is_complete or shared > MAX_SHARED then
     look:visit(".", true)
     return look
+  end
+  for path in pairs(known.unkept) do
+    hints[path] = hints[path] or "touched"
   end
   for inode in pairs(mapped) do
     local path = known.path_of[inode]

@@ -179,7 +179,7 @@ function tree.outline(status)
 end
 
 ---@param path string
----@param name_content fun(file: moonpool.Fd, size: integer): string?, string?
+---@param name_content fun(file: moonpool.Fd, size: integer): string?, string?, string?
 ---@param status moonpool.TreeStatus?
 ---@return moonpool.Entry?, string? message, string? code
 function Tree:_read(path, name_content, status)
@@ -204,10 +204,10 @@ function Tree:_read(path, name_content, status)
   end
   entry = tree.outline(status) -- It may have been replaced since the first look.
   if entry.type == "file" then
-    entry.content, message = name_content(file, status.size)
+    entry.content, message, code = name_content(file, status.size)
   end
   if message then
-    return failure(path, message)
+    return nil, ("%s: %s"):format(path, message), store.is_full(code) and code or nil
   end
   return entry
 end
