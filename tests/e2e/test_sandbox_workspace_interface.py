@@ -12,7 +12,7 @@ def test_only_the_workspace_imports_its_parts():
     importers = {
         file.parent
         for file in LUA.rglob("*.lua")
-        if re.search(r'"moonpool\.sandbox\.workspace\.(?!draft")', file.read_text())
+        if re.search(r'"moonpool\.sandbox\.workspace\.(?!draft"|evidence")', file.read_text())
     }
     assert importers == {LUA / "sandbox/workspace", LUA / "sandbox/workspace/draft"}
 

@@ -22,7 +22,7 @@ local containers = {}
 ---@field _idle number
 ---@field _last_used number
 ---@field _users integer
----@field _slots moonpool.Queue
+---@field _slots moonpool.Slots
 ---@field _children table<moonpool.Child, true> Those that may have left something to disarm.
 ---@field _is_closed boolean?
 local Container = {}
@@ -161,6 +161,9 @@ end
 ---@return moonpool.Child?, string? message
 function Container:spawn(spec)
   local call = checked_call(self, "box:spawn", spec, policies.SPAWN)
+  if self._slots.admit then
+    self._slots.admit(self._instance)
+  end
   local command, message = self:_start(call)
   return command and new_child(self, command, call), message
 end

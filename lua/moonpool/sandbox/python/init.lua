@@ -210,11 +210,9 @@ end
 ---@param spec moonpool.SandboxOptions
 ---@return string? folder, boolean is_draft
 local function folder_of(spec)
-  local workspace = spec.workspace
-  if type(workspace) == "table" then
-    return workspace.folder, true
-  end
-  return workspace --[[@as string?]], false
+  local workspace = spec.workspace ---@type any
+  local is_draft = type(workspace) == "table"
+  return is_draft and workspace.folder or workspace, is_draft
 end
 
 --- The Python at a path.

@@ -1,6 +1,6 @@
 -- The one interface to a workspace: the host's folder that a sandbox gets as /workspace. The rest
--- of this folder is private to it, but for draft/init.lua. There are two kinds: direct.lua shares
--- the folder itself, and a draft shares a private view of it.
+-- of this folder is private to it, but for draft/init.lua and evidence.lua. There are two kinds:
+-- direct.lua shares the folder itself, and a draft shares a private view of it.
 local lazy = require "moonpool.base.lazy"
 local protected = require "moonpool.sandbox.protected"
 

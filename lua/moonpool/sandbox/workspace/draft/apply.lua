@@ -16,7 +16,7 @@ local BOTH_SIDES = "it has changed both in the draft and in the folder"
 
 ---@class moonpool.Applied
 ---@field done moonpool.Change[]
----@field left { path: string, reason: string }[]
+---@field left { path: string, reason: string, failed: boolean? }[] Failed: another try may help.
 
 --- The changes at or below some paths, with the new folders that hold them.
 ---@param list moonpool.Change[]
@@ -72,12 +72,14 @@ return function(ledger, real, wanted, keep)
   local pending = ledger:since "base"
   local refusals = must(check(policy_of(ledger.head), pending))
   local applied = { done = {}, left = {} }
-  local attempts, planned = {}, {}
+  local attempts, planned, is_met = {}, {}, {}
   for _, change in ipairs(wanted and choose(pending, wanted, ledger.head.folder) or pending) do
     local path = change.path
     local present, unreadable = real:peek(path)
     if not unreadable and changes.same(present, change.after) then
-      ledger:rebase { change } -- By the user, or by an apply that was killed.
+      -- By the user, or by an apply that was killed, after which `restore` has to tidy up.
+      ledger:rebase { change }
+      attempts[#attempts + 1], is_met[path] = not refusals[path] and change or nil, true
     elseif refusals[path] then
       table.insert(applied.left, { path = path, reason = refusals[path] })
     elseif ledger.rows[path].is_outdated then
@@ -94,15 +96,15 @@ return function(ledger, real, wanted, keep)
   local outcome = restore(real.root, attempts)
   ledger:rebase(outcome.done)
   for _, change in ipairs(outcome.done) do
-    applied.done[#applied.done + 1] = change.before ~= UNKNOWN and change or nil
+    applied.done[#applied.done + 1] = change.before ~= UNKNOWN and not is_met[change.path] and change or nil
   end
   for _, left in ipairs(outcome.left) do
     local is_conflict = not left.failed
       and not changes.same(real:peek(left.path), left.change.before)
-    table.insert(
-      applied.left,
-      { path = left.path, reason = is_conflict and BOTH_SIDES or left.reason }
-    )
+    local reason = is_conflict and BOTH_SIDES or left.reason
+    if left.failed or not is_met[left.path] then
+      table.insert(applied.left, { path = left.path, reason = reason, failed = left.failed })
+    end
     pace()
   end
   table.sort(applied.left, function(a, b)
