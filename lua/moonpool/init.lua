@@ -82,10 +82,10 @@ function Agent:start(given)
 end
 
 --- A tool that gives a task to this agent, in a conversation of its own, and returns its answer.
----@param given { name: string?, description: string?, approve: boolean? }?
+---@param given moonpool.SubAgentOptions?
 ---@return moonpool.Tool
 function Agent:as_tool(given)
-  return delegate.as_tool(self, given or {})
+  return delegate.as_tool(runs.start, self, given or {})
 end
 
 return mp

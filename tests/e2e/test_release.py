@@ -132,7 +132,9 @@ def test_a_journal_opens_resumes_and_replays(old, new, server, name, provider):
     new.env.update(server.env(provider))
     journal = converse(old, server, name)
     assert new("log", journal, "--json").stdout == old("log", journal, "--json").stdout
-    assert new("log", journal).stdout == old("log", journal).stdout
+    # The release labels only some of a sub-agent's lines.
+    now, before = (each("log", journal).stdout.replace("  [critic] ", "") for each in (new, old))
+    assert now == before
     assert new("test", journal).stdout.endswith("1 passed, 0 failed\n")
 
     (before, old_answer), (after, new_answer) = (

@@ -15,6 +15,7 @@ local agent = {}
 ---@field name string? The script's name by default.
 ---@field description string? For `moonpool list`, and for agents that hand over to this one.
 ---@field model (string|table)? "PROVIDER/NAME", or `{ provider = PROVIDER, name = NAME }`.
+---@field fallback (string|table)[]? Models to move on to after an outage, in order.
 ---@field settings table? temperature, reasoning_effort, max_tokens, tool_choice, extra, ...
 ---@field prompt (string|moonpool.Prompt|fun(run: moonpool.Run): string|moonpool.Prompt)?
 ---@field vars table<string, any>? Values for the prompt file's {{names}}.
@@ -30,6 +31,7 @@ local agent = {}
 ---@field max_cost number? Dollars, for the conversation.
 ---@field compact (fun(history: table[], summarize: function): table[]?, string?)?
 ---@field on_event fun(event: moonpool.Event, run: moonpool.Run)?
+---@field before_request (fun(request: moonpool.Request, run: moonpool.Run): boolean?, string?)?
 ---@field before_call (fun(call: moonpool.Call, run: moonpool.Run): boolean?, string?)?
 ---@field after_call fun(call: moonpool.Call, result: moonpool.Result, run: moonpool.Run)?
 ---@field sees_current_folder boolean? Without a workspace, share the current folder read-only.
@@ -65,6 +67,7 @@ local SPEC = {
   name = "string",
   description = "string",
   model = "string|table",
+  fallback = "list",
   settings = "table",
   prompt = "string|table|function",
   vars = "table",
@@ -80,6 +83,7 @@ local SPEC = {
   max_cost = "dollars",
   compact = "function",
   on_event = "function",
+  before_request = "function",
   before_call = "function",
   after_call = "function",
   sees_current_folder = "boolean",
@@ -119,7 +123,7 @@ local function check(given)
   elseif type(written) == "string" and written:find "^[%w_./-]+%.%l[%l%d]+$" then
     options.warn('mp.agent: the prompt is the text "%s"; for a file, use mp.prompt', written)
   end
-  for _, name in ipairs { "skills", "handoffs", "mask" } do
+  for _, name in ipairs { "skills", "handoffs", "mask", "fallback" } do
     options.warn_of_strays(("mp.agent: '%s'"):format(name), given[name] or {})
   end
   for _, name in ipairs { "max_turns", "max_tokens_total" } do
@@ -132,6 +136,13 @@ local function check(given)
   end
   if given.settings then
     options.check("mp.agent settings", given.settings, model.SETTINGS, SETTINGS_HINTS)
+  end
+  -- A mistake here would otherwise come to light only in an outage.
+  for index, wanted in ipairs(given.fallback or {}) do
+    local problem = model.problem(wanted)
+    if problem then
+      options.raise("mp.agent: item %d of 'fallback': %s", index, problem)
+    end
   end
   for index, target in ipairs(given.handoffs or {}) do
     if not agent.is(target) and type(target) ~= "function" then

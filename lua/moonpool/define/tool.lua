@@ -14,6 +14,7 @@ local tool = {}
 ---@field schema table? A full JSON Schema, in place of `params`.
 ---@field run fun(args: table, run: moonpool.Run): any, any `nil, message` is an error result.
 ---@field approve (boolean|fun(args: table, run: moonpool.Run): boolean)? Ask the user first.
+---@field timeout number? Seconds after which a call is stopped.
 ---@field prepare fun(run: moonpool.Run)? Runs while the model thinks, to get ready for a call.
 ---@field runs_code boolean? The administrator's switch turns it off.
 ---@field native moonpool.NativeOptions? Makes it one of a provider's own tools.
@@ -45,12 +46,13 @@ local SPEC = {
   schema = "table",
   run = "function!",
   approve = "boolean|function",
+  timeout = "seconds",
   prepare = "function",
   runs_code = "boolean",
   native = "table",
 }
 
-local NOT_A_TOOL = "mp.agent: item %d of 'tools' is not a tool but of type %s; %s"
+local NOT_A_TOOL = "%s: item %d of 'tools' is not a tool but of type %s; %s"
 local NATIVE_SPEC = { provider = "string!", offer = "function!", recover = "function" }
 
 local Tool = { __name = "tool" }
@@ -111,8 +113,10 @@ end
 
 --- Checks an agent's `tools`, in which lists may nest.
 ---@param entries table
+---@param subject string? Who was given them, if not mp.agent.
 ---@return moonpool.Tool[], moonpool.ToolSource[]
-function tool.flatten(entries)
+function tool.flatten(entries, subject)
+  subject = subject or "mp.agent"
   local tools, sources, names = {}, {}, {}
   local function add(list)
     local index = 0
@@ -122,7 +126,7 @@ function tool.flatten(entries)
       if getmetatable(entry) == Source then
         sources[#sources + 1] = entry._source
       elseif getmetatable(entry) == Tool and names[entry.name] then
-        options.raise("mp.agent: two tools are named '%s'", entry.name)
+        options.raise("%s: two tools are named '%s'", subject, entry.name)
       elseif getmetatable(entry) == Tool then
         tools[#tools + 1], names[entry.name] = entry, true
       elseif type(entry) == "table" and (entry[1] ~= nil or next(entry) == nil) then
@@ -132,7 +136,7 @@ function tool.flatten(entries)
           or type(entry) == "table" and entry.start and "use agent:as_tool() or 'handoffs'"
           or entry == nil and "is a name misspelt?"
           or "make one with mp.tool { ... }"
-        options.raise(NOT_A_TOOL, index, type(entry), hint)
+        options.raise(NOT_A_TOOL, subject, index, type(entry), hint)
       end
     end
   end

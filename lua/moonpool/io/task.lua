@@ -1,6 +1,7 @@
 -- Concurrent tasks on one event loop. A call that waits looks blocking, and lets the others run.
 local lazy = require "moonpool.base.lazy"
 local loop = require "moonpool.sys.loop"
+local options = require "moonpool.base.options"
 local scheduler = require "moonpool.io.scheduler"
 
 local queue = lazy "moonpool.io.queue"
@@ -70,17 +71,38 @@ local function settle(tasks)
   end
 end
 
---- Runs functions, or waits for tasks, all at once, and lists the first result of each in order.
+--- How many of the jobs may run at once.
+---@param jobs (function|moonpool.Task)[]
+---@param given { limit: integer? }
+---@return integer
+local function limit_of(jobs, given)
+  options.check("task.all", given, { limit = "integer" })
+  if not given.limit then
+    return #jobs
+  elseif given.limit < 1 then
+    options.raise "task.all: 'limit' must be 1 or more"
+  end
+  for index, job in ipairs(jobs) do
+    if type(job) ~= "function" then
+      options.raise("task.all: 'limit' cannot hold back item %d, a task; give a function", index)
+    end
+  end
+  return given.limit
+end
+
+--- Runs functions, or waits for tasks, side by side, and lists the first result of each in order.
 --- The first error cancels the rest and is raised.
 ---@param jobs (function|moonpool.Task)[]
+---@param given { limit: integer? }?
 ---@return any[]
-function task.all(jobs)
+function task.all(jobs, given)
   if type(jobs) ~= "table" then
     error("task.all needs a list of functions or tasks", 2)
   end
   for _, job in ipairs(jobs) do
     check_function(getmetatable(job) == metatable and job.wait or job, "task.all")
   end
+  local limit = given and limit_of(jobs, given) or #jobs
   scheduler.check_can_wait()
 
   local results, tasks, left, failure = {}, {}, #jobs, nil
@@ -90,6 +112,12 @@ function task.all(jobs)
     end
   end)
   for index, job in ipairs(jobs) do
+    while index > limit + #jobs - left and not failure do
+      scheduler.wait(results)
+    end
+    if failure then
+      break
+    end
     local is_task = type(job) == "table"
     tasks[#tasks + 1] = scheduler.spawn(function()
       local ok, result =

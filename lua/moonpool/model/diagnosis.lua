@@ -211,7 +211,8 @@ end
 ---@return moonpool.model.Failure
 function diagnosis.after_side_effects(failure)
   local note = " (not tried again: a hosted command may have run)"
-  return { kind = "cut", status = failure.status, message = failure.message .. note }
+  local message = failure.message .. note
+  return { kind = "cut", status = failure.status, message = message, has_side_effects = true }
 end
 
 local MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"

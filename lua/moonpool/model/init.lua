@@ -205,12 +205,19 @@ local function parse_name(name)
   return nil, problem:format(name, provider_name, text.suggest(provider_name, known))
 end
 
---- What is wrong with a model's name, if anything. It needs no key and starts nothing.
----@param name string
----@return string? message
-function model.check_name(name)
-  local row, message = parse_name(name)
-  return not row and message or nil
+--- What is wrong with the way a model is given, if anything. It needs no key and starts nothing.
+---@param wanted any
+---@return string? problem
+function model.problem(wanted)
+  if type(wanted) == "string" then
+    local row, message = parse_name(wanted)
+    return not row and message or nil
+  elseif type(wanted) == "table" and wanted[1] ~= nil then
+    return "'model' must be one \"PROVIDER/NAME\", not a list"
+  end
+  local problem = options.problems(wanted, { provider = "table!", name = "string!" })[1]
+  return problem
+    and ("'model' must be \"PROVIDER/NAME\", or a provider of your own: %s"):format(problem)
 end
 
 local said = {} ---@type table<string, true>

@@ -10,6 +10,7 @@ local quirks = {}
 ---@field max_completion_tokens? boolean It refuses the older name, `max_tokens`.
 ---@field no_forced_choice? boolean It cannot be made to call a tool.
 ---@field no_named_choice? boolean It can be made to call a tool, but not a particular one.
+---@field no_output_format? boolean It refuses structured output.
 ---@field no_stream_options? boolean
 ---@field no_system_role? boolean The prompt must come from the user.
 ---@field reasoning_required? boolean Every reply must go back with `reasoning_content`.

@@ -40,6 +40,7 @@ local ADVICE = {
 ---@field prompt string?
 ---@field history moonpool.model.Item[]
 ---@field tools moonpool.model.Tool[]?
+---@field output table? A JSON Schema for the answer.
 ---@field settings moonpool.model.Settings?
 ---@field on_delta fun(text: string)?
 ---@field on_retry fun(details: table)?
@@ -163,6 +164,25 @@ local function learn(model, query, failure)
   end
 end
 
+--- Gives up structured output if the server may have refused that. There are too many wordings to
+--- know, and the prompt asks for the same, so any bad request without a known cause will do.
+---@param model moonpool.Model
+---@param query moonpool.model.Query
+---@param failure moonpool.model.Failure
+---@return string? change
+local function drop_output(model, query, failure)
+  local is_suspect = failure.kind == "other" and failure.status
+    or failure.kind == "server"
+      and (failure.message:find "schema" or failure.message:find "grammar")
+  if not (query.output and is_suspect) then
+    return nil
+  end
+  local before = json.encode((select(2, build_request(model._provider, query))))
+  query.output = nil
+  local after = json.encode((select(2, build_request(model._provider, query))))
+  return before ~= after and "without structured output" or nil
+end
+
 --- Tells the model what was wrong with its reply. Neither enters the conversation's own history.
 ---@param history moonpool.model.Item[]
 ---@param correction moonpool.model.Correction
@@ -197,7 +217,12 @@ local function give_up(model, failure, tries)
     tries > 1 and (" (tried %d times)"):format(tries) or "",
     advice and "\n  " .. advice or ""
   )
-  return { kind = failure.kind, status = failure.status, message = message }
+  return {
+    kind = failure.kind,
+    status = failure.status,
+    message = message,
+    has_side_effects = failure.has_side_effects,
+  }
 end
 
 ---@param retries integer So far.
@@ -220,6 +245,7 @@ function retry.ask(model, question)
     prompt = question.prompt ~= "" and question.prompt or nil,
     history = question.history,
     tools = question.tools or NONE,
+    output = not model._quirks.no_output_format and question.output or nil,
     settings = settings,
   }
   local throttle = model._throttle or throttles.default
@@ -233,6 +259,9 @@ function retry.ask(model, question)
       if throttle then
         throttle:succeeded()
       end
+      if question.output and not query.output then -- Only now is it known to have been the cause.
+        model._quirks = quirks.with(model._quirks, "no_output_format")
+      end
       return reply
     end
     tries = tries + 1
@@ -240,7 +269,9 @@ function retry.ask(model, question)
     local wait = failure.correction and 0 or failure.retry_after or backoff(tries - 1)
     local rate_limited = failure.kind == "rate_limit"
     local change = learn(model, query, failure)
-    if change or provider.recover and provider.recover(failure, query) then
+    local is_mended = change or provider.recover and provider.recover(failure, query)
+    change = change or not is_mended and drop_output(model, query, failure) or nil
+    if is_mended or change then
       wait = 0
     elseif not failure.transient then
       return nil, give_up(model, failure, tries)

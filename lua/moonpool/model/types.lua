@@ -67,6 +67,7 @@
 ---@field status? integer
 ---@field code? string
 ---@field transient? boolean worth another try
+---@field has_side_effects? boolean a hosted command may have run
 ---@field retry_after? number
 ---@field correction? moonpool.model.Correction
 ---@field _evidence? moonpool.model.Evidence
@@ -82,6 +83,7 @@
 ---@field prompt? string
 ---@field history moonpool.model.Item[]
 ---@field tools moonpool.model.Tool[]
+---@field output? table a JSON Schema for the answer, which a provider may pass on
 ---@field settings moonpool.model.Settings
 ---@field quirks moonpool.model.Quirks
 

@@ -13,8 +13,9 @@ local spending = require "moonpool.run.spending"
 local toolboxes = require "moonpool.run.toolbox"
 
 local compact = lazy "moonpool.run.compact"
-local models = lazy "moonpool.model"
+local fallback = lazy "moonpool.run.fallback"
 local output = lazy "moonpool.run.output"
+local overrides = lazy "moonpool.run.overrides"
 local reasoning = lazy "moonpool.run.reasoning"
 
 local ask = {}
@@ -25,11 +26,14 @@ local ask = {}
 ---@field usage moonpool.model.Usage
 ---@field stop string
 ---@field refusal string?
+---@field value any The text, decoded, if the request had `output` and the reply has no calls.
 
 ---@class moonpool.NamedReply: moonpool.model.Reply
 ---@field model string? The one that gave it.
 
 local NONE = {}
+local CUT_OFF = "the reply was cut off at the model's token limit; raise settings.max_tokens"
+local NOT_HELPED = "%s; compacting did not help: %s"
 local MAX_RECOVERIES = 3 -- Compactions or new containers for one request.
 
 --- Makes another try worth it, or raises.
@@ -39,7 +43,7 @@ local MAX_RECOVERIES = 3 -- Compactions or new containers for one request.
 local function recover(run, toolbox, failed)
   if failed.kind == "overflow" then
     local compacted, message = compact.now(run)
-    return compacted or failure.raise("%s; compacting did not help: %s", failed.message, message)
+    return compacted or failure.raise_as("overflow", NOT_HELPED, failed.message, message)
   end
   for _, tool in ipairs(toolbox.list) do
     local mend = tool.native and tool.native.recover
@@ -47,7 +51,7 @@ local function recover(run, toolbox, failed)
       return
     end
   end
-  failure.raise("%s", failed.message)
+  failure.raise_as(failure.kind_of(failed), "%s", failed.message)
 end
 
 --- Whether a call has succeeded since the user last spoke, and since this agent took over.
@@ -69,21 +73,22 @@ end
 --- A model that has done the work need add nothing, and `output` may ask for any JSON.
 ---@param run moonpool.Run
 ---@param text string Blank, or what reads like a call.
+---@param rules table? The request's own `output`.
 ---@return boolean
-local function is_answer(run, text)
+local function is_answer(run, text, rules)
   if not text:find "%S" then
     return has_worked(run)
   end
-  local rules = refresh.output_schema(run)
+  rules = rules or refresh.output_schema(run)
   return rules ~= nil and output.conform(rules, text) ~= nil
 end
 
 ---@param run moonpool.Run
 ---@param request moonpool.model.Question
----@param toolbox moonpool.Toolbox
+---@param plan moonpool.Plan
 ---@return moonpool.NamedReply
-local function from_provider(run, request, toolbox)
-  local current = model.current(run)
+local function from_provider(run, request, plan)
+  local current, toolbox = model.current(run, plan.model), plan.toolbox
   toolboxes.check_provider(toolbox, current)
   toolboxes.prepare(run, toolbox)
   local recoveries = 0
@@ -104,42 +109,65 @@ local function from_provider(run, request, toolbox)
     if failed.kind == "stale_reasoning" and reasoning.drop(run, current, 1) then
       local message = "the provider refused the model's earlier reasoning (going on without it)"
       request.on_retry { attempt = 1, wait = 0, message = message, rate_limited = false }
+    elseif fallback.after(run, current, failed, toolbox) then
+      current = model.current(run, plan.model)
     elseif recoveries < MAX_RECOVERIES then
       recoveries = recoveries + 1
       recover(run, toolbox, failed)
     else
-      failure.raise("%s", failed.message)
+      failure.raise_as(failure.kind_of(failed), "%s", failed.message)
     end
   end
 end
 
 ---@param run moonpool.Run
----@param settings table?
----@return moonpool.Reply
-local function ask_once(run, settings)
-  spending.take_turn(run)
-  local prompt = refresh.prompt(run)
-  local toolbox = toolboxes.gather(run)
-  run._message.toolbox = toolbox
+---@param given moonpool.Overrides?
+---@return moonpool.Plan
+local function plan_request(run, given)
+  local prompt, message = refresh.prompt(run, given), run._message
+  given = given or NONE
+  local usual = not given.tools and toolboxes.gather(run) or nil
+  local plan = {
+    prompt = prompt,
+    toolbox = usual or toolboxes.of_set(run, given.tools),
+    settings = options.merge(run.agent.settings, given.settings),
+    model = given.model,
+  }
+  local forced = plan.settings.tool_choice
+  if message.turns > 1 and forced ~= "none" and not (given.settings or NONE).tool_choice then
+    plan.settings.tool_choice = nil -- Forced at every turn, the model could never answer.
+  end
+  message.toolbox = usual
   history.settle(run)
+  if run.agent.before_request then
+    overrides.run_hook(run, plan)
+  end
+  message.one_off_toolbox = plan.toolbox ~= usual and plan.toolbox or nil
+  return plan
+end
 
+---@param run moonpool.Run
+---@param given moonpool.Overrides?
+---@return moonpool.Reply
+local function ask_once(run, given)
+  spending.take_turn(run)
+  local plan = plan_request(run, given)
+  local prompt, rules = plan.prompt, given and given.output
   local request = model.question(run, {
     prompt = prompt,
     history = run._conversation.items,
-    settings = options.merge(run.agent.settings, settings),
+    settings = plan.settings,
     on_delta = function(text)
       events.emit(run, { type = "delta", text = text })
     end,
     accepts = function(text)
-      return is_answer(run, text)
+      return is_answer(run, text, rules)
     end,
   })
-  local forced = request.settings.tool_choice
-  if run._message.turns > 1 and forced ~= "none" and not (settings and settings.tool_choice) then
-    request.settings.tool_choice = nil -- Forced at every turn, the model could never answer.
-  end
+  -- Only an author's loop knows which of its requests is for the answer.
+  request.output = rules or not (given or run.agent.loop) and refresh.output_schema(run) or nil
   local replay = run._resources.replay
-  local reply = replay and replay:ask(request) or from_provider(run, request, toolbox)
+  local reply = replay and replay:ask(request) or from_provider(run, request, plan)
 
   local calls = json.array {}
   for index, each in ipairs(reply.calls) do
@@ -175,32 +203,56 @@ local function ask_once(run, settings)
 end
 
 ---@param run moonpool.Run
----@param text string? A message to add first.
----@param settings table?
+---@param given moonpool.Overrides?
 ---@return moonpool.Reply
-function ask.for_reply(run, text, settings)
-  run._resources:check_open "ask"
-  if call.is_answering(run) then
-    options.raise "run:ask: the model is still waiting for a call's result, so a tool or a hook \z
-      cannot ask it; use a sub-agent, or another run"
-  elseif settings then
-    options.check("run:ask", settings, models.SETTINGS)
-  end
-  if text then
-    history.say(run, tostring(text), "loop")
-  end
-
+local function whole_reply(run, given)
   local reply
   repeat
-    reply = ask_once(run, settings)
+    reply = ask_once(run, given)
   until reply.stop ~= "pause" or reply.calls[1]
 
   if reply.stop == "refusal" then
-    failure.raise("the model refused%s", reply.refusal and ": " .. reply.refusal or " to answer")
+    local reason = reply.refusal and ": " .. reply.refusal or " to answer"
+    failure.raise_as("refusal", "the model refused%s", reason)
   elseif reply.stop == "length" and not reply.calls[1] then
-    failure.raise "the reply was cut off at the model's token limit; raise settings.max_tokens"
+    failure.raise_as("length", CUT_OFF)
   end
   return reply
+end
+
+--- Asks until the reply fits the request's `output`, or has calls and so is no answer yet.
+---@param run moonpool.Run
+---@param given moonpool.Overrides
+---@return moonpool.Reply
+local function fitting_reply(run, given)
+  local reply, tries = whole_reply(run, given), 1
+  while not reply.calls[1] do
+    local valid, problem = output.conform(given.output, reply.text)
+    if valid then
+      reply.value = json.decode(valid)
+      break
+    end
+    history.say(run, output.correction(problem, tries), "loop")
+    reply, tries = whole_reply(run, given), tries + 1
+  end
+  return reply
+end
+
+---@param run moonpool.Run
+---@param text string? A message to add first.
+---@param wishes moonpool.AskOptions?
+---@return moonpool.Reply
+function ask.for_reply(run, text, wishes)
+  run._resources:check_open "ask"
+  if call.is_answering(run) then
+    options.raise "run:ask: the model is still waiting for a call's result, so a tool or a hook \z
+      cannot ask it; use a sub-agent, or run:fork"
+  end
+  local given = wishes and overrides.read(run, wishes) or nil
+  if text then
+    history.say(run, tostring(text), "loop")
+  end
+  return given and given.output and fitting_reply(run, given) or whole_reply(run, given)
 end
 
 return ask

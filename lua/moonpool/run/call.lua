@@ -45,6 +45,7 @@ local BEFORE_CALL_RETURNED = "what before_call returned is ignored, and the call
 local AFTER_CALL_RETURNED = "what after_call returned is ignored; change result.output"
 local TOOL_RETURNED_FALSE = "the tool '%s' returned false and a message, so the model got only "
   .. "'false'; to fail, return nil, message"
+local LATE = "this call was stopped at its time limit of %g s. It may or may not have taken effect."
 local LONG_ARGUMENTS = 500 -- Shorter ones cannot be nested too deeply.
 local EVENT_DEPTH = 6 -- How far down an event may hold them.
 
@@ -250,6 +251,14 @@ local function execute(run, tool, work)
 end
 
 ---@param run moonpool.Run
+---@param tool moonpool.Tool
+---@param work moonpool.Call
+---@return moonpool.Result
+local function execute_in_time(run, tool, work)
+  return task.timeout(tool.timeout, execute, run, tool, work) or error_result(LATE, tool.timeout)
+end
+
+---@param run moonpool.Run
 ---@param after_call function
 ---@param work moonpool.Call
 ---@param result moonpool.Result
@@ -320,7 +329,7 @@ end
 ---@param calls moonpool.Call[]
 ---@return moonpool.Result[]
 local function run_together(run, calls)
-  local toolbox = toolboxes.current(run)
+  local toolbox = toolboxes.current(run, calls)
   local after_call = run.agent.after_call -- A handoff among these calls must not change it.
   local identified, results, jobs = {}, {}, {}
   for index, given in ipairs(calls) do
@@ -339,7 +348,8 @@ local function run_together(run, calls)
       report(run, given, results[index])
     else
       jobs[#jobs + 1] = function()
-        local result = assert(guarded(execute, run, toolbox.by_name[name], work))
+        local tool = toolbox.by_name[name]
+        local result = assert(guarded(tool.timeout and execute_in_time or execute, run, tool, work))
         results[index] = after_call and guarded(review, run, after_call, work, result) or result
         report(run, given, results[index])
       end

@@ -11,7 +11,7 @@ local REWRITES = { history = true, compact = true, undo = true, redo = true }
 ---@field type string
 ---@field time number?
 ---@field agent string?
----@field parent string? Set if it is a sub-agent's: the call that started that.
+---@field parent string? Set if it is a sub-agent's or a fork's: which one's.
 ---@field state table?
 ---@field text string?
 ---@field attach moonpool.Attachment[]?
@@ -34,6 +34,7 @@ local REWRITES = { history = true, compact = true, undo = true, redo = true }
 ---@field refused boolean?
 ---@field interrupted boolean?
 ---@field message string?
+---@field kind string?
 ---@field attempt integer?
 ---@field wait number?
 ---@field rate_limited boolean?
@@ -64,6 +65,7 @@ local REWRITES = { history = true, compact = true, undo = true, redo = true }
 ---@field started table<string, true> The ids of those that may have taken effect.
 ---@field draft moonpool.Event? The one that names its draft.
 ---@field own_calls integer How many calls the loop has made up.
+---@field children table<string, integer>? How many forks and delegates there have been, by name.
 local Conversation = {}
 Conversation.__index = Conversation
 
@@ -94,6 +96,40 @@ function Conversation:claim(id)
   end
   self.own_calls = self.own_calls + 1
   return "own_" .. self.own_calls, false
+end
+
+--- The id of a new fork or delegate, such as "worker#2".
+---@param name string
+---@return string
+function Conversation:name_child(name)
+  self.children = self.children or {}
+  self.children[name] = (self.children[name] or 0) + 1
+  return name .. "#" .. self.children[name]
+end
+
+---@param parent string An event's.
+function Conversation:_count_child(parent)
+  local name, digits = parent:match "^([^/#]+)#(%d+)"
+  local number = name and math.tointeger(tonumber(digits))
+  if number then
+    self.children = self.children or {}
+    self.children[name] = math.max(self.children[name] or 0, number)
+  end
+end
+
+--- A copy that goes its own way, and has used nothing yet. It shares the items, which never change.
+---@param without_last_reply boolean Leave out the reply whose calls are waiting for results.
+---@return moonpool.Conversation
+function Conversation:branch(without_last_reply)
+  local other = setmetatable(options.merge(self), Conversation)
+  local count = without_last_reply and #self.items - self.answered - 1 or #self.items
+  other.items = table.move(self.items, 1, count, 1, {})
+  other.results, other.started = options.merge(self.results), options.merge(self.started)
+  other.usage, other.children, other.draft = usage.add(), nil, nil
+  if without_last_reply then
+    other:_expect_results {}
+  end
+  return other
 end
 
 ---@param calls moonpool.Call[]
@@ -143,7 +179,7 @@ function Conversation:apply(event, mirror)
     self.usage = usage.add(self.usage, event.usage)
   end
   if event.parent then
-    return
+    return self:_count_child(tostring(event.parent))
   end
   self.state = event.state or self.state
   local kind = event.type

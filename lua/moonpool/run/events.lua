@@ -51,8 +51,10 @@ end
 --- An author's `on_event` cannot break the run.
 ---@param run moonpool.Run
 ---@param event moonpool.Event
-local function tell_authors(run, event)
-  for _, listener in pairs { run.agent.on_event, run._options.on_event } do
+---@param told function?
+local function tell_authors(run, event, told)
+  local agents_own = run.agent.on_event ~= told and run.agent.on_event or nil
+  for _, listener in pairs { agents_own, run._options.on_event } do
     local ok, problem = pcall(listener, event, run)
     if not ok and problem ~= scheduler.CANCELLED then
       events.notice(run, "on_event failed: " .. tostring(problem))
@@ -62,7 +64,8 @@ end
 
 ---@param run moonpool.Run
 ---@param event moonpool.Event
-function events.emit(run, event)
+---@param told function? An agent's `on_event` that has had it already.
+function events.emit(run, event, told)
   local written, problem = true, nil ---@type boolean?, string?
   if event.type ~= "delta" then
     written, problem = events.record(run, event)
@@ -71,11 +74,11 @@ function events.emit(run, event)
     listener(event)
   end
   if run.agent.on_event or run._options.on_event then
-    tell_authors(run, event)
+    tell_authors(run, event, told)
   end
   -- Going on would do things that a resumed conversation knew nothing of.
   if not written and event.type ~= "error" and event.type ~= "notice" and not event.interrupted then
-    failure.raise("%s", problem)
+    failure.raise_as("journal", "%s", problem)
   end
 end
 

@@ -30,8 +30,11 @@ end
 ---@param agent moonpool.Agent
 function handoff.activate(run, agent)
   local from, before = run.agent, run._inherited
-  run._inherited =
-    { model = from.model or before.model, output = agents.details(from).output or before.output }
+  run._inherited = {
+    model = from.model or before.model,
+    fallback = from.fallback or from.model and {} or before.fallback,
+    output = agents.details(from).output or before.output,
+  }
   run.agent, run._message.toolbox, run._resources.reloads.rendered = agent, nil, nil
 end
 
@@ -56,7 +59,7 @@ local function handoff_tool(target)
       if message.is_handed_off then
         return nil, ("the conversation has already been passed to '%s'"):format(run.agent.name)
       elseif message.handoffs >= limit then
-        failure.raise("no answer after %d handoffs; raise max_handoffs", limit)
+        failure.raise_as("limit", "no answer after %d handoffs; raise max_handoffs", limit)
       end
       -- At once, so that no interruption can leave the result without the handoff.
       message.is_handed_off, message.handoffs = true, message.handoffs + 1

@@ -20,6 +20,8 @@ local send = require "moonpool.run.send"
 local attach = lazy "moonpool.run.attach"
 local undoing = lazy "moonpool.run.undo.live"
 local drafts = lazy "moonpool.sandbox.workspace.draft"
+local delegate = lazy "moonpool.run.delegate"
+local fork = lazy "moonpool.run.fork"
 local replay = lazy "moonpool.run.replay"
 local resume = lazy "moonpool.run.resume"
 local workspace = lazy "moonpool.run.workspace"
@@ -39,6 +41,7 @@ local runs = {}
 ---@field max_turns integer?
 ---@field max_tokens_total integer?
 ---@field max_cost number? Dollars.
+---@field timeout number? Seconds for one message.
 ---@field journal (string|boolean)? A file to resume or create, or false for none.
 ---@field continue boolean? Resume the agent's latest conversation in this folder.
 ---@field replay string? A journal that stands in for the model.
@@ -55,12 +58,13 @@ local runs = {}
 ---@field usage moonpool.model.Usage Tokens and dollars used by the whole conversation.
 ---@field journal string? The journal's path.
 ---@field model moonpool.RunModel? Nil if none can be used.
+---@field value any The last answer, decoded, if it had to fit `output`.
 ---@field _conversation moonpool.Conversation What its events add up to.
 ---@field _message moonpool.Message The one that is being answered, or else the last.
 ---@field _resources moonpool.Resources
 ---@field _options moonpool.RunOptions
 ---@field _root moonpool.Agent The one that it began with.
----@field _inherited { model: (string|table)?, output: table? } From the agents before it.
+---@field _inherited { model: (string|table)?, fallback: table?, output: table? } From those before.
 local Run = {}
 
 local REPLAY_NOTICE = "This is a replay of %s: no model is asked, but the tools really run."
@@ -79,6 +83,7 @@ local SPEC = {
   max_turns = "integer",
   max_tokens_total = "integer",
   max_cost = "dollars",
+  timeout = "seconds",
   journal = "string|boolean",
   continue = "boolean",
   replay = "string",
@@ -104,6 +109,7 @@ end
 ---@param given { attach: moonpool.Attachable[]? }?
 ---@return string? answer
 ---@return string? message Why there is none.
+---@return string? kind
 function Run:send(text, given)
   check_call(self, "send")
   self._resources:check_open "send"
@@ -119,7 +125,7 @@ function Run:send(text, given)
   elseif self._message.is_open then
     options.raise "run:send: a message is already being answered; in a loop, use run:ask(text)"
   elseif problem then
-    return nil, problem
+    return nil, problem, "input"
   end
   scheduler.check_can_wait()
   return send.message(self, text, attached)
@@ -127,15 +133,38 @@ end
 
 --- Asks the model for its next reply. A failure raises, and `run:send` reports it.
 ---@param text string? A message to add first.
----@param settings table? Overrides the agent's `settings` for this request.
+---@param given moonpool.AskOptions? Overrides the agent's for this request.
 ---@return moonpool.Reply
----@overload fun(self: moonpool.Run, settings: table): moonpool.Reply
-function Run:ask(text, settings)
+---@overload fun(self: moonpool.Run, given: moonpool.AskOptions): moonpool.Reply
+function Run:ask(text, given)
   check_call(self, "ask")
   if type(text) == "table" then
-    text, settings = nil, text
+    text, given = nil, text
   end
-  return ask.for_reply(self, text, settings)
+  return ask.for_reply(self, text, given)
+end
+
+--- Gives a task to another agent, in a conversation of its own, and waits for the answer.
+---@param agent moonpool.Agent
+---@param input string|table A table is sent as JSON.
+---@param given { attach: moonpool.Attachable[]? }?
+---@return string? answer
+---@return any value The answer decoded, if the agent has `output`; or else why there is none.
+---@return string? kind
+function Run:delegate(agent, input, given)
+  check_call(self, "delegate")
+  self._resources:check_open "delegate"
+  scheduler.check_can_wait()
+  return delegate.task(runs.start, self, agent, input, given)
+end
+
+--- A run that goes on from here with a copy of the conversation, and of its draft.
+---@return moonpool.Run?, string? message
+function Run:fork()
+  check_call(self, "fork")
+  self._resources:check_open "fork"
+  scheduler.check_can_wait()
+  return fork(runs.start, self)
 end
 
 --- Runs calls at once, and gives their results in order. Those from a reply go back to the model.
@@ -223,6 +252,8 @@ Run.__close, Run.__name = Run.close, "run"
 function Run:__index(key)
   if key == "model" then
     return model.view(self)
+  elseif key == "value" then
+    return self._message.value
   elseif key ~= "history" then
     return Run[key]
   end
@@ -237,7 +268,7 @@ end
 ---@param agent moonpool.Agent
 ---@param given moonpool.RunOptions
 ---@param scope moonpool.Scope? Whose run it is.
----@param parent moonpool.Run? For a sub-agent, the run that consults it, whose scope it shares.
+---@param parent moonpool.Run? For a sub-agent or a fork, the run above, whose scope it shares.
 ---@return moonpool.Run?, string? message
 function runs.start(agent, given, scope, parent)
   options.check("agent:start", given, SPEC)

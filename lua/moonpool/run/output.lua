@@ -1,9 +1,14 @@
 -- An agent's `output`: the answer must be JSON that fits a schema.
+local failure = require "moonpool.run.failure"
 local json = require "moonpool.base.json"
 local limits = require "moonpool.base.limits"
 local schema = require "moonpool.define.schema"
 
 local output = {}
+
+local TRIES = 3
+local UNFIT = "the answer does not fit 'output' after %d tries: %s"
+local TRY_AGAIN = "That answer cannot be used: %s. Give only the corrected JSON."
 
 ---@param rules table
 ---@return string
@@ -27,6 +32,17 @@ function output.conform(rules, answer)
   end
   value, problem = schema.conform(value, rules)
   return not problem and json.encode(value) or nil, problem
+end
+
+--- What to tell the model about an answer that does not fit. Raises if it has had all its tries.
+---@param problem string?
+---@param tries integer So far.
+---@return string
+function output.correction(problem, tries)
+  if tries >= TRIES then
+    failure.raise_as("output", UNFIT, tries, problem)
+  end
+  return TRY_AGAIN:format(problem)
 end
 
 return output

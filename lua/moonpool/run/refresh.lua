@@ -70,9 +70,10 @@ end
 
 ---@param run moonpool.Run
 ---@param agent moonpool.Agent
+---@param given moonpool.Overrides?
 ---@return string? prompt
-local function render(run, agent)
-  local prompt, reloads = agent.prompt, run._resources.reloads
+local function render(run, agent, given)
+  local prompt, reloads = given and given.prompt or agent.prompt, run._resources.reloads
   if type(prompt) == "function" then
     prompt = prompt(run)
   end
@@ -102,8 +103,12 @@ local function render(run, agent)
   end
 
   local sections, skills = { prompt }, agents.details(agent).skills
-  sections[#sections + 1] = skills and skills.prompt
   local rules = refresh.output_schema(run, agent)
+  if given then
+    skills = not given.tools and skills or nil -- They are of no use without their tools.
+    rules = given.output or not given.prompt and rules or nil
+  end
+  sections[#sections + 1] = skills and skills.prompt
   sections[#sections + 1] = rules and output.instructions(rules)
   local whole = sections[2] and table.concat(sections, "\n\n") or sections[1]
   return whole and text.valid_utf8(whole)
@@ -150,10 +155,11 @@ end
 
 --- Reloads, and gives the prompt for the next request.
 ---@param run moonpool.Run
+---@param overrides moonpool.Overrides?
 ---@return string?
-function refresh.prompt(run)
+function refresh.prompt(run, overrides)
   refresh.agent(run)
-  local prompt = render(run, run.agent)
+  local prompt = render(run, run.agent, overrides)
   events.notices(run, warnings.take())
   local given, resources = run._options.vars, run._resources
   if given and next(given) and not resources.parent and not resources.reloads.are_vars_reviewed then

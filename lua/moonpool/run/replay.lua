@@ -21,6 +21,7 @@ local replay = {}
 ---@field _position integer
 ---@field _results table<string, moonpool.Event[]>
 ---@field _prompt string
+---@field _unclaimed table<string, moonpool.RecordedChild[]>? Its forks and delegates, by name.
 ---@field _shared { mismatch: string? }
 local Replay = {}
 Replay.__index = Replay
@@ -40,7 +41,7 @@ local DESCRIPTIONS = {
 ---@return moonpool.Replay
 local function narrow(base, parent)
   local self = options.merge(base, { _steps = {}, _results = {}, _position = 0, _prompt = "" })
-  self._parent = parent
+  self._parent, self._unclaimed = parent, nil
   local hosted = {}
   for _, event in ipairs(base._by_parent[parent or ""] or {}) do
     if event.hosted then
@@ -63,7 +64,7 @@ function Replay:_fail(format, ...)
   local shared = self._shared
   shared.mismatch = shared.mismatch
     or ("the replay of %s differs: "):format(self._path) .. format:format(...)
-  failure.raise("%s", shared.mismatch)
+  failure.raise_as("replay", "%s", shared.mismatch)
 end
 
 --- Why the run did not follow the journal, if it did not.
@@ -72,13 +73,21 @@ function Replay:mismatch()
   return self._shared.mismatch
 end
 
+---@param recorded string
+---@param actual string
+---@return string recorded, string actual
+function Replay:_masked(recorded, actual)
+  for _, mask in ipairs(recorded ~= actual and self.masks or {}) do
+    recorded, actual = recorded:gsub(mask, "<masked>"), actual:gsub(mask, "<masked>")
+  end
+  return recorded, actual
+end
+
 ---@param what string
 ---@param recorded string
 ---@param actual string
 function Replay:_compare(what, recorded, actual)
-  for _, mask in ipairs(recorded ~= actual and self.masks or {}) do
-    recorded, actual = recorded:gsub(mask, "<masked>"), actual:gsub(mask, "<masked>")
-  end
+  recorded, actual = self:_masked(recorded, actual)
   if recorded ~= actual or self._shared.mismatch then
     self:_fail("%s changed (- journal, + now)\n%s", what, diff(recorded, actual))
   end
@@ -89,7 +98,7 @@ end
 function Replay:_next(kind)
   local step = self._steps[self._position + 1]
   if step and step.type == "error" and kind == "reply" then
-    failure.raise("%s", step.message)
+    failure.raise_as(step.kind or "failed", "%s", step.message)
   elseif step and step.type == "error" and kind == "user" then
     self._position = self._position + 1
     return self:_next(kind)
@@ -140,6 +149,13 @@ function Replay:ask(request)
   return reply --[[@as moonpool.NamedReply]]
 end
 
+--- The model that gave the next reply.
+---@return string
+function Replay:next_model()
+  local step = self._steps[self._position + 1]
+  return step and step.model or ""
+end
+
 ---@param event moonpool.Event A tool result.
 function Replay:check_result(event)
   local recorded = table.remove(self._results[event.id] or {}, 1)
@@ -178,6 +194,66 @@ end
 ---@return moonpool.Replay
 function Replay:of_call(id)
   return narrow(self, self._parent and self._parent .. "/" .. id or id)
+end
+
+---@class moonpool.RecordedChild
+---@field parent string That of its events.
+---@field number integer
+---@field origin string A delegate's task, or the id of the call in which a fork was made.
+
+--- This conversation's forks and delegates, by name, in the order in which they were started.
+---@return table<string, moonpool.RecordedChild[]>
+function Replay:_children()
+  local prefix, by_name = self._parent and self._parent .. "/" or "", {}
+  for parent, events in pairs(self._by_parent) do
+    local name, number = tostring(parent):match("^([^/#]+)#(%d+)$", #prefix + 1)
+    if name and parent:sub(1, #prefix) == prefix then
+      local child = { parent = parent, number = tonumber(number), origin = "" }
+      for _, event in ipairs(events) do
+        if event.type == "user" or event.type == "fork" then
+          child.origin = tostring(event.text or event.id or "")
+          break
+        end
+      end
+      by_name[name] = by_name[name] or {}
+      table.insert(by_name[name], child)
+    end
+  end
+  for _, list in pairs(by_name) do
+    table.sort(list, function(a, b)
+      return a.number < b.number
+    end)
+  end
+  return by_name
+end
+
+--- The replay of a delegate or a fork. Those that work side by side may start in another order each
+--- time, so it is the first one left with the same origin. Failing that it is the first one left,
+--- which will show how the two differ.
+---@param name string
+---@param origin string
+---@return moonpool.Replay
+function Replay:of_child(name, origin)
+  self._unclaimed = self._unclaimed or self:_children()
+  local left, place = self._unclaimed[name] or {}, 1
+  for index, child in ipairs(left) do
+    local recorded, actual = self:_masked(child.origin, origin)
+    if recorded == actual then
+      place = index
+      break
+    end
+  end
+  local child = table.remove(left, place)
+  return child and narrow(self, child.parent) or self:of_call(name .. "#")
+end
+
+--- A fork's replies name their prompt only if it differs from the last one here.
+---@param call_id string?
+---@return moonpool.Replay
+function Replay:of_fork(call_id)
+  local fork = self:of_child("fork", call_id or "")
+  fork._prompt = self._prompt
+  return fork
 end
 
 --- What the user sent, and for a message that failed, how.

@@ -20,7 +20,7 @@ local default_scope = { keys = keys.default }
 
 ---@class moonpool.Resources
 ---@field scope moonpool.Scope
----@field parent moonpool.Run? The run that consults this one, if it is a sub-agent's.
+---@field parent moonpool.Run? The run above, if this is a sub-agent's or a fork.
 ---@field depth integer How many runs are above it.
 ---@field approvals moonpool.Approvals
 ---@field journal moonpool.Journal?
@@ -33,6 +33,7 @@ local default_scope = { keys = keys.default }
 ---@field opening_notices string[] What was found as the run began, when nobody was listening yet.
 ---@field reloads moonpool.Reloads
 ---@field model moonpool.ResolvedModel?
+---@field other_models table<string|table, moonpool.Model>? Those of single requests, and fallbacks.
 ---@field base_url_owner string? The provider that `base_url` and `api_key` were given for.
 ---@field answered moonpool.model.Question? The last request that the model answered.
 ---@field wasted moonpool.model.Usage? Tokens that no event has counted yet.

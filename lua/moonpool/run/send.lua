@@ -13,6 +13,7 @@ local refresh = require "moonpool.run.refresh"
 local same = require("moonpool.sys.json").same
 local scheduler = require "moonpool.io.scheduler"
 local spending = require "moonpool.run.spending"
+local task = require "moonpool.io.task"
 local trim = require("moonpool.base.text").trim
 local usage = require "moonpool.run.usage"
 local valid_utf8 = require("moonpool.base.text").valid_utf8
@@ -29,10 +30,13 @@ local send = {}
 ---@field handoffs integer
 ---@field is_handed_off boolean? One of the calls that are running has passed the conversation on.
 ---@field usage moonpool.model.Usage
----@field toolbox moonpool.Toolbox? What the last request offered, which is what its calls may use.
+---@field toolbox moonpool.Toolbox? The agent's tools at the last request, which its calls may use.
+---@field one_off_toolbox moonpool.Toolbox? What that request offered in their place.
+---@field stand_ins table<string, moonpool.Model>? By the name of a model that has had an outage.
+---@field kinds table<string, string>? Those of its children's failures, by message.
+---@field value any Its answer, decoded, if that had to fit `output`.
 
-local OUTPUT_TRIES = 3
-local TRY_AGAIN = "That answer cannot be used: %s. Give only the corrected JSON."
+local LATE = "no answer within the time limit of %g s; raise --timeout or timeout"
 local RETURNED_FALSE = "the loop of '%s' returned false and a message, so its answer is 'false'; "
   .. "to fail, return nil, message"
 
@@ -146,7 +150,7 @@ local function answer_message(run, text, attach)
   end
   events.notices(run, run._resources.opening_notices)
   history.say(run, text, nil, attach)
-  for tries = 1, OUTPUT_TRIES do
+  for tries = 1, math.maxinteger do
     local answer = (tries == 1 and run_loops_or_take_back or run_loops)(run)
     local rules = refresh.output_schema(run)
     if not rules then
@@ -154,17 +158,48 @@ local function answer_message(run, text, attach)
     end
     local valid, problem = output.conform(rules, answer)
     if valid then
+      run._message.value = json.decode(valid)
       return valid
-    elseif tries == OUTPUT_TRIES then
-      failure.raise("the answer does not fit 'output' after %d tries: %s", tries, problem)
     end
+    local correction = output.correction(problem, tries)
     history.settle(run)
     if is_loops_own(run, text, answer) then
       table.insert(run.history, items.reply(answer))
     end
-    history.say(run, TRY_AGAIN:format(problem), "loop")
+    history.say(run, correction, "loop")
   end
   error "unreachable"
+end
+
+---@param run moonpool.Run
+---@param ... any
+---@return string?
+local function answer_in_time(run, ...)
+  local seconds = assert(run._options.timeout)
+  return task.timeout(seconds, answer_message, run, ...)
+    or failure.raise_as("timeout", LATE, seconds)
+end
+
+--- A loop that passes on a child's failure, as `assert` does, has only its message to pass on.
+---@param run moonpool.Run
+---@param problem any
+---@param message string
+---@return string
+local function kind_of(run, problem, message)
+  local kind = problem == scheduler.CANCELLED and "interrupted"
+    or failure.is(problem) and problem.kind
+    or "script"
+  local is_vague, parent = kind == "failed" or kind == "script", run._resources.parent
+  for childs_message, childs_kind in pairs(is_vague and run._message.kinds or {}) do
+    if childs_message ~= "" and message:sub(-#childs_message) == childs_message then
+      kind = childs_kind
+    end
+  end
+  if parent then
+    parent._message.kinds = parent._message.kinds or {}
+    parent._message.kinds[message] = kind
+  end
+  return kind
 end
 
 --- Leaves a history that a provider accepts, however the message ended.
@@ -172,7 +207,7 @@ end
 ---@param text string
 ---@param ok boolean
 ---@param outcome any
----@return string?, string?
+---@return string? answer, string? message, string? kind
 local function conclude(run, text, ok, outcome)
   history.settle(run)
   local keeper = not run._resources.parent and run._resources.keeper
@@ -191,31 +226,35 @@ local function conclude(run, text, ok, outcome)
   end
   local cancelled = outcome == scheduler.CANCELLED
   local message = run._resources.scope.keys:redact(cancelled and "interrupted" or tostring(outcome))
-  local event = { type = "error", message = message, interrupted = cancelled or nil }
+  local kind = kind_of(run, outcome, message)
+  local event = { type = "error", message = message, kind = kind, interrupted = cancelled or nil }
+  run._message.value = nil
   event.usage, event.changed = spending.with_waste(run), changed
   events.emit(run, event)
-  return nil, message
+  return nil, message, kind
 end
 
 ---@param run moonpool.Run
 ---@param text string
 ---@param attach moonpool.Attachment[]?
----@return string? answer, string? message
+---@return string? answer, string? message, string? kind
 function send.message(run, text, attach)
   run._message = send.new_message(true)
-  local ok, outcome = pcall(answer_message, run, text, attach)
-  local concluded, answer, message = pcall(conclude, run, text, ok, outcome)
+  local ok, outcome =
+    pcall(run._options.timeout and answer_in_time or answer_message, run, text, attach)
+  local concluded, answer, message, kind = pcall(conclude, run, text, ok, outcome)
   if not concluded then
     -- The journal or the replay failed at the very end.
-    concluded, answer, message = pcall(conclude, run, text, false, answer)
+    concluded, answer, message, kind = pcall(conclude, run, text, false, answer)
   end
   run._message.is_open, run._message.toolbox = false, nil
+  run._message.one_off_toolbox, run._message.stand_ins = nil, nil
   if outcome == scheduler.CANCELLED then
     error(outcome)
   elseif not concluded then
-    return nil, tostring(answer)
+    return nil, tostring(answer), kind_of(run, answer, tostring(answer))
   elseif not answer then
-    return nil, message
+    return nil, message, kind
   end
   return answer
 end

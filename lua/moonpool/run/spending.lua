@@ -8,6 +8,7 @@ local budget = lazy "moonpool.run.budget"
 local spending = {}
 
 local MAX_TURNS = 50
+local TURNS_SPENT = "no answer within the turn limit of %d; raise --max-turns or max_turns"
 local BUDGET_SPENT = "the budget of %d tokens is spent (%d used); raise max_tokens_total"
 
 ---@param run moonpool.Run
@@ -15,7 +16,7 @@ local function check_tokens(run)
   local limit = run._options.max_tokens_total or run.agent.max_tokens_total
   local used = limit and usage.add(run.usage, run._resources.wasted)
   if used and used.input_tokens + used.output_tokens >= limit then
-    failure.raise(BUDGET_SPENT, limit, used.input_tokens + used.output_tokens)
+    failure.raise_as("budget", BUDGET_SPENT, limit, used.input_tokens + used.output_tokens)
   elseif run._resources.parent then
     check_tokens(run._resources.parent)
   end
@@ -44,7 +45,7 @@ function spending.check_budget(run)
   check_tokens(run)
   local problem = spending.cost_problem(run)
   if problem then
-    failure.raise("%s", problem)
+    failure.raise_as("budget", "%s", problem)
   end
 end
 
@@ -53,7 +54,7 @@ end
 function spending.take_turn(run)
   local turns = run._options.max_turns or run.agent.max_turns or MAX_TURNS
   if run._message.turns >= turns then
-    failure.raise("no answer within the turn limit of %d; raise --max-turns or max_turns", turns)
+    failure.raise_as("limit", TURNS_SPENT, turns)
   end
   run._message.turns = run._message.turns + 1
   spending.check_budget(run)

@@ -44,10 +44,15 @@ local function offer_of(run, tool)
   return last
 end
 
+---@class moonpool.ToolSet
+---@field tools moonpool.Tool[]
+---@field sources moonpool.ToolSource[]
+
 ---@param run moonpool.Run
----@param without_handoffs boolean?
+---@param set moonpool.ToolSet|moonpool.AgentDetails
+---@param handoffs moonpool.Tool[]?
 ---@return moonpool.Toolbox
-function toolboxes.gather(run, without_handoffs)
+function toolboxes.of_set(run, set, handoffs)
   local agent = run.agent
   local toolbox = { list = {}, by_name = {}, disabled = {}, offered = {} }
   local function add(list)
@@ -61,11 +66,11 @@ function toolboxes.gather(run, without_handoffs)
       end
     end
   end
-  add(agents.details(agent).tools)
-  if agent.handoffs and not without_handoffs then
-    add(handoff.tools(agent))
+  add(set.tools)
+  if handoffs then
+    add(handoffs)
   end
-  for _, source in ipairs(agents.details(agent).sources) do
+  for _, source in ipairs(set.sources) do
     add(source:list(run, toolbox.by_name))
   end
 
@@ -75,10 +80,30 @@ function toolboxes.gather(run, without_handoffs)
   return toolbox
 end
 
---- The tools that the last request offered, or between messages the agent's latest.
+--- The agent's tools.
 ---@param run moonpool.Run
+---@param without_handoffs boolean?
 ---@return moonpool.Toolbox
-function toolboxes.current(run)
+function toolboxes.gather(run, without_handoffs)
+  local agent = run.agent
+  local handoffs = agent.handoffs and not without_handoffs and handoff.tools(agent) or nil
+  return toolboxes.of_set(run, agents.details(agent), handoffs)
+end
+
+--- The agent's tools as of the last request, or between messages its latest. But if that request
+--- offered others, the model's calls have only those.
+---@param run moonpool.Run
+---@param calls moonpool.Call[]?
+---@return moonpool.Toolbox
+function toolboxes.current(run, calls)
+  local one_off = run._message.one_off_toolbox
+  if one_off and calls then
+    for _, each in ipairs(calls) do
+      if type(each) == "table" and run._conversation.results[each.id] ~= nil then
+        return one_off
+      end
+    end
+  end
   if run._message.toolbox then
     return run._message.toolbox
   end
@@ -92,7 +117,7 @@ end
 function toolboxes.check_provider(toolbox, model)
   for _, tool in ipairs(toolbox.list) do
     if tool.native and tool.native.provider ~= model.provider_name then
-      failure.raise(OTHER_PROVIDER, tool.name, tool.native.provider, model.name)
+      failure.raise_as("model", OTHER_PROVIDER, tool.name, tool.native.provider, model.name)
     end
   end
 end

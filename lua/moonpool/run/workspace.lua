@@ -5,6 +5,7 @@ local fs = require "moonpool.sys.fs"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
+local scheduler = require "moonpool.io.scheduler"
 
 local Keeper = lazy "moonpool.run.undo"
 local drafts = lazy "moonpool.sandbox.workspace.draft"
@@ -104,6 +105,24 @@ function workspace.attach(run, draft)
   elseif not run._options.read_only then
     cover(run, run._options.workspace)
   end
+  return true
+end
+
+--- Gives a fork a draft of its own, if its parent works in one.
+---@param fork moonpool.Run
+---@return true?, string? message
+function workspace.fork(fork)
+  local shared = fork._resources.keeper and fork._resources.keeper.draft
+  if not shared then
+    return true
+  end
+  local draft, message = shared:fork()
+  if not draft then
+    return nil, message
+  end
+  fork._resources.keeper = Keeper.new(fork)
+  fork._resources.keeper.draft = draft
+  scheduler.let_go(draft)
   return true
 end
 

@@ -97,6 +97,9 @@ function Batch:_observe(event)
     end
   elseif event.type == "retry" and event.rate_limited then
     self.tally.limited_until = task.now() + event.wait + 1
+  elseif event.type == "retry" and event.model then
+    local message = "after an outage, some rows go on with " .. event.model
+    progress.notice { type = "notice", message = message }
   elseif event.type == "notice" then
     progress.notice(event)
   end
@@ -131,7 +134,8 @@ function Batch:_converse(entry)
   run:listen(function(event)
     self:_observe(event)
   end)
-  local answer, failure = run:send(assert(entry.prompt), entry.attach and { attach = entry.attach })
+  local answer, failure, kind =
+    run:send(assert(entry.prompt), entry.attach and { attach = entry.attach })
 
   local patch, no_patch
   if self.options.draft then
@@ -145,6 +149,7 @@ function Batch:_converse(entry)
     id = entry.id,
     answer = answer,
     error = failure,
+    kind = kind,
     usage = run.usage,
     digest = input.digest(entry),
     journal = journal and journal:match "[^/]*/[^/]*$",

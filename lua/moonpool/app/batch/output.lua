@@ -13,7 +13,7 @@ local text = require "moonpool.base.text"
 
 local output = {}
 
-local FIELDS = { "id", "answer", "error", "usage", "digest", "journal", "patch" }
+local FIELDS = { "id", "answer", "error", "kind", "usage", "digest", "journal", "patch" }
 local DECODING = { max_values = limits.STORED_VALUES }
 local ROW_START = '{"id":'
 local RESCUE = ".whole-moonpool" -- Ends the name of a copy, while the output is written over.
@@ -24,6 +24,7 @@ local STOPPED = "%s: --retry-failed was stopped while it rewrote this; its rows 
 ---@field id any
 ---@field answer string?
 ---@field error string?
+---@field kind string? Of the error.
 ---@field usage moonpool.model.Usage
 ---@field digest string?
 ---@field journal string?
@@ -192,6 +193,7 @@ function Output:add(row)
   if #line >= limits.STORED_LINE then
     row.answer, row.error =
       nil, "the row is larger than the limit of " .. limits.shown(limits.STORED_LINE)
+    row.kind = "limit"
     line = json.encode(json.object(row, FIELDS))
   end
   return append(self._file, line .. "\n")

@@ -33,6 +33,14 @@ function args.count(word)
   return number and number > 0 and number or nil, "a whole number above 0"
 end
 
+--- A `parse` for a length of time.
+---@param word string
+---@return number?, string
+function args.seconds(word)
+  local number = tonumber(word)
+  return number and number > 0 and number or nil, "a number of seconds above 0"
+end
+
 --- A `parse` for money.
 ---@param word string
 ---@return number?, string

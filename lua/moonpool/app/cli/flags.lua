@@ -25,6 +25,7 @@ local FLAGS = {
   no_undo = { "--no-undo", nil, "Take no snapshots of the workspace." },
   max_turns = { "--max-turns", "N", "Allow N requests for one message (50).", parse = args.count },
   max_cost = { "--max-cost", "DOLLARS", "Stop once this much is spent.", parse = args.dollars },
+  timeout = { "--timeout", "SECONDS", "Stop a message after this long.", parse = args.seconds },
   var = {
     "--var",
     "NAME=VALUE",
@@ -49,7 +50,7 @@ function flags.pick(names, ...)
 end
 
 flags.CONVERSATION = flags.pick "model base_url attach json journal no_journal continue replay \z
-  workspace read_only draft no_undo max_turns max_cost var yes no_reload"
+  workspace read_only draft no_undo max_turns max_cost timeout var yes no_reload"
 
 --- Loads the agent that the user named, or ends the program.
 ---@param name string
@@ -114,6 +115,7 @@ function flags.run_options(given)
     undo = not given.no_undo,
     max_turns = given.max_turns,
     max_cost = given.max_cost,
+    timeout = given.timeout,
     journal = given.journal or not given.no_journal,
     continue = given.continue,
     replay = given.replay,

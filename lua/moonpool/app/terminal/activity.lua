@@ -94,6 +94,9 @@ local WORDS = {
     return ("↳ routing: %s → %s"):format(event.from, event.to), "cyan"
   end,
   retry = function(event)
+    if event.model then
+      return ("↻ %s; falling back to %s"):format(event.message, event.model), "amber"
+    end
     return ("↻ %s; trying again in %.1f s"):format(event.message, event.wait), "amber"
   end,
   reload = function(event)
@@ -116,6 +119,22 @@ local WORDS = {
   end,
 }
 
+--- Says whose a line is, if it is a sub-agent's or a fork's.
+---@param event moonpool.Event
+---@param line string
+---@return string
+function activity.labelled(event, line)
+  if not event.parent then
+    return line
+  end
+  local names, parent = {}, tostring(event.parent)
+  for name in parent:gmatch "[^/]+#%d+" do
+    names[#names + 1] = name
+  end
+  names[#names + 1] = not parent:find "#%d+$" and tostring(event.agent) or nil
+  return ("  [%s] %s"):format(table.concat(names, "/"), line)
+end
+
 --- The line for an event, if it has one. It holds untrusted text.
 ---@param event moonpool.Event
 ---@param whole boolean? Leave nothing out.
@@ -126,7 +145,7 @@ function activity.describe(event, whole)
     return nil
   end
   local line, style = words(event, whole and tostring or abridge)
-  return line and event.parent and ("  [%s] %s"):format(event.agent, line) or line, style
+  return line and activity.labelled(event, line), style
 end
 
 return activity

@@ -8,6 +8,7 @@ local loose = require "moonpool.model.loose"
 local options = require "moonpool.base.options"
 local protocol = require "moonpool.model.providers.protocol"
 
+local output_format = lazy "moonpool.model.providers.output_format"
 local parts = lazy "moonpool.model.providers.parts"
 
 local anthropic = {}
@@ -137,6 +138,10 @@ function anthropic.request(query)
   elseif effort then
     body.thinking = { type = "adaptive" }
     body.output_config = { effort = EFFORTS[effort] or effort }
+  end
+  local format = query.output and output_format.anthropic(query.output)
+  if format then
+    body.output_config = options.merge(body.output_config, { format = format })
   end
   return "/messages", body
 end

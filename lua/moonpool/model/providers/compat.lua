@@ -6,6 +6,7 @@ local loose = require "moonpool.model.loose"
 local output = require "moonpool.model.providers.compat_output"
 local protocol = require "moonpool.model.providers.protocol"
 
+local output_format = lazy "moonpool.model.providers.output_format"
 local parts = lazy "moonpool.model.providers.parts"
 
 local compat =
@@ -138,6 +139,11 @@ function compat.request(query)
     stream = true,
     stream_options = not quirks.no_stream_options and { include_usage = true } or nil,
   }
+  -- Many servers hold the whole reply to the schema, so that the model could call no tool.
+  local format = query.output and (is_openai or not tools) and output_format.openai(query.output)
+  if format then
+    body.response_format = { type = "json_schema", json_schema = format }
+  end
   if quirks.thinks_unless_forced and tools and choice and choice ~= "auto" and choice ~= "none" then
     body.thinking, body.reasoning_effort = { type = "disabled" }, nil
   end

@@ -1,9 +1,13 @@
 -- OpenAI's Responses API.
 
 local input = require "moonpool.model.providers.openai_input"
+local lazy = require "moonpool.base.lazy"
 local loose = require "moonpool.model.loose"
+local options = require "moonpool.base.options"
 local protocol = require "moonpool.model.providers.protocol"
 local read = require "moonpool.model.providers.openai_output"
+
+local output_format = lazy "moonpool.model.providers.output_format"
 
 local openai = { read = read, _without_reasoning = input.without_reasoning }
 
@@ -41,6 +45,7 @@ end
 ---@return table body
 function openai.request(query)
   local settings, tools = query.settings, encode_tools(query.tools)
+  local format = query.output and output_format.openai(query.output)
   return "/responses",
     {
       model = query.model,
@@ -48,6 +53,7 @@ function openai.request(query)
       input = input.encode(query),
       tools = tools,
       tool_choice = tools and tool_choice(query),
+      text = format and { format = options.merge(format, { type = "json_schema" }) },
       temperature = settings.temperature,
       max_output_tokens = settings.max_tokens,
       reasoning = settings.reasoning_effort and { effort = settings.reasoning_effort },

@@ -141,11 +141,15 @@ function Workspace:fork()
   return nil, message or "only a draft can be forked; start the run with draft = true"
 end
 
+--- The top run's, or that of the nearest fork with a draft of its own.
 ---@param run moonpool.Run
 ---@return moonpool.RunWorkspace
 function live.workspace(run)
-  local parent = run._resources.parent
-  return parent and live.workspace(parent) or setmetatable({ _run = run }, Workspace)
+  local keeper, parent = run._resources.keeper, run._resources.parent
+  if parent and not (keeper and keeper._run == run) then
+    return live.workspace(parent)
+  end
+  return setmetatable({ _run = run }, Workspace)
 end
 
 return live

@@ -39,20 +39,6 @@ local function try(found, fn, argument)
   return ok and result or nil
 end
 
----@param model string|table|nil
----@return string? problem
-local function model_problem(model)
-  if type(model) == "string" then
-    return models.check_name(model)
-  elseif model and model[1] ~= nil then
-    return "'model' must be one \"PROVIDER/NAME\", not a list"
-  elseif model then
-    local problem = options.problems(model, { provider = "table!", name = "string!" })[1]
-    return problem
-      and ("'model' must be \"PROVIDER/NAME\", or a provider of your own: %s"):format(problem)
-  end
-end
-
 ---@param choice string|table|nil
 ---@param tools table[]
 ---@return string? problem
@@ -108,7 +94,7 @@ local function first_request(agent, start, found, is_root)
   local function mistake(problem)
     note(found.mistakes, problem and script .. problem)
   end
-  mistake(model_problem(agent.model))
+  mistake(agent.model and models.problem(agent.model))
   mistake(tools and tool_choice_problem(agent.settings and agent.settings.tool_choice, tools))
   for _, tool in ipairs(tools or {}) do
     if type(tool.description) ~= "string" then

@@ -21,13 +21,6 @@ local function size(word)
 end
 
 ---@param word string
----@return number?, string
-local function seconds(word)
-  local number = tonumber(word)
-  return number and number > 0 and number or nil, "a number of seconds above 0"
-end
-
----@param word string
 ---@return string|string[]
 local function mount(word)
   local from, to = word:match "^(.+):(.+)$"
@@ -113,7 +106,7 @@ The exit status is the command's: 128 plus the signal if it was killed, 124 afte
     { "--allow", "HOST", "Allow only this host, *.domain or address:port.", many = true },
     { "--cwd", "DIR", "Start here (/workspace)." },
     { "--env", "NAME=VALUE", "Set a variable.", many = true, parse = args.assignment "[^=]+" },
-    { "--timeout", "SECONDS", "Time limit (60).", parse = seconds },
+    { "--timeout", "SECONDS", "Time limit (60).", parse = args.seconds },
     { "--memory", "SIZE", "Memory limit (1g).", parse = size },
     { "--processes", "N", "Limit on processes and threads (256).", parse = args.count },
     { "--disk", "SIZE", "Limit on private files (512m).", parse = size },
