@@ -95,6 +95,12 @@ def test_undo_brings_back_what_a_compaction_took_out(project):
     assert project.server.requests[-1].texts("user") == ["one", "two", "three", "five"]
 
 
+def test_retry_after_undo_sends_the_undone_message_again(project):
+    project.server.default = "Yes."
+    project.chat("go", "go", "/undo", "/retry")
+    assert project.server.requests[-1].texts("user") == ["go", "go"]
+
+
 def test_a_replay_leaves_out_what_was_undone(project, moonpool):
     project.define("""prompt = "Work.", tools = { tools.run_shell() }, loop = function(run)
         run:call { { name = "run_shell", arguments = { command = "echo x >> a.txt; cat a.txt" } } }
@@ -118,6 +124,18 @@ WAYS = {
             return run:ask().text
         end""",
         [],
+    ),
+    "a loop's background process": (
+        """loop = function(run)
+            local box = require("moonpool.sandbox").container(run:sandbox())
+            box:spawn({ "sh", "-c", "echo 1 > a.txt; echo done; sleep 60" }):read(60)
+            return run:ask().text
+        end""",
+        [],
+    ),
+    "an interpreter that started while the model thought": (
+        "tools = { tools.code_interpreter() }",
+        [call("code_interpreter", code="open('a.txt', 'w').write('1')")],
     ),
     "a sub-agent": (
         """tools = { mp.agent { name = "aide", tools = { tools.run_shell() } }:as_tool() }""",

@@ -133,10 +133,12 @@ def test_after_a_kill_the_call_is_undone_and_later_work_stays(project, moonpool,
     eventually(lambda: all(map(is_gone, helpers)))
     time.sleep(0.05)  # File times go by a coarse clock.
     (project.folder / "a.txt").write_text("mine")
+    (project.folder / "empty").mkdir()
     project.go_on(sh("echo y >> log"), text="More")
     moonpool("undo")
     assert "left alone: a.txt: it has changed since moonpool was killed" in moonpool("undo").stderr
     assert project.files() == FILES | {"a.txt": "mine"}
+    assert (project.folder / "empty").is_dir()
     moonpool("redo")
     project.go_on()
     assert "interrupted" in json.dumps(project.server.requests[-1].body)

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from support.sandboxing import descendants, eventually, is_gone, running, unique_sleep
 from support.steps import call
 from support.undoing import FILES, Project, sh
 
@@ -48,6 +49,21 @@ def test_a_conflict_fails_the_apply_and_is_no_part_of_its_undo(project):
     assert "not applied: a.txt" in moonpool("apply", status=1).stderr
     moonpool.write("a.txt", "1\n")
     moonpool("undo")
+    assert project.files() == FILES | {"a.txt": "1\n"}
+
+
+def test_a_call_that_was_killed_in_a_draft_is_undone(project):
+    moonpool = project.moonpool
+    project.run(sh("echo 1 > a.txt"), flags=DRAFT)
+    pause = unique_sleep()
+    project.server.script(sh(f"rm -r a.txt docs; {pause}"))
+    with moonpool.popen("run", project.agent, "Go", "--continue") as child:
+        eventually(lambda: running(pause))
+        helpers = descendants(child.pid)
+        child.kill()
+    eventually(lambda: all(map(is_gone, helpers)))
+    assert "2 files restored" in moonpool("undo").stderr
+    moonpool("apply")
     assert project.files() == FILES | {"a.txt": "1\n"}
 
 

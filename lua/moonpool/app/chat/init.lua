@@ -79,24 +79,23 @@ function Chat:send(message)
   return nil, problem
 end
 
---- Keeps /retry from handing the conversation to an agent that an undone message was sent to.
-function Chat:forget_last()
-  self._last_agent = nil
-end
-
 ---@return nil, string? problem
 function Chat:retry()
   if self._unsent then
     return self:send(self._unsent)
   end
-  local message
+  local message, undone = nil, 0
   for _, event in ipairs(self.events) do
     if event.type == "user" and not event.by and not event.parent then
-      message, self._attach = event.text, event.attach
+      message, self._attach, undone = event.text, event.attach, 0
+    elseif event.text and (event.type == "undo" or event.type == "redo") then
+      undone = undone + (event.type == "undo" and 1 or -1)
     end
   end
   if not message then
     return nil, "there is no message to ask again"
+  elseif undone > 0 then -- It has been taken back already.
+    return self:send(message)
   end
   local history = self.run.history
   for index = #history, 1, -1 do

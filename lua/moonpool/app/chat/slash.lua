@@ -88,8 +88,7 @@ define_for_changes("/diff", "Show what the conversation has changed.", function(
   end)
 end)
 
-define_for_changes("/undo", "Take back the last message and its changes.", function(ledger, chat)
-  chat:forget_last()
+define_for_changes("/undo", "Take back the last message and its changes.", function(ledger)
   return changes.move(ledger, "undo", true)
 end)
 

@@ -6,6 +6,7 @@ local sys = require "moonpool.sys.sandbox"
 local blame = {}
 
 local THE_USERS = "it was changed during a command, but not by it"
+local SINCE_THE_KILL = "it has changed since moonpool was killed"
 
 --- Gives the agent's changes, and those of the user's that undo should name. `watched` are
 --- the times at which only sandboxes can have acted for it: nothing watches an author's own code.
@@ -79,6 +80,29 @@ function blame.between_calls(list, evidence)
     agents[#agents + 1] = not is_guarded and was_at_work(evidence, change.at) and change or nil
   end
   return agents, {}
+end
+
+--- What changed while a call that was cut off could still run is the agent's.
+---@param list moonpool.Change[]
+---@param folder string
+---@param death number
+---@return moonpool.Change[] agents, { spared: string, reason: string }[] spared
+function blame.after_a_kill(list, folder, death)
+  local agents, spared = {}, {}
+  for _, change in ipairs(list) do
+    -- Whatever happens later in a folder moves its time, which is also that of a deletion there.
+    -- To take those back loses nothing, as a folder that holds something is never removed.
+    local time = change.after and change.at
+    if change.after and change.after.type == "directory" then
+      time = birth_of(folder .. "/" .. change.path)
+    end
+    if time and time > death then
+      spared[#spared + 1] = { spared = change.path, reason = SINCE_THE_KILL }
+    else
+      agents[#agents + 1] = change
+    end
+  end
+  return agents, spared
 end
 
 return blame

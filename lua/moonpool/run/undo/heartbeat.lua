@@ -10,6 +10,7 @@ local scheduler = require "moonpool.io.scheduler"
 local store = require "moonpool.sandbox.changes.store"
 local workspaces = require "moonpool.sandbox.workspace"
 
+local blame = lazy "moonpool.run.undo.blame"
 local tracker = lazy "moonpool.sandbox.changes.tracker"
 
 local heartbeat = {}
@@ -17,7 +18,6 @@ local heartbeat = {}
 local VERSION = 1
 local PULSE = 0.1 -- Seconds.
 local GRACE = 0.5 -- Seconds after the last beat in which the call may still have been running.
-local SINCE_THE_KILL = "it has changed since moonpool was killed"
 
 ---@class moonpool.Heartbeat
 ---@field _record string
@@ -99,17 +99,7 @@ local function recover_call(step, record, head)
   if not list then
     return code == "EBUSY" or nil, message -- It is not dead.
   end
-  local death, made, spared = time_of_death(record, name), {}, {}
-  for _, change in ipairs(list) do
-    -- A deletion has only its folder's time, which anything later moves; and so has a folder.
-    -- Taking those back loses nothing, as a folder that holds something is never removed.
-    local after = change.after
-    if after and after.type ~= "directory" and change.at > death then
-      spared[#spared + 1] = { spared = change.path, reason = SINCE_THE_KILL }
-    else
-      made[#made + 1] = change
-    end
-  end
+  local made, spared = blame.after_a_kill(list, folder, time_of_death(record, name))
   local saved, problem = step:add_changes({ folder = folder }, made, spared)
   if saved then
     records.remove(record)

@@ -32,7 +32,7 @@ local UNSAVED = "the last changes are not yet saved for undo: %s"
 ---@field step moonpool.Step? That of the message that is being answered.
 --- For sandboxes in a recorded folder. A command takes a slot before it starts, and that waits for
 --- the snapshot.
----@field slots { take: fun(): table }
+---@field slots moonpool.Slots
 ---@field _run moonpool.Run
 ---@field _is_recording boolean
 ---@field _is_draft_borrowed boolean?
@@ -68,6 +68,9 @@ function Keeper.new(run)
   self.slots = {
     take = function()
       return self:_take_slot()
+    end,
+    admit = function(instance)
+      self:_admit(instance)
     end,
   }
   run._resources:keep(run, "moonpool keeper", function()
@@ -185,15 +188,41 @@ function Keeper:_announce_gaps(recorder)
   end
 end
 
+--- Waits until the message's changes can be recorded.
+---@return boolean is_recording
+function Keeper:_get_ready()
+  events.notices(self._run, self._run._resources.opening_notices) -- It may say that undo is off.
+  if not (self._run._message.is_open and self._recorders[1]) then
+    return false
+  elseif self:_open_step() then -- The message began before any tool had named a folder.
+    events.emit(self._run, { type = "step", step = self.step.name })
+  end
+  for _, recorder in ipairs(self._recorders) do
+    local ready, message = recorder:ready()
+    if not ready then
+      failure.raise(NO_SNAPSHOT, message)
+    end
+    self:_announce_gaps(recorder)
+  end
+  return true
+end
+
+--- A background process is about to start, perhaps while the model thinks. So it begins no spell.
+---@param instance moonpool.Instance
+function Keeper:_admit(instance)
+  self:_get_ready()
+  for _, recorder in ipairs(self._recorders) do
+    recorder:follow(instance)
+  end
+end
+
 --- What changes until the result is closed is the agent's, unless it can be shown to be the user's.
 ---@param on_leaving fun(recorder: moonpool.Recorder)?
 ---@return table?
 function Keeper:_enter(on_leaving)
-  events.notices(self._run, self._run._resources.opening_notices) -- It may say that undo is off.
-  if not (self._run._message.is_open and self._recorders[1]) then
+  local step = self:_get_ready() and self.step
+  if not step then
     return nil
-  elseif self:_open_step() then -- The message began before any tool had named a folder.
-    events.emit(self._run, { type = "step", step = self.step.name })
   end
   local entered, is_complete = {}, false
   local spell = scheduler.defer(function()
@@ -209,12 +238,11 @@ function Keeper:_enter(on_leaving)
     return is_complete or spell:close()
   end)
   for index, recorder in ipairs(self._recorders) do
-    local ok, message = recorder:enter(self.step)
+    local ok, message = recorder:enter(step)
     if not ok then
       failure.raise(NO_SNAPSHOT, message)
     end
     entered[index] = recorder
-    self:_announce_gaps(recorder)
   end
   is_complete = true
   return spell

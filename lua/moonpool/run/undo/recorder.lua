@@ -81,17 +81,31 @@ function Recorder:_settle()
   return true
 end
 
---- Waits until whatever is written from now on can be taken back. `leave` must follow.
----@param step moonpool.Step
+--- Waits for the first snapshot.
 ---@return true?, string? message
-function Recorder:enter(step)
-  local ok, message = self.snapshot:ready()
+function Recorder:ready()
+  local ready, message = self.snapshot:ready()
   local _ <close> = scheduler.lock(self, "_looking")
   if not self._has_recovered then -- Now, before new changes hide those of a call that was cut off.
     heartbeat.recover_folder(self.folder)
     self._has_recovered = true
   end
-  if ok and self._users == 0 then
+  return ready, message
+end
+
+--- Takes a sandbox for one of the agent's, although its process starts outside a spell.
+---@param instance moonpool.Instance
+function Recorder:follow(instance)
+  self._evidence.expected[instance] = true
+end
+
+--- Waits until whatever is written from now on can be taken back. `leave` must follow.
+---@param step moonpool.Step
+---@return true?, string? message
+function Recorder:enter(step)
+  local _ <close> = scheduler.lock(self, "_looking")
+  local ok, message = true, nil ---@type true?, string?
+  if self._users == 0 then
     ok, message = self:_settle()
     if ok then
       ok, message = self:_look(step, blame.between_calls)

@@ -27,6 +27,7 @@ local TIME_TO_WRITE = 0.1 -- Seconds after an open, in which a change is taken t
 ---@class moonpool.Evidence
 ---@field folder string
 ---@field is_taking boolean? Sandboxes that start now are among those to follow.
+---@field expected table<moonpool.Instance, true> So are these, whenever they start.
 ---@field _since number
 ---@field _accounts moonpool.Account[]
 ---@field _open table<moonpool.Instance, moonpool.Account>
@@ -38,6 +39,7 @@ Evidence.__index = Evidence
 ---@return moonpool.Evidence
 function evidence.collect(folder)
   local self = { folder = folder, _since = loop.time(), _accounts = {}, _open = {} }
+  self.expected = setmetatable({}, { __mode = "k" })
   neighbours.observers[self] = true
   return setmetatable(self, Evidence)
 end
@@ -64,11 +66,10 @@ end
 ---@param guards moonpool.Guards
 function Evidence:join(instance, guards)
   local shared, account = guards.shares[1].from, self._open[instance]
+  local overlaps = paths.within(shared, self.folder) or paths.within(self.folder, shared)
   if account then
     table.insert(account.guards, guards)
-  elseif
-    self.is_taking and (paths.within(shared, self.folder) or paths.within(self.folder, shared))
-  then
+  elseif (self.is_taking or self.expected[instance]) and overlaps then
     account = {
       from = loop.time() - HEAD_START,
       to = math.huge,
