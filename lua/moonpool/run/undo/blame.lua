@@ -42,7 +42,7 @@ end
 ---@param watched moonpool.Span[]
 ---@return boolean
 local function has_alibi(change, is_novel, evidence, watched)
-  local file, after, at = evidence.folder .. "/" .. change.path, change.after, change.at
+  local file, after, at = evidence.folder .. "/" .. change.path, change.after, assert(change.at)
   if not meets(watched, at, at) then
     return false
   elseif evidence:was_guarded(file) then

@@ -103,7 +103,7 @@ function Keeper:open_draft(folder, name)
   self.draft, message =
     drafts.open(folder, { name = self.draft_name, protected = run._resources.scope.protected })
   if self.draft and name and not run.journal then -- Nothing is to be added to the conversation.
-    local kept <close> = self.draft
+    local kept <close> = assert(self.draft)
     self.draft_name, self.draft, message = nil, kept:fork()
   end
   if self.draft then

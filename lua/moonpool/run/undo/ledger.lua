@@ -119,7 +119,7 @@ function Ledger:diff(how)
       return nil, more
     end
     pieces[index] = piece
-    table.move(more, 1, #more, #notes + 1, notes --[[@as string[] ]])
+    table.move(more --[[@as string[] ]], 1, #more, #notes + 1, notes --[[@as string[] ]])
   end
   return lists and table.concat(pieces), notes
 end
@@ -130,10 +130,10 @@ end
 ---@return { done: moonpool.Change[], left: moonpool.Left[] }?, string? message
 function Ledger:_write(part, action, is_undo)
   local list, draft = is_undo and changes.invert(part.changes) or part.changes, self.draft
-  if part.in_draft and not draft then
-    return nil, "it worked in a draft that was not kept with the conversation"
-  elseif part.in_draft then
+  if part.in_draft and draft then
     return drafts.write(draft, list)
+  elseif part.in_draft then
+    return nil, "it worked in a draft that was not kept with the conversation"
   elseif draft and not action.text then
     return drafts.write_real(draft, list, { original = is_undo })
   end

@@ -67,7 +67,7 @@ end
 ---@param spared { spared: string, reason: string }[]?
 ---@return true?, string? message
 function Step:add_changes(site, list, spared)
-  local items = { site }
+  local items = { site } ---@type table[]
   for index, change in ipairs(list) do
     items[index + 1] = { path = change.path, before = change.before, after = change.after }
   end
