@@ -96,7 +96,10 @@ return function(ledger, real, wanted, keep)
   local outcome = restore(real.root, attempts)
   ledger:rebase(outcome.done)
   for _, change in ipairs(outcome.done) do
-    applied.done[#applied.done + 1] = change.before ~= UNKNOWN and not is_met[change.path] and change or nil
+    applied.done[#applied.done + 1] = change.before ~= UNKNOWN
+        and not is_met[change.path]
+        and change
+      or nil
   end
   for _, left in ipairs(outcome.left) do
     local is_conflict = not left.failed
