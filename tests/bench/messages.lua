@@ -1,11 +1,11 @@
--- Usage: messages.lua FOLDER COUNT undo|no-undo
+-- Usage: messages.lua FOLDER COUNT
 -- Times messages that each change one file, and prints the figures as JSON. The loop calls the
 -- tool itself, so that no time is a model's.
 local json = require "moonpool.json"
 local mp = require "moonpool"
 local task = require "moonpool.task"
 
-local folder, count, has_undo = arg[1], tonumber(arg[2]), arg[3] == "undo"
+local folder, count = arg[1], tonumber(arg[2])
 local EDIT = "echo more >> package0/module0/file0.txt"
 
 local agent = mp.agent {
@@ -29,8 +29,7 @@ local _ <close> = task.spawn(function()
   end
 end)
 
-local run <close> =
-  assert(agent:start { workspace = folder, journal = "journal.jsonl", undo = has_undo })
+local run <close> = assert(agent:start { workspace = folder, journal = "journal.jsonl" })
 
 local function time_message()
   local started = task.now()
@@ -44,5 +43,5 @@ for index = 1, count do
   figures.later[index] = time_message()
 end
 figures.stall = stall
-assert(not has_undo or #assert(run:workspace():undo()) == 1)
+assert(#assert(run:workspace():undo()) == 1)
 print(json.encode(figures))

@@ -1,4 +1,4 @@
-"""The row for what undo adds to a message in a large project."""
+"""The row that times a message in a large project, with undo."""
 
 import json
 import os
@@ -25,15 +25,12 @@ def undo(name: str, report: Report) -> None:
         os.sync()
         add = median(measure([*git, "add", "-A"], Script()).wall for _ in range(ADDS))
         command = [MOONPOOL, "script", HERE / "messages.lua", project, str(MESSAGES)]
-        plain, ours = (
-            json.loads(measure([*command, way], Script()).stdout) for way in ("no-undo", "undo")
-        )
+        ours = json.loads(measure(command, Script()).stdout)
 
-    whole = median(ours["later"])
-    cost = whole - median(plain["later"])
+    cost = median(ours["later"])
     work = (
-        f"What undo adds to a message that changes one of {FILES:,} files; the whole message "
-        f"takes {seconds(whole)}, and the loop's longest pause is {seconds(ours['stall'])}"
+        f"A whole message that changes one of {FILES:,} files, after the first; "
+        f"the loop's longest pause is {seconds(ours['stall'])}"
     )
     peer = f"`git add -A` with no change, {seconds(add)}"
     cells = (seconds(cost), peer, ratio(cost / add), f"under {TARGET} ×")
