@@ -68,6 +68,21 @@ def test_a_delegates_calls_need_the_users_approval(looping, server, flags, resul
     )
 
 
+def test_the_chat_shows_an_answer_that_is_a_delegates(looping, server):
+    server.script("Dug.")
+    assert (
+        "Dug."
+        in looping('return run:delegate(worker, "Dig")')("chat", "a.lua", input="Go\n").stdout
+    )
+
+
+def test_a_stored_journal_with_children_is_read_for_ever(looping):
+    body = """local other <close> = run:fork()
+      return other:delegate(worker, "Dig") .. other:ask().text .. run:delegate(worker, "Fill")"""
+    stored = SOURCE / "tests/e2e/journals/format-1-with-children.jsonl"
+    assert looping(body)("run", "a.lua", "--replay", stored).stdout == "abc\n"
+
+
 def test_a_delegates_failure_is_returned(looping, server):
     server.script(Reply(refusal="No."))
     done = looping('return { select(2, run:delegate(worker, "Dig")) }')("run", "a.lua", "Go")

@@ -87,6 +87,14 @@ def test_only_an_outage_falls_back_and_each_model_is_tried_once(agent, server, s
     assert len(server.requests) == asked
 
 
+def test_no_fallback_repeats_a_hosted_command(agent, server):
+    where = {"type": "container_reference", "container_id": "cntr_1"}
+    item = {"type": "shell_call", "call_id": "s", "action": {"commands": ["ls"]}}
+    server.script(Broken("cut", Reply("Ran.", items=[item | {"environment": where}]), after=99))
+    assert "may have run" in agent(FALLBACK)("run", "a.lua", "Go", status=1).stderr
+    assert models(server) == ["first"]
+
+
 def test_a_fallback_without_a_key_is_passed_over(agent, server):
     server.script(DOWN, "Done.")
     done = agent('fallback = { "groq/none", "openai/second" }')("run", "a.lua", "Go")
@@ -126,7 +134,6 @@ def test_a_tool_is_stopped_at_its_timeout(agent, server):
 def test_timeout_stops_a_message_and_the_conversation_can_go_on(agent, server):
     moonpool = agent("""tools = { mp.tool { name = "hang", run = hang } }, loop = function(run)
       if run.vars.hang == "yes" then
-        table.insert(run.history, { role = "assistant", text = "Wait." })
         run:call { { name = "hang" } }
       end
       return run:ask().text

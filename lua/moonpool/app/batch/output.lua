@@ -13,7 +13,7 @@ local text = require "moonpool.base.text"
 
 local output = {}
 
-local FIELDS = { "id", "answer", "error", "kind", "usage", "digest", "journal", "patch" }
+local FIELDS = { "id", "answer", "error", "usage", "digest", "journal", "patch", "kind" }
 local DECODING = { max_values = limits.STORED_VALUES }
 local ROW_START = '{"id":'
 local RESCUE = ".whole-moonpool" -- Ends the name of a copy, while the output is written over.

@@ -121,7 +121,7 @@ function Screen:show(event, run)
     return streams and self:_stream(event.text)
   elseif event.type == "reply" or event.type == "retry" then
     self:_end_text()
-    self._streamed = streams and event.text or nil
+    self._streamed = streams and not event.parent and event.text or nil
   elseif event.type == "answer" and not event.parent then
     if event.text ~= self._streamed then
       self:show_text(event.text)
