@@ -266,3 +266,20 @@ def test_the_research_example_keeps_to_a_budget(research, server):
     events = moonpool.events(*words, "Why?", "--max-cost", "0.02", status=1)
     assert events[-1]["kind"] == "budget"
     assert len(server.requests) == 4  # The plan, and the three workers that started on it.
+
+
+def test_undo_takes_back_what_children_wrote(moonpool, server):
+    agent = """local tools = { mp.tools.shell() }
+      return mp.agent { tools = tools, loop = function(run)
+        run:delegate(mp.agent { tools = tools }, "Write")
+        local other <close> = run:fork()
+        other.history[1].text = "Edited"
+        other:call(other:ask().calls)
+        return "Done."
+      end }"""
+    path = moonpool.write(moonpool.root / "agents/a.lua", HEAD + agent)
+    server.script(call("shell", command="touch a"), "Written.", call("shell", command="touch b"))
+    moonpool.use(server)("run", path, "Go", "--workspace", ".")
+    assert sorted(each.name for each in moonpool.cwd.iterdir()) == ["a", "b"]
+    moonpool("undo")
+    assert not list(moonpool.cwd.iterdir())

@@ -146,6 +146,12 @@ def test_timeout_stops_a_message_and_the_conversation_can_go_on(agent, server):
     assert "above 0" in moonpool(*words, "0", status=2).stderr
 
 
+def test_timeout_ends_a_request_and_is_no_outage(agent, server):
+    server.default = Broken("ping")
+    events = agent(FALLBACK).events("run", "a.lua", "Go", "--timeout", "0.2", status=1)
+    assert events[-1]["kind"] == "timeout" and set(models(server)) <= {"first"}
+
+
 def test_timeout_holds_for_each_row_of_a_batch(agent):
     moonpool = agent("loop = hang")
     moonpool.write("in.jsonl", '{"prompt":"a"}\n{"prompt":"b"}\n')
