@@ -177,6 +177,8 @@ void guard_cover(const struct sandbox *sandbox)
 
 void guard_catch_up(const struct sandbox *sandbox)
 {
+    if (sandbox->root < 0)
+        return;
     bool is_refreshed[MAX_SHARES] = {false};
     FOR_EACH_RECORD(guard, &sandbox->covers)
     {
