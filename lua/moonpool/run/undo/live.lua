@@ -37,7 +37,8 @@ end
 ---@param run moonpool.Run Not a sub-agent's.
 ---@return moonpool.Ledger?, string? message
 function live.ledger(run)
-  local keeper, content, message = run._resources.keeper, { events = {} }, nil
+  local keeper, message = run._resources.keeper, nil
+  local content = { header = {}, events = {} } ---@type moonpool.JournalContent?
   if keeper then
     message = select(2, keeper:settle())
   end
@@ -58,7 +59,7 @@ function live.ledger(run)
     local emitted, problem = pcall(events.emit, run, event)
     return emitted or nil, problem and tostring(problem)
   end
-  return Ledger.new(timeline.of(content.events), keeper and keeper.draft, run.journal and emit)
+  return Ledger.new(timeline.of(content.events), keeper and keeper.draft, run.journal and emit), nil
 end
 
 --- What `run:workspace()` gives.
@@ -102,9 +103,12 @@ function Workspace:diff()
   return patch, not patch and notes --[[@as string]] or nil
 end
 
-for _, method in ipairs { "undo", "redo", "discard" } do
-  --- Gives the changes that it has made and the paths that it has left, or nil and a message.
-  Workspace[method] = function(self)
+--- A method that gives the changes that it has made and the paths that it has left, or nil and a
+--- message.
+---@param method "undo"|"redo"|"discard"
+---@return function
+local function restoring(method)
+  return function(self)
     local ledger, message = ledger_for(self, method)
     local outcome
     if ledger then
@@ -113,6 +117,9 @@ for _, method in ipairs { "undo", "redo", "discard" } do
     return outcome and summary.paths(outcome.done), outcome and outcome.left or message
   end
 end
+
+Workspace.undo, Workspace.redo = restoring "undo", restoring "redo"
+Workspace.discard = restoring "discard"
 
 --- As a draft's own `apply`, but one that can be undone.
 ---@param paths string[]?

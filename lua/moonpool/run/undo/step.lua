@@ -67,10 +67,11 @@ end
 ---@param spared { spared: string, reason: string }[]?
 ---@return true?, string? message
 function Step:add_changes(site, list, spared)
-  local items = { site } ---@type table[]
+  local items = {}
   for index, change in ipairs(list) do
-    items[index + 1] = { path = change.path, before = change.before, after = change.after }
+    items[index] = { path = change.path, before = change.before, after = change.after }
   end
+  table.insert(items, 1, site)
   return self:add(table.move(spared or {}, 1, #(spared or {}), #items + 1, items))
 end
 
