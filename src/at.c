@@ -104,15 +104,9 @@ static int at_copy(lua_State *L)
 int open_at(lua_State *L)
 {
     static const luaL_Reg functions[] = {
-        {"open", at_open},
-        {"mkdir", at_mkdir},
-        {"symlink", at_symlink},
-        {"remove", at_remove},
-        {"rename", at_rename},
-        {"chmod", at_chmod},
-        {"chown", at_chown},
-        {"set_time", at_set_time},
-        {"copy", at_copy},
+        {"open", at_open},     {"mkdir", at_mkdir},       {"symlink", at_symlink},
+        {"remove", at_remove}, {"rename", at_rename},     {"chmod", at_chmod},
+        {"chown", at_chown},   {"set_time", at_set_time}, {"copy", at_copy},
         {NULL, NULL},
     };
     luaL_newlib(L, functions);

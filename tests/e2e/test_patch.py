@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from support.trees import Commands, bash, picture
+
+from support.trees import READ_WRITE, Commands, bash, picture
 from support.writing import Versions
 
 
@@ -23,7 +24,7 @@ def as_git_sees(folder):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_git_applies_the_patch_of_random_changes(versions, seed):
-    host, commands = versions.host, Commands(seed, closed_modes=False)
+    host, commands = versions.host, Commands(seed, READ_WRITE)
     versions.make("old", commands.tree() + "find . -type d -empty -delete; cp -a . ../copy")
     versions.make("new", commands.changes(40))
     host.write("../patch", versions.patch("old", "new").stdout)
@@ -74,5 +75,11 @@ def test_a_terminal_gets_colour_and_no_control_bytes(moonpool):
       io.write(show "diff --git a/f b/f\n--- a/f\n@@ -1 +1 @@\n--- a\n+\27[2Jb\rc\n same\n")
     """
     lines = moonpool.script(source, encoding=None).stdout.decode().split("\n")
-    assert [line[:4] for line in lines] == ["\x1b[1m"] * 2 + ["\x1b[36", "\x1b[31", "\x1b[32", " sam", ""]
+    assert [line[:4] for line in lines] == ["\x1b[1m"] * 2 + [
+        "\x1b[36",
+        "\x1b[31",
+        "\x1b[32",
+        " sam",
+        "",
+    ]
     assert lines[4].removeprefix("\x1b[32m").removesuffix("\x1b[0m").isprintable()

@@ -4,6 +4,7 @@ import hashlib
 import os
 
 import pytest
+
 from support.trees import Commands, bash, picture
 from support.writing import Versions
 
@@ -174,13 +175,34 @@ def test_a_damaged_copy_replaces_nothing(moonpool):
     assert texts(moonpool.cwd) == {"f": "new\n"}
 
 
+def test_a_renamed_file_that_was_not_kept_is_not_removed(moonpool):
+    versions = Versions(moonpool)
+    versions.make("old", "echo only > big")
+    versions.make("new", "mv big moved")
+    first = """
+      local kept = between
+      function between(...)
+        local list = kept(...)
+        for _, change in ipairs(list) do (change.before or change.after).content = nil end
+        return list
+      end
+    """
+    assert versions.restore("new", "old", first) == {
+        "big": "its content was not kept",
+        "moved": "it may be the only copy of big",
+    }
+    assert texts(moonpool.cwd) == {"moved": "only\n"}
+
+
 @pytest.mark.parametrize(
     ("before", "change", "since"),
     [
         pytest.param("cp in out", "echo new > in", "make", id="built since"),
         pytest.param("echo out | tee .gitignore out", "make", "true", id="stale and ignored"),
         pytest.param("cp /bin/true out", "make", "true", id="stale program"),
-        pytest.param("echo stale > out", "echo new > in; make", "true", id="stale beside its source"),
+        pytest.param(
+            "echo stale > out", "echo new > in; make", "true", id="stale beside its source"
+        ),
     ],
 )
 def test_make_takes_nothing_stale_for_fresh(moonpool, before, change, since):

@@ -1,6 +1,7 @@
 """A repository is taken back whole or not at all, and never loses what the user has put in it."""
 
 import pytest
+
 from support.trees import bash, picture
 from support.writing import Versions
 

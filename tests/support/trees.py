@@ -5,6 +5,7 @@ import random
 import re
 import stat
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ CONTENTS = [b"", b"one\n", b"no newline", b"a\r\nb\r\n", b"\0\1\xff", b"-- a/x\n
 FILE_MODES = [0o644, 0o644, 0o755, 0o600, 0o444, 0o666, 0o200, 0o000]
 FOLDER_MODES = [0o755, 0o755, 0o700, 0o555, 0o1777, 0o000]
 TARGETS = [b".", b"../a", b"..", b"../../outside", b"/nowhere", b"\xff"]
+READ, READ_WRITE = 0o400, 0o600
 GIT = "git -c user.name=t -c user.email=t@example.com -c gc.auto=0 -c init.defaultBranch=main"
 
 Picture = dict[bytes, tuple[Any, ...]]
@@ -50,26 +52,43 @@ def picture(root: Path) -> Picture:
 
 def quote(data: bytes) -> str:
     """A word of bash, in ASCII."""
-    return "$'" + "".join(chr(b) if chr(b).isalnum() and b < 128 else f"\\x{b:02x}" for b in data) + "'"
+    return (
+        "$'"
+        + "".join(chr(b) if chr(b).isalnum() and b < 128 else f"\\x{b:02x}" for b in data)
+        + "'"
+    )
 
 
 class Commands:
-    """Makes lines of bash. Many fail, as on a path that has since gone, which is part of the test."""
+    """Makes scripts of bash. It knows the tree only roughly, so some of their lines fail."""
 
-    def __init__(self, seed: int, closed_modes: bool = True, hard_links: bool = True) -> None:
+    def __init__(self, seed: int, rights: int = 0, hard_links: bool = True) -> None:
         self.random = random.Random(seed)
-        self.closed_modes, self.hard_links = closed_modes, hard_links
-        self.folders, self.files = [b"."], [b"./a"]
+        self.rights = rights  # The bits that every mode keeps.
+        self.hard_links = hard_links
+        self.known = {b".": "folder"}
 
-    def _new(self, kind: list[bytes]) -> str:
-        kind.append(self.random.choice(self.folders) + b"/" + self.random.choice(NAMES))
-        return quote(kind[-1])
+    def _any(self, kind: str) -> bytes:
+        paths = [path for path, its in self.known.items() if its == kind and path != b"."]
+        return self.random.choice(paths or [b"./none"])
 
-    def _file(self) -> str:
-        return quote(self.random.choice(self.files))
+    def _fresh(self) -> bytes:
+        folder = self._any("folder")
+        if folder not in self.known or self.random.random() < 0.3:
+            folder = b"."
+        free = [name for name in NAMES if folder + b"/" + name not in self.known]
+        return folder + b"/" + self.random.choice(free or NAMES)
 
-    def _folder(self) -> str:
-        return quote(self.random.choice(self.folders[1:] or [b"./src"]))
+    def _becomes(self, path: bytes, kind: str | None) -> str:
+        self.known = {p: its for p, its in self.known.items() if not p.startswith(path + b"/")}
+        self.known[path] = kind or "gone"
+        return quote(path)
+
+    def _move(self, path: bytes, to: bytes) -> str:
+        if not (to + b"/").startswith(path + b"/"):
+            for each in [p for p in self.known if (p + b"/").startswith(path + b"/")]:
+                self.known[to + each[len(path) :]] = self.known.pop(each)
+        return f"mv -fT {quote(path)} {quote(to)}"
 
     def _print(self) -> str:
         if self.random.random() < 0.3:
@@ -77,48 +96,52 @@ class Commands:
         return "printf '" + "".join(f"\\x{b:02x}" for b in self.random.choice(CONTENTS)) + "'"
 
     def _mode(self, modes: list[int]) -> str:
-        usable = [mode for mode in modes if self.closed_modes or mode & 0o600 == 0o600]
+        usable = [mode for mode in modes if mode & self.rights == self.rights]
         return f"{self.random.choice(usable):o}"
 
-    def _link(self, path: str) -> str:
-        return f"ln -sT {quote(self.random.choice(TARGETS))} {path}"
+    def _make(self, path: bytes, kind: str) -> str:
+        word = self._becomes(path, kind)
+        if kind == "link":
+            return f"ln -sT {quote(self.random.choice(TARGETS))} {word}"
+        return f"mkdir {word}" if kind == "folder" else f"put {word} {self._print()}"
+
+    def _kind(self) -> str:
+        return self.random.choice(["file", "file", "file", "file", "folder", "folder", "link"])
 
     def _add(self) -> str:
-        return self.random.choices(
-            [
-                lambda: f"mkdir {self._new(self.folders)}",
-                lambda: f"put {self._new(self.files)} {self._print()}",
-                lambda: self._link(self._new(self.files)),
-                lambda: f"{'ln' if self.hard_links else 'cp'} -PT {self._file()} {self._new(self.files)}",
-                lambda: f"mode {self._mode(FILE_MODES)} {self._file()}",
-                lambda: f"mode {self._mode(FOLDER_MODES)} {self._folder()}",
-            ],
-            [4, 10, 2, 1, 2, 1],
-        )[0]()
+        chance, file = self.random.random(), quote(self._any("file"))
+        if chance < 0.05:
+            program = "ln" if self.hard_links else "cp"
+            return f"{program} -PT {file} {self._becomes(self._fresh(), 'file')}"
+        if chance < 0.2:
+            return f"mode {self._mode(FILE_MODES)} {file}"
+        if chance < 0.25:
+            return f"mode {self._mode(FOLDER_MODES)} {quote(self._any('folder'))}"
+        return self._make(self._fresh(), self._kind())
 
     def _alter(self) -> str:
-        file, folder = self._file(), self._folder()
-        return self.random.choice(
-            [
-                lambda: f"put {file} {self._print()}",
-                lambda: f"real {file} && {self._print()} >> {file}",
-                lambda: f"real {file} && sed -i 's/1/x/' {file}",
-                # The same size and time as before: only the change time tells.
-                lambda: f"real {file} && t=$(stat -c %y {file}) && [ -s {file} ]"
-                f' && printf Z 1<> {file} && touch -d "$t" {file}',
-                lambda: f"real {file} && rm -f {file}",
-                lambda: f"wipe {folder}",
-                lambda: f"mv -fT {file} {self._new(self.files)}",
-                lambda: f"mv -fT {folder} {self._new(self.folders)}",
-                lambda: f"wipe {file} && mkdir {file} && put {file}/in {self._print()}",
-                lambda: f"wipe {folder} && put {folder} {self._print()}",
-                lambda: f"wipe {folder} && {self._link(folder)}",
-                lambda: f"wipe {folder} && mkdir {folder}",
-                lambda: f"mode u+rwx {folder} && put {folder}/in {self._print()}; mode 555 {folder}"
-                if self.closed_modes
-                else "true",
-            ]
-        )()
+        file, folder = quote(self._any("file")), quote(self._any("folder"))
+        path = self._any(self._kind())
+        choices: list[Callable[[], str]] = [
+            lambda: f"put {file} {self._print()}",
+            lambda: f"real {file} && {self._print()} >> {file}",
+            lambda: f"real {file} && sed -i 's/1/x/' {file}",
+            # The same size and time as before: only the change time tells.
+            lambda: (
+                f"real {file} && [ -s {file} ] && t=$(stat -c %y {file})"
+                f' && printf Z 1<> {file} && touch -d "$t" {file}'
+            ),
+            lambda: f"wipe {self._becomes(path, None)}",
+            lambda: self._move(path, self._fresh()),
+            lambda: self._move(self._any("folder"), self._fresh()),
+            lambda: self._move(self._any("file"), self._any("file")),
+            lambda: f"wipe {quote(path)} && {self._make(path, self._kind())}",
+            lambda: (
+                f"mode u+rwx {folder} && put {folder}/in {self._print()}"
+                f" && mode {self._mode([0o555, 0o755])} {folder}"
+            ),
+        ]
+        return self.random.choice(choices)()
 
     def _script(self, lines: list[str]) -> str:
         return PRELUDE + "\n".join(map(guarded, lines)) + "\ntrue\n"
@@ -134,14 +157,14 @@ class Commands:
 
 
 def guarded(line: str) -> str:
-    """Skips the line if the way to any path in it passes through a link, which could lead out."""
+    """Skips the line if the way to a path in it passes through a link, which could lead out."""
     paths = dict.fromkeys(re.findall(r"\$'\\x2e\\x2f[^']*'", line))
     return f"inside {' '.join(paths)} && {{ {line}; }}"
 
 
 PRELUDE = """\
 exec 2>/dev/null; umask 022
-inside() { for p; do while [[ $p == */* ]]; do p=${p%/*}; [ -L "$p" ] && return 1; done; done; true; }
+inside() { for p; do while [[ $p == */* ]]; do p=${p%/*}; real "$p" || return; done; done; }
 real() { [ ! -L "$1" ]; }
 put() { real "$1" && "${@:2}" > "$1"; }
 mode() { real "$2" && chmod "$1" "$2"; }

@@ -33,9 +33,12 @@ local function take_scratch_folder()
   for number = 1, math.maxinteger do
     local folder = ("%s/patching/%d"):format(paths.state, number)
     local made, message = files.make_folder(folder, files.PRIVATE_FOLDER)
-    local lock = made and fs.open(folder)
+    local lock
+    if made then
+      lock, message = fs.open(folder)
+    end
     if not lock then
-      return nil, message or "cannot open " .. folder
+      return nil, message
     elseif select(3, lock:lock()) ~= "EAGAIN" then
       empty(folder)
       return lock, folder

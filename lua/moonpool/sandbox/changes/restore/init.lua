@@ -124,10 +124,29 @@ function Run:check_repository(folder, changes)
   end
 end
 
+--- A file that is not in the store may be the only copy of one that can't be made again, under a
+--- new name.
+---@param changes moonpool.Change[]
+function Run:spare_only_copies(changes)
+  local lost, unkept = nil, {}
+  for _, change in ipairs(changes) do
+    local before, after = change.before, change.after
+    lost = after and after.type == "file" and not after.content and change or lost
+    if before and before.type == "file" and not before.content then
+      unkept[#unkept + 1] = change
+    end
+  end
+  for _, change in ipairs(lost and unkept or {}) do
+    if not change.after or change.after.type ~= "file" or change.after.content then
+      self.refusals[change] = { reason = "it may be the only copy of " .. lost.path }
+    end
+  end
+end
+
 ---@param change moonpool.Change
 function Run:make(change)
   local folder = repository.folder_of(change.path)
-  local refused = self.refusals[change] or self.stopped[folder]
+  local refused = self.refusals[change] or self.stopped[folder] ---@type moonpool.Refusal?
   if change.path == "." then
     refused = refusal.catch(self.change_root, self, change)
   elseif not refused then
@@ -171,6 +190,7 @@ local function without_set_id(changes)
       change = { path = change.path, before = change.before, after = after }
     end
     plain[index] = change
+    pace()
   end
   return plain
 end
@@ -194,6 +214,7 @@ return function(root, changes, options)
     writing = merge(options, { time_of = times(reader, changes, options.keep_times) }),
   }, Run)
 
+  run:spare_only_copies(changes)
   local repositories = group(changes, function(change)
     return repository.folder_of(change.path)
   end)

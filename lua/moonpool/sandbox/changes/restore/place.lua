@@ -211,10 +211,10 @@ end
 ---@param entry moonpool.Entry
 ---@return boolean is_own It has the owner and group that `entry` names.
 function Place:_give_away(entry)
-  local is_known = self._writing.original and entry.uid ~= nil
+  local is_known = self._writing.original == true and entry.uid ~= nil
   local replaced = self:_status(self._name)
-  local owner = is_known and entry or replaced or assert(self:_status ".")
-  local made = assert(self:_status(self._new))
+  local owner = is_known and entry or replaced or must(self:_status ".")
+  local made = must(self:_status(self._new))
   if made.uid == owner.uid and not (is_known or replaced) then
     return false -- The kernel has chosen the group, as for any new file.
   elseif at.chown(self._folder, self._new, owner.uid, owner.gid) then
@@ -312,7 +312,7 @@ function Place:_needs_only_mode()
     return false
   elseif after.type ~= "file" then
     return true
-  elseif assert(self:_status(self._name)).links > 1 or after.mode ~= Place.plain_mode(after) then
+  elseif must(self:_status(self._name)).links > 1 or after.mode ~= Place.plain_mode(after) then
     return false
   elseif before.content and after.content then
     return before.content == after.content

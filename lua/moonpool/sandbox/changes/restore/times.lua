@@ -2,8 +2,8 @@
 --
 -- A source gets the present time: something may have been built from the version that it replaces.
 -- A product gets the time that it had: it may be older than a source that has not changed. What git
--- ignores counts as a product, and so does compiled code. Among themselves sources keep their order,
--- for the sake of the products that pass for sources.
+-- ignores counts as a product, and so does compiled code. Among themselves sources keep their
+-- order, for the sake of the products that pass for sources.
 local fs = require "moonpool.sys.fs"
 local ignore = require "moonpool.sandbox.changes.ignore"
 local repository = require "moonpool.sandbox.changes.restore.repository"
