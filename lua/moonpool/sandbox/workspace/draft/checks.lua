@@ -99,7 +99,10 @@ function Checks:_visit(folder)
   local dot_git = join(folder, ".git")
   if not self._visited[folder] and self:_exists(dot_git) then
     dot_git = self.folder .. "/" .. dot_git
-    if fs.lstat(dot_git) and not self.changed[join(folder, ".git")] then
+    -- A link that the draft has replaced with a folder may still lead to some repository.
+    local holder = paths.parent(dot_git)
+    local is_real = fs.lstat(dot_git) and fs.realpath(holder) == holder
+    if is_real and not self.changed[join(folder, ".git")] then
       self.guards:add_repository(dot_git)
     else
       for control in pairs(git.controls(dot_git)) do
