@@ -107,6 +107,12 @@ static int fs_realpath(lua_State *L)
     return 1;
 }
 
+static int fs_chdir(lua_State *L)
+{
+    const char *path = bind_c_string(L, 1);
+    return bind_status(L, chdir(path), path);
+}
+
 static int fs_readlink(lua_State *L)
 {
     const char *path = bind_c_string(L, 1);
@@ -239,6 +245,7 @@ int open_fs(lua_State *L)
         {"attributes", fs_attributes},
         {"imitate", fs_imitate},
         {"realpath", fs_realpath},
+        {"chdir", fs_chdir},
         {"open", fs_open},
         {"open_real", fs_open_real},
         {"holds", fs_holds},

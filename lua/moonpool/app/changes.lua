@@ -110,7 +110,7 @@ end
 --- Unlike --continue, this never falls back on another folder's conversation.
 ---@param word string?
 ---@return string path
-local function find_journal(word)
+function changes.find_journal(word)
   local number = word and args.count(word)
   if number then
     local missing = ("there is no conversation %d; 'moonpool log' lists them"):format(number)
@@ -138,7 +138,7 @@ end
 ---@param writes boolean
 ---@param use fun(ledger: moonpool.Ledger): true?, string?
 function changes.of(word, writes, use)
-  exit.need(with_ledger(find_journal(word), writes, use))
+  exit.need(with_ledger(changes.find_journal(word), writes, use))
 end
 
 return changes

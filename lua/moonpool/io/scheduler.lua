@@ -204,6 +204,13 @@ function scheduler.current()
   return current
 end
 
+--- The task that started this one, and those that it has started and that are alive.
+---@param task moonpool.Task
+---@return moonpool.Task? parent, table<moonpool.Task, true> children Not to be changed.
+function scheduler.relatives(task)
+  return task._parent, task._children or NONE
+end
+
 ---@param task moonpool.Task
 ---@param parent moonpool.Task?
 local function attach(task, parent)

@@ -17,6 +17,7 @@ local fallback = lazy "moonpool.run.fallback"
 local output = lazy "moonpool.run.output"
 local overrides = lazy "moonpool.run.overrides"
 local reasoning = lazy "moonpool.run.reasoning"
+local steps = lazy "moonpool.run.pause.steps"
 
 local ask = {}
 
@@ -206,9 +207,10 @@ end
 ---@param given moonpool.Overrides?
 ---@return moonpool.Reply
 local function whole_reply(run, given)
+  local tape = run._resources.approvals.tape
   local reply
   repeat
-    reply = ask_once(run, given)
+    reply = tape and steps.ask(tape, run, given, ask_once, plan_request) or ask_once(run, given)
   until reply.stop ~= "pause" or reply.calls[1]
 
   if reply.stop == "refusal" then

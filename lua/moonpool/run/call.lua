@@ -15,6 +15,7 @@ local tools = require "moonpool.define.tool"
 
 local attach = lazy "moonpool.run.attach"
 local schema = lazy "moonpool.define.schema"
+local taped_calls = lazy "moonpool.run.pause.calls"
 
 local call = {}
 
@@ -27,7 +28,7 @@ local call = {}
 ---@class moonpool.Result
 ---@field output string
 ---@field is_error boolean
----@field data table? From `mp.result`. Neither the model nor the journal gets it.
+---@field data table? From `mp.result`. The model does not get it.
 ---@field attach moonpool.Attachment[]?
 ---@field refused boolean? The user did not approve it.
 
@@ -35,8 +36,11 @@ local call = {}
 ---@class moonpool.Approvals
 ---@field always table<string, true>
 ---@field asking boolean?
+---@field tape moonpool.Tape? During a message that may pause.
 
 local NOBODY = "there is nobody to ask (moonpool was started without a terminal or --yes)"
+local CANNOT_WAIT = "it cannot wait for approval, as it was made by a tool's or a hook's code, "
+  .. "or outside a message; make it a direct call"
 local APPROVER_GAVE = 'the approver gave %s, which denies the call; give true, "always" or false'
 local DISABLED = "the administrator has disabled tools that run code, such as '%s'."
 local NAME_CHANGED = "before_call cannot change a call's name; it can refuse, with false, reason"
@@ -122,7 +126,7 @@ end
 local function ask_user(run, work)
   local approvals, approver = run._resources.approvals, run._options.approver
   if not approver then
-    return false, NOBODY
+    return false, (run._options.pause or approvals.tape) and CANNOT_WAIT or NOBODY
   end
   local _ <close> = scheduler.lock(approvals, "asking")
   -- Another agent's tool of the same name is another tool.
@@ -142,29 +146,53 @@ local function ask_user(run, work)
   return approved, reason
 end
 
+---@param reason string?
+---@return moonpool.Result
+local function declined(reason)
+  local result =
+    error_result("the user did not approve this call%s", reason and ": " .. reason or ".")
+  result.refused = true
+  return result
+end
+
 ---@param run moonpool.Run
 ---@param tool moonpool.Tool
 ---@param work moonpool.Call
+---@return any
+local function needs_approval(run, tool, work)
+  if type(tool.approve) == "function" then
+    return tool.approve(work.arguments, run)
+  end
+  return tool.approve
+end
+
+---@param run moonpool.Run
+---@param work moonpool.Call
 ---@return moonpool.Result? refusal
-local function seek_approval(run, tool, work)
-  local needed = tool.approve
-  if type(needed) == "function" then
-    needed = needed(work.arguments, run)
-  end
-  if not needed then
-    return nil
-  end
+local function ask_approval(run, work)
   local recorded = run._resources.replay and run._resources.replay:refusal(work.id)
   if recorded then
     return recorded
   end
   local approved, reason = ask_user(run, work)
-  if not approved then
-    local result =
-      error_result("the user did not approve this call%s", reason and ": " .. reason or ".")
-    result.refused = true
-    return result
-  end
+  return not approved and declined(reason) or nil
+end
+
+---@param run moonpool.Run
+---@param tool moonpool.Tool
+---@param work moonpool.Call
+---@return moonpool.Result? refusal
+local function seek_approval(run, tool, work)
+  return needs_approval(run, tool, work) and ask_approval(run, work) or nil
+end
+
+---@param tool moonpool.Tool
+---@param work moonpool.Call
+---@return moonpool.Result? refusal
+local function conform(tool, work)
+  local conformed, problem = schema.conform(work.arguments, tool.schema, work.raw)
+  work.arguments = conformed or work.arguments
+  return problem and error_result("wrong arguments for %s: %s", tool.name, problem) or nil
 end
 
 --- Whether a hook has returned what looks like a replacement or a verdict, which has no effect.
@@ -181,8 +209,9 @@ end
 ---@param run moonpool.Run
 ---@param toolbox moonpool.Toolbox
 ---@param work moonpool.Call
+---@param seek function Such as `seek_approval`.
 ---@return moonpool.Result? refusal
-local function admit(run, toolbox, work)
+local function admit(run, toolbox, work, seek)
   local tool = toolbox.by_name[work.name]
   if toolbox.disabled[work.name] then
     return error_result(DISABLED, work.name)
@@ -197,12 +226,7 @@ local function admit(run, toolbox, work)
     end
   end
 
-  local function conform()
-    local conformed, problem = schema.conform(work.arguments, tool.schema, work.raw)
-    work.arguments = conformed or work.arguments
-    return problem and error_result("wrong arguments for %s: %s", tool.name, problem)
-  end
-  local refusal = conform()
+  local refusal = conform(tool, work)
   if not refusal and run.agent.before_call then
     local allowed, reason = run.agent.before_call(work, run)
     if work.name ~= tool.name then
@@ -214,9 +238,9 @@ local function admit(run, toolbox, work)
     if allowed == false or allowed == nil and reason then
       return error_result("this call was refused%s", reason and ": " .. reason or ".")
     end
-    refusal = conform()
+    refusal = conform(tool, work)
   end
-  return refusal or seek_approval(run, tool, work)
+  return refusal or seek(run, tool, work)
 end
 
 ---@param value any
@@ -325,35 +349,125 @@ function call.is_answering(run)
   return false
 end
 
+--- The stages of a `run:call`, in order. A message that may pause goes through the same ones.
+---@class moonpool.CallStages
+local stages = {
+  needs_approval = needs_approval,
+  ask_approval = ask_approval,
+  declined = declined,
+  conform = conform,
+  report = report,
+}
+
+---@param run moonpool.Run
+---@param calls moonpool.Call[]
+---@return moonpool.Call[]
+function stages.identify(run, calls)
+  local identified = {}
+  for index, given in ipairs(calls) do
+    identified[index] = identify(run, given)
+  end
+  return identified
+end
+
+---@param run moonpool.Run
+---@param calls moonpool.Call[]
+---@return table mark For a `<close>` variable.
+function stages.mark_running(run, calls)
+  run._resources.running[calls] = true
+  return scheduler.defer(function()
+    run._resources.running[calls] = nil
+  end)
+end
+
+--- Whether the calls may have to wait for the user. The journal then says when they no longer do,
+--- so that one which never got so far is not taken for one that may have run.
+---@param toolbox moonpool.Toolbox
+---@param calls moonpool.Call[]
+---@return true?
+function stages.are_held(toolbox, calls)
+  for _, each in ipairs(calls) do
+    local tool = toolbox.by_name[each.name]
+    if tool and tool.approve then
+      return true
+    end
+  end
+end
+
+---@param run moonpool.Run
+---@param given moonpool.Call
+---@param held true?
+function stages.announce(run, given, held)
+  local id, name, arguments = given.id, given.name, given.arguments
+  events.emit(run, { type = "tool_call", id = id, name = name, arguments = arguments, held = held })
+end
+
+---@param run moonpool.Run
+---@param toolbox moonpool.Toolbox
+---@param work moonpool.Call
+---@param seek function
+---@return moonpool.Result? refusal
+function stages.admit(run, toolbox, work, seek)
+  return guarded(admit, run, toolbox, work, seek)
+end
+
+--- Says which of the model's calls that were held are about to run.
+---@param run moonpool.Run
+---@param calls moonpool.Call[]
+---@param refusals table<integer, moonpool.Result>
+function stages.release(run, calls, refusals)
+  local ids = json.array {}
+  for index, each in ipairs(calls) do
+    local is_held = not refusals[index] and run._conversation.progress[each.id] == "held"
+    ids[#ids + 1] = is_held and each.id or nil
+  end
+  if ids[1] then
+    events.emit(run, { type = "cleared", ids = ids })
+  end
+end
+
+---@param run moonpool.Run
+---@param tool moonpool.Tool
+---@param work moonpool.Call
+---@return moonpool.Result
+function stages.execute(run, tool, work)
+  return assert(guarded(tool.timeout and execute_in_time or execute, run, tool, work))
+end
+
+---@param run moonpool.Run
+---@param after_call function?
+---@param work moonpool.Call
+---@param result moonpool.Result
+---@return moonpool.Result
+function stages.review(run, after_call, work, result)
+  return after_call and guarded(review, run, after_call, work, result) or result
+end
+
 ---@param run moonpool.Run
 ---@param calls moonpool.Call[]
 ---@return moonpool.Result[]
 local function run_together(run, calls)
   local toolbox = toolboxes.current(run, calls)
   local after_call = run.agent.after_call -- A handoff among these calls must not change it.
-  local identified, results, jobs = {}, {}, {}
-  for index, given in ipairs(calls) do
-    identified[index] = identify(run, given)
-  end
-  run._resources.running[identified] = true
-  local _ <close> = scheduler.defer(function()
-    run._resources.running[identified] = nil
-  end)
+  local identified, results, jobs = stages.identify(run, calls), {}, {}
+  local _ <close> = stages.mark_running(run, identified)
+  local held = stages.are_held(toolbox, identified)
   for index, given in ipairs(identified) do
-    local id, name = given.id, given.name
-    events.emit(run, { type = "tool_call", id = id, name = name, arguments = given.arguments })
+    stages.announce(run, given, held)
     local work = options.merge(given)
-    results[index] = guarded(admit, run, toolbox, work)
+    results[index] = stages.admit(run, toolbox, work, seek_approval)
     if results[index] then
       report(run, given, results[index])
     else
       jobs[#jobs + 1] = function()
-        local tool = toolbox.by_name[name]
-        local result = assert(guarded(tool.timeout and execute_in_time or execute, run, tool, work))
-        results[index] = after_call and guarded(review, run, after_call, work, result) or result
+        local result = stages.execute(run, toolbox.by_name[given.name], work)
+        results[index] = stages.review(run, after_call, work, result)
         report(run, given, results[index])
       end
     end
+  end
+  if held then
+    stages.release(run, identified, results)
   end
   task.all(jobs)
   return results
@@ -361,13 +475,30 @@ end
 
 ---@param run moonpool.Run
 ---@param calls moonpool.Call[]
+---@param is_data_unused boolean?
 ---@return moonpool.Result[]
-function call.all(run, calls)
+local function run_on_any_tape(run, calls, is_data_unused)
+  local tape = run._resources.approvals.tape
+  if not tape then
+    return run_together(run, calls)
+  elseif tape:follows(run) then
+    return taped_calls(tape, run, calls, stages, not is_data_unused)
+  end
+  return tape:perform(function()
+    return run_together(run, calls)
+  end)
+end
+
+---@param run moonpool.Run
+---@param calls moonpool.Call[]
+---@param is_data_unused boolean? So a pause need not keep the results' `data`.
+---@return moonpool.Result[]
+function call.all(run, calls, is_data_unused)
   run._resources:check_open "call"
   if type(calls) ~= "table" or calls[1] == nil and next(calls) ~= nil then
     options.raise "run:call needs a list of calls, such as reply.calls"
   end
-  local results, message = run_together(run, calls), run._message
+  local results, message = run_on_any_tape(run, calls, is_data_unused), run._message
   if message.is_handed_off then
     message.is_handed_off = false
     refresh.agent(run)

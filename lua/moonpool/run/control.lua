@@ -37,6 +37,13 @@ function control.replay(run)
   return run._resources.replay
 end
 
+--- How the run was started, as its pause has it.
+---@param run moonpool.Run
+---@return moonpool.Setup
+function control.paused_setup(run)
+  return assert(run._conversation.pause.setup)
+end
+
 ---@param run moonpool.Run
 ---@return boolean
 function control.has_output(run)

@@ -6,6 +6,18 @@ local usage = require "moonpool.run.usage"
 
 local REWRITES = { history = true, compact = true, undo = true, redo = true }
 
+--- How far a call has come that has no result yet.
+---@alias moonpool.Progress "claimed"|"held"|"running"|"paused"
+
+--- What the model is told of a call that is left at each of those.
+local EXCUSES = {
+  claimed = "Error: this call was not run.",
+  held = "Error: this call was not run: the message ended before it was cleared to.",
+  running = "Error: this call was interrupted. It may or may not have taken effect.",
+  paused = "Error: this sub-agent stopped at a call that was never approved, and so was not run. "
+    .. "What it had done before that stands.",
+}
+
 --- docs/journal.md says which type of event has which fields.
 ---@class moonpool.Event
 ---@field type string
@@ -50,6 +62,11 @@ local REWRITES = { history = true, compact = true, undo = true, redo = true }
 ---@field folder string?
 ---@field changed moonpool.Changed?
 ---@field own_calls integer?
+---@field held boolean?
+---@field ids string[]?
+---@field version integer?
+---@field steps moonpool.TapeStep[]?
+---@field setup moonpool.Setup?
 
 ---@class moonpool.Conversation
 ---@field items moonpool.Item[] An item never changes, as providers encode each only once.
@@ -62,7 +79,8 @@ local REWRITES = { history = true, compact = true, undo = true, redo = true }
 ---@field calls moonpool.Call[] The last reply's, until all their results are in `items`.
 ---@field answered integer How many of those have theirs there.
 ---@field results table<string, moonpool.Item|false> By id; false for one that is still to come.
----@field started table<string, true> The ids of those that may have taken effect.
+---@field progress table<string, moonpool.Progress> By id.
+---@field pause moonpool.Event? The one at which the last message stands.
 ---@field draft moonpool.Event? The one that names its draft.
 ---@field own_calls integer How many calls the loop has made up.
 ---@field children table<string, integer>? How many forks and delegates there have been, by name.
@@ -90,12 +108,19 @@ end
 ---@return string id
 ---@return boolean is_models
 function Conversation:claim(id)
-  if self:awaits(id) and not self.started[id] then
-    self.started[id] = true
+  if self:awaits(id) and not self.progress[id] then
+    self.progress[id] = "claimed"
     return id, true
   end
   self.own_calls = self.own_calls + 1
   return "own_" .. self.own_calls, false
+end
+
+--- The result for a call that will never get its own.
+---@param id string
+---@return string
+function Conversation:excuse(id)
+  return EXCUSES[self.progress[id] or "claimed"]
 end
 
 --- The id of a new fork or delegate, such as "worker#2".
@@ -124,8 +149,8 @@ function Conversation:branch(without_last_reply)
   local other = setmetatable(options.merge(self), Conversation)
   local count = without_last_reply and #self.items - self.answered - 1 or #self.items
   other.items = table.move(self.items, 1, count, 1, {})
-  other.results, other.started = options.merge(self.results), options.merge(self.started)
-  other.usage, other.children, other.draft = usage.add(), nil, nil
+  other.results, other.progress = options.merge(self.results), options.merge(self.progress)
+  other.usage, other.children, other.draft, other.pause = usage.add(), nil, nil, nil
   if without_last_reply then
     other:_expect_results {}
   end
@@ -134,7 +159,7 @@ end
 
 ---@param calls moonpool.Call[]
 function Conversation:_expect_results(calls)
-  self.calls, self.answered, self.results, self.started = calls, 0, {}, {}
+  self.calls, self.answered, self.results, self.progress = calls, 0, {}, {}
   for _, call in ipairs(calls) do
     self.results[call.id] = false
   end
@@ -172,6 +197,24 @@ function Conversation:_add_result(event, mirror)
   self.calls = {}
 end
 
+--- The events of approvals. A call that is running at a pause is a sub-agent's.
+---@param event moonpool.Event
+function Conversation:_follow_approvals(event)
+  local kind, progress = event.type, self.progress
+  if kind == "cleared" then
+    for _, id in ipairs(type(event.ids) == "table" and event.ids or {}) do
+      progress[id] = progress[id] and "running"
+    end
+    return
+  end
+  self.pause = kind == "pause" and event or nil
+  for id, stage in pairs(progress) do
+    if stage == "running" or stage == "paused" then
+      progress[id] = self.pause and "paused" or "running"
+    end
+  end
+end
+
 ---@param event moonpool.Event
 ---@param mirror moonpool.Item[]? The author's `run.history`, which gets a copy of what is appended.
 function Conversation:apply(event, mirror)
@@ -183,6 +226,9 @@ function Conversation:apply(event, mirror)
   end
   self.state = event.state or self.state
   local kind = event.type
+  if self.pause and (kind == "user" or kind == "reply" or event.keep or self:awaits(event.id)) then
+    self.pause = nil -- The conversation has moved on.
+  end
   if kind == "user" then
     self:_append({ role = "user", text = event.text, attach = event.attach }, mirror)
     self.vars = event.vars and options.merge(self.vars, event.vars) or self.vars
@@ -191,7 +237,7 @@ function Conversation:apply(event, mirror)
     self:_expect_results(event.calls)
     self.prompt, self.last_said = event.prompt or self.prompt, event.text
   elseif kind == "tool_call" and self:awaits(event.id) then
-    self.started[event.id] = true
+    self.progress[event.id] = event.held and "held" or "running"
   elseif kind == "tool_call" and not event.hosted then
     self.own_calls = math.max(self.own_calls, tonumber(event.id:match "^own_(%d+)$" or 0) or 0)
   elseif kind == "tool_result" and self:awaits(event.id) then
@@ -200,6 +246,8 @@ function Conversation:apply(event, mirror)
     self:_append(items.reply(event.text), mirror)
   elseif kind == "handoff" then
     self.handed_to = event.to
+  elseif kind == "cleared" or kind == "pause" or kind == "approval" then
+    self:_follow_approvals(event)
   elseif kind == "draft" then
     self.draft = event
   elseif event.keep and REWRITES[kind] then

@@ -35,7 +35,10 @@ function delegate.task(start, parent, agent, input, given)
   end
   local replay = parent._resources.replay
   child._resources.replay = replay and replay:of_child(agent.name, text)
-  children.report_as(child, parent._conversation:name_child(agent.name))
+  local id = children.identify(child, { task = text }, function()
+    return parent._conversation:name_child(agent.name)
+  end)
+  children.report_as(child, id)
   local answer, message, kind = child:send(text, given)
   if kind == "replay" then
     failure.raise_as(kind, "%s", message)
@@ -60,6 +63,9 @@ local function consult(start, parent, agent, input)
   local id = call.running[assert(scheduler.current())].id --[[@as string]]
   local replay = parent._resources.replay
   child._resources.replay = replay and replay:of_call(id)
+  children.identify(child, { task = input, call = id }, function()
+    return id
+  end)
   children.report_as(child, id)
   local answer, message = child:send(input)
   return answer, message

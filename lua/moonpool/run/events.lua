@@ -66,6 +66,10 @@ end
 ---@param event moonpool.Event
 ---@param told function? An agent's `on_event` that has had it already.
 function events.emit(run, event, told)
+  local tape = run._resources.approvals.tape
+  if tape and not tape:admits(run, event) then
+    return
+  end
   local written, problem = true, nil ---@type boolean?, string?
   if event.type ~= "delta" then
     written, problem = events.record(run, event)

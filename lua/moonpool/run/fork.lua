@@ -17,11 +17,7 @@ local TOO_DEEP = "forks are nested %d deep; a fork's `send` runs the agent's loo
 ---@param fork moonpool.Run
 ---@param run moonpool.Run
 local function copy_conversation(fork, run)
-  local is_answering = call.is_answering(run)
-  if not run._conversation.calls[1] then
-    history.settle(run)
-  end
-  fork._conversation = run._conversation:branch(is_answering)
+  fork._conversation = run._conversation:branch(call.is_answering(run))
   fork._message.toolbox = run._message.toolbox
   fork._message.one_off_toolbox = run._message.one_off_toolbox
   fork._message.stand_ins = run._message.stand_ins and options.merge(run._message.stand_ins)
@@ -47,9 +43,8 @@ end
 --- Has `run` close the fork at its own end, and pay for replies that no event has counted.
 ---@param fork moonpool.Run
 ---@param run moonpool.Run
----@param id string
-local function tie(fork, run, id)
-  local key = "moonpool " .. id
+local function tie(fork, run)
+  local key = ("moonpool fork %p"):format(fork)
   run._resources:keep(run, key, function()
     return fork
   end)
@@ -72,16 +67,22 @@ return function(start, run)
   if not fork then
     return nil, TOO_DEEP:format(children.MAX_DEPTH)
   end
+  local id = children.identify(fork, {}, function()
+    if not run._conversation.calls[1] then
+      history.settle(run)
+    end
+    return run._conversation:name_child "fork"
+  end)
   fork.state = items.copy_value(run.state)
   fork._resources.saved_state = json.encode(fork.state)
   copy_conversation(fork, run)
   copy_surroundings(fork, run)
 
-  local id, replay = run._conversation:name_child "fork", run._resources.replay
+  local replay = run._resources.replay
   local running = call.running[scheduler.check_can_wait()]
   local event = { type = "fork", id = running and running.id }
   fork._resources.replay = replay and replay:of_fork(event.id)
-  tie(fork, run, id)
+  tie(fork, run)
   children.report_as(fork, id, true)
   events.emit(fork, event)
 

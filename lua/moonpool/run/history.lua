@@ -1,5 +1,4 @@
 -- Keeps the conversation in step with `run.history`, the author's copy of it, which may be edited.
-local INTERRUPTED = require("moonpool.run.items").INTERRUPTED
 local events = require "moonpool.run.events"
 local json = require "moonpool.base.json"
 local lazy = require "moonpool.base.lazy"
@@ -7,10 +6,11 @@ local options = require "moonpool.base.options"
 local valid_utf8 = require("moonpool.base.text").valid_utf8
 
 local edits = lazy "moonpool.run.edits"
+local steps = lazy "moonpool.run.pause.steps"
 
 local history = {}
 
-local NOT_RUN = "Error: this call was not run."
+local UNANSWERED = "the conversation was paused; what waited for approval is not run"
 
 --- As `edits.find`. Most runs never use `run.history`, and so have none.
 ---@param run moonpool.Run
@@ -36,7 +36,7 @@ local function abandon_calls(run)
         type = "tool_result",
         id = call.id,
         name = call.name,
-        output = conversation.started[call.id] and INTERRUPTED or NOT_RUN,
+        output = conversation:excuse(call.id),
         is_error = true,
         interrupted = true,
       })
@@ -71,13 +71,15 @@ function history.recall_vars(run, stored)
   end
 end
 
---- Adds a user message.
 ---@param run moonpool.Run
 ---@param text string
 ---@param by "loop"?
 ---@param attach moonpool.Attachment[]?
-function history.say(run, text, by, attach)
+local function say(run, text, by, attach)
   local resources = run._resources
+  if run._conversation.pause then
+    events.notice(run, UNANSWERED)
+  end
   history.settle(run)
   text = valid_utf8(text)
   if resources.replay then
@@ -92,11 +94,28 @@ function history.say(run, text, by, attach)
   resources.unsaved_vars = nil
 end
 
+--- Adds a user message.
+---@param run moonpool.Run
+---@param text string
+---@param by "loop"?
+---@param attach moonpool.Attachment[]?
+function history.say(run, text, by, attach)
+  local tape = run._resources.approvals.tape
+  if not tape then
+    return say(run, text, by, attach)
+  end
+  steps.say(tape, run, text, function()
+    say(run, text, by, attach)
+  end)
+end
+
 --- Journals what was done to the history and the state after the last event, which no later event
 --- will carry.
 ---@param run moonpool.Run
 function history.save_last_changes(run)
-  if find_edits(run) then
+  if run._conversation.pause then
+    return -- That would end the pause.
+  elseif find_edits(run) then
     return history.settle(run)
   end
   local items, is_waiting = run._conversation.items, run._conversation.calls[1]

@@ -22,6 +22,7 @@ local undoing = lazy "moonpool.run.undo.live"
 local drafts = lazy "moonpool.sandbox.workspace.draft"
 local delegate = lazy "moonpool.run.delegate"
 local fork = lazy "moonpool.run.fork"
+local pause = lazy "moonpool.run.pause"
 local replay = lazy "moonpool.run.replay"
 local resume = lazy "moonpool.run.resume"
 local workspace = lazy "moonpool.run.workspace"
@@ -47,6 +48,7 @@ local runs = {}
 ---@field replay string? A journal that stands in for the model.
 ---@field reload boolean? False turns hot reload off.
 ---@field approver (fun(call: moonpool.Call, run: moonpool.Run): boolean|"always", string?)?
+---@field pause boolean? A call that needs approval ends `send`, and waits for `approve`.
 ---@field on_event fun(event: moonpool.Event, run: moonpool.Run)?
 
 ---@class moonpool.Run
@@ -89,6 +91,7 @@ local SPEC = {
   replay = "string",
   reload = "boolean",
   approver = "function",
+  pause = "boolean",
   on_event = "function",
 }
 
@@ -129,6 +132,50 @@ function Run:send(text, given)
   end
   scheduler.check_can_wait()
   return send.message(self, text, attached)
+end
+
+--- The calls at which the conversation is paused, if any.
+---@return moonpool.WaitingCall[]?, string? message
+function Run:waiting()
+  check_call(self, "waiting")
+  return pause.waiting(self)
+end
+
+---@param run moonpool.Run
+---@param method string
+---@param decide fun(call: moonpool.WaitingCall, run: moonpool.Run): boolean, string?
+---@return string? answer, string? message, string? kind
+local function go_on(run, method, decide)
+  run._resources:check_open(method)
+  if run._message.is_open then
+    options.raise("run:%s: a message is being answered", method)
+  end
+  scheduler.check_can_wait()
+  local playback, message, kind = pause.reopen(run, decide)
+  if not playback then
+    return nil, message, kind
+  end
+  return send.message(run, playback.text, nil, playback)
+end
+
+--- Approves the calls that wait, and goes on with the message. Its results are those of `send`.
+---@param decide (fun(call: moonpool.WaitingCall, run: moonpool.Run): boolean, string?)? For each.
+---@return string? answer, string? message, string? kind
+function Run:approve(decide)
+  check_call(self, "approve", decide ~= nil and "function" or nil, decide)
+  return go_on(self, "approve", decide or function()
+    return true
+  end)
+end
+
+--- Declines them, and goes on.
+---@param reason string? For the model.
+---@return string? answer, string? message, string? kind
+function Run:decline(reason)
+  check_call(self, "decline", reason ~= nil and "string" or nil, reason)
+  return go_on(self, "decline", function()
+    return false, reason
+  end)
 end
 
 --- Asks the model for its next reply. A failure raises, and `run:send` reports it.
@@ -272,6 +319,9 @@ end
 ---@return moonpool.Run?, string? message
 function runs.start(agent, given, scope, parent)
   options.check("agent:start", given, SPEC)
+  if given.pause and not parent and (given.journal == false or given.replay) then
+    options.raise "agent:start: 'pause' needs a journal, and cannot be used with 'replay'"
+  end
   local draft = type(given.workspace) == "table" and given.workspace --[[@as moonpool.Draft]] or nil
   if draft and not drafts.is(draft) then
     options.raise "agent:start: 'workspace' must be a folder or a draft"

@@ -4,8 +4,6 @@ local options = require "moonpool.base.options"
 
 local items = {}
 
-items.INTERRUPTED = "Error: this call was interrupted. It may or may not have taken effect."
-
 ---@alias moonpool.Item moonpool.model.Item
 
 --- The conversation's item that an author's item, or the `native` in it, stands for.

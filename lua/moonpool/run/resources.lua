@@ -21,6 +21,7 @@ local default_scope = { keys = keys.default }
 ---@class moonpool.Resources
 ---@field scope moonpool.Scope
 ---@field parent moonpool.Run? The run above, if this is a sub-agent's or a fork.
+---@field id string? What its events get as `parent` there.
 ---@field depth integer How many runs are above it.
 ---@field approvals moonpool.Approvals
 ---@field journal moonpool.Journal?

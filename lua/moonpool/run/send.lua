@@ -20,6 +20,8 @@ local valid_utf8 = require("moonpool.base.text").valid_utf8
 
 local edits = lazy "moonpool.run.edits"
 local output = lazy "moonpool.run.output"
+local pause = lazy "moonpool.run.pause"
+local steps = lazy "moonpool.run.pause.steps"
 
 local send = {}
 
@@ -54,7 +56,7 @@ local function default_loop(run)
     if #reply.calls == 0 then
       return reply.text
     end
-    call.all(run, reply.calls)
+    call.all(run, reply.calls, true)
   end
 end
 
@@ -236,23 +238,53 @@ end
 
 ---@param run moonpool.Run
 ---@param text string
----@param attach moonpool.Attachment[]?
+---@param ok boolean
+---@param outcome any
 ---@return string? answer, string? message, string? kind
-function send.message(run, text, attach)
-  run._message = send.new_message(true)
-  local ok, outcome =
-    pcall(run._options.timeout and answer_in_time or answer_message, run, text, attach)
+local function conclude_anyhow(run, text, ok, outcome)
   local concluded, answer, message, kind = pcall(conclude, run, text, ok, outcome)
   if not concluded then
     -- The journal or the replay failed at the very end.
     concluded, answer, message, kind = pcall(conclude, run, text, false, answer)
   end
+  if not concluded then
+    return nil, tostring(answer), failure.is(answer) and answer.kind or "script"
+  end
+  return answer, message, kind
+end
+
+---@param run moonpool.Run
+---@param text string
+---@param attach moonpool.Attachment[]?
+---@param playback moonpool.Playback? If the message was paused, and is to go on.
+---@return string? answer, string? message, string? kind
+function send.message(run, text, attach, playback)
+  run._message = send.new_message(true)
+  local answering = run._options.timeout and answer_in_time or answer_message
+  local ok, outcome, halt
+  if playback or run._options.pause and not run._resources.parent then
+    ok, outcome, halt = pause.supervise(run, playback, function()
+      return answering(run, text, attach)
+    end)
+  else
+    ok, outcome = pcall(answering, run, text, attach)
+  end
+
+  local tape = run._resources.approvals.tape
+  local answer, message, kind
+  if halt then
+    message, kind = halt.message, halt.kind
+  elseif tape then
+    answer, message, kind = steps.conclude(tape, run, ok and outcome or nil, function()
+      return conclude_anyhow(run, text, ok, outcome)
+    end)
+  else
+    answer, message, kind = conclude_anyhow(run, text, ok, outcome)
+  end
   run._message.is_open, run._message.toolbox = false, nil
   run._message.one_off_toolbox, run._message.stand_ins = nil, nil
   if outcome == scheduler.CANCELLED then
     error(outcome)
-  elseif not concluded then
-    return nil, tostring(answer), kind_of(run, answer, tostring(answer))
   elseif not answer then
     return nil, message, kind
   end

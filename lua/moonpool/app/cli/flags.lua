@@ -34,6 +34,7 @@ local FLAGS = {
     parse = args.assignment "[%a_][%w_-]*",
   },
   yes = { "--yes", nil, "Approve every call that would ask." },
+  pause = { "--pause", nil, "At a call that would ask, exit with 3 and wait for 'approve'." },
   no_reload = { "--no-reload", nil, "Do not reload the agent when its files change." },
 }
 
@@ -97,6 +98,8 @@ function flags.run_options(given)
     exit.wrong_usage "give --replay or --continue, not both"
   elseif given.draft and given.read_only then
     exit.wrong_usage "give --draft or --read-only, not both"
+  elseif given.pause and (given.yes or given.no_journal or given.replay) then
+    exit.wrong_usage "--pause cannot be used with --yes, --no-journal or --replay"
   end
   local vars = {}
   for _, pair in ipairs(given.var or {}) do
@@ -120,6 +123,7 @@ function flags.run_options(given)
     continue = given.continue,
     replay = given.replay,
     reload = not given.no_reload,
+    pause = given.pause,
     approver = given.yes and approve_all or nil,
   }
 end

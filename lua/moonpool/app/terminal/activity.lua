@@ -77,6 +77,18 @@ local function say_undone(event)
   return ("%s %s%s"):format(verb, what, files), "green"
 end
 
+---@param event moonpool.Event
+---@return string, moonpool.Style
+local function say_answers(event)
+  local answers = {}
+  for index, call in
+    ipairs(event.calls or {} --[[@as table[] ]])
+  do
+    answers[index] = ("%s %s"):format(call.approved and "approved" or "declined", call.name)
+  end
+  return "▶ " .. table.concat(answers, ", "), "amber"
+end
+
 ---@type table<string, fun(event: moonpool.Event, shorten: function): string?, moonpool.Style?>
 local WORDS = {
   tool_call = function(event, shorten)
@@ -110,6 +122,11 @@ local WORDS = {
     return ("↻ compacted the history from %d items to %d"):format(event.before, event.after),
       "amber"
   end,
+  pause = function(event)
+    local changed = say_changed(event)
+    return "‖ paused for approval" .. (changed and "\n" .. changed or ""), "amber"
+  end,
+  approval = say_answers,
   answer = say_changed,
   error = say_changed,
   undo = say_undone,

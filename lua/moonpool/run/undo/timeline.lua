@@ -1,7 +1,6 @@
 -- What a journal's events leave to be undone and redone. It is worked out only when somebody asks,
 -- so that a conversation pays nothing for it as it goes along.
 local Conversation = require "moonpool.run.conversation"
-local INTERRUPTED = require("moonpool.run.items").INTERRUPTED
 local json = require "moonpool.base.json"
 local options = require "moonpool.base.options"
 
@@ -39,8 +38,9 @@ local function moment_of(conversation)
     items = table.move(items, 1, #items, 1, {})
     for index = conversation.answered + 1, #conversation.calls do
       local call = conversation.calls[index]
+      local output = conversation:excuse(call.id)
       items[#items + 1] = conversation.results[call.id]
-        or { role = "tool", id = call.id, name = call.name, output = INTERRUPTED, is_error = true }
+        or { role = "tool", id = call.id, name = call.name, output = output, is_error = true }
     end
   end
   return {

@@ -43,6 +43,11 @@ function fs.imitate(copy, original) end
 ---@return string?, string? message, string? code
 function fs.realpath(path) end
 
+--- Changes the whole process's current folder.
+---@param path string
+---@return true?, string? message
+function fs.chdir(path) end
+
 ---@param path string
 ---@return string?, string? message, string? code
 function fs.readlink(path) end

@@ -4,6 +4,7 @@ local lazy = require "moonpool.base.lazy"
 local terminal = require "moonpool.app.terminal"
 local view = require "moonpool.app.terminal.view"
 local control = lazy "moonpool.run.control"
+local paused = lazy "moonpool.app.paused"
 local standard_input = lazy "moonpool.app.terminal.standard_input"
 
 ---@return string
@@ -42,7 +43,7 @@ return {
   description = [[
 The answer goes to standard output and activity to standard error. Without a
 PROMPT, standard input is the prompt; "-" after a PROMPT appends it.]],
-  flags = flags.CONVERSATION,
+  flags = flags.pick("pause", table.unpack(flags.CONVERSATION)),
   min = 1,
   max = math.huge,
   run = function(words, given)
@@ -55,7 +56,12 @@ PROMPT, standard input is the prompt; "-" after a PROMPT appends it.]],
     local run <close> = exit.need(flags.agent(words[1]):start(options))
     run:listen(given.json and view.json or view.plain(run))
     for _, message in ipairs(messages(words, run, given.attach)) do
-      exit.need(run:send(message.text, message.attach and { attach = message.attach }))
+      local attach = message.attach and { attach = message.attach }
+      local answer, problem, kind = run:send(message.text, attach)
+      if kind == "paused" then
+        return paused.report(run)
+      end
+      exit.need(answer, problem)
     end
   end,
 }

@@ -1,0 +1,66 @@
+-- A paused conversation on the command line: how it is shown, and whether its journal is believed.
+--
+-- A pause names the script to load and the folder to share, which a stranger's journal must not
+-- choose. So for each setup that has paused here, an empty file is kept, named by its digest.
+local control = require "moonpool.run.control"
+local digest = require "moonpool.sys.digest"
+local exit = require "moonpool.app.exit"
+local files = require "moonpool.io.files"
+local fs = require "moonpool.sys.fs"
+local json = require "moonpool.base.json"
+local paths = require "moonpool.base.paths"
+local show_call = require "moonpool.app.terminal.show_call"
+local store = require "moonpool.run.journal.store"
+local terminal = require "moonpool.app.terminal"
+
+local paused = {}
+
+local STATUS = 3
+
+---@param setup moonpool.Setup
+---@return string?
+local function mark_of(setup)
+  return paths.state and ("%s/paused/1-%s"):format(paths.state, digest.sha256(json.encode(setup)))
+end
+
+---@param path string A journal's.
+---@return boolean
+local function is_in_store(path)
+  local folder = store.folder and fs.realpath(store.folder)
+  return folder ~= nil and paths.within(fs.realpath(path) or "", folder)
+end
+
+--- Whether this user has started a run so.
+---@param path string The journal's.
+---@param setup moonpool.Setup
+---@return boolean
+function paused.is_known(path, setup)
+  local mark = mark_of(setup)
+  return is_in_store(path) or mark ~= nil and files.type(mark) == "file"
+end
+
+---@param calls moonpool.WaitingCall[]
+function paused.show(calls)
+  for index, call in ipairs(calls) do
+    local number = calls[2] and index .. ". " or ""
+    local whose = call.parent and (", from '%s',"):format(call.agent) or ""
+    show_call(("%s%s%s waits for approval:"):format(number, call.name, whose), call)
+  end
+end
+
+--- Says what a run has paused at, and how to go on.
+---@param run moonpool.Run
+---@return integer status
+function paused.report(run)
+  local path = assert(run.journal)
+  local mark = not is_in_store(path) and mark_of(control.paused_setup(run))
+  if mark and files.make_folder(paths.parent(mark), files.PRIVATE_FOLDER) then
+    local _ <close> = io.open(mark, "w") -- Without it, `approve` asks for --agent.
+  end
+  paused.show(exit.need(run:waiting()))
+  local word = path:find "[^%w_./+-]" and ("'%s'"):format(path:gsub("'", [['\'']])) or path
+  terminal.say("dim", ("To go on: moonpool approve %s [--no REASON]"):format(word))
+  return STATUS
+end
+
+return paused
