@@ -35,7 +35,7 @@ local runs = {}
 ---@field api_key string? For the provider of the first model.
 ---@field context table?
 ---@field vars table<string, any>? Override the agent's.
----@field workspace (string|moonpool.Draft)? A run's own options have only the folder.
+---@field workspace string? It may be given as a draft, of which a run's options keep the folder.
 ---@field read_only boolean?
 ---@field draft boolean? The tools work on a private view of the workspace.
 ---@field undo boolean? False takes no snapshots.
