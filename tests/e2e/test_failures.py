@@ -102,6 +102,14 @@ def test_a_fallback_without_a_key_is_passed_over(agent, server):
     assert models(server) == ["first", "second"]
 
 
+def test_under_a_budget_a_fallback_without_a_price_is_passed_over(agent, server):
+    server.script(DOWN, "Done.")
+    options = 'model = "openai/gpt-5.2", fallback = { "openai/odd", "openai/gpt-5-mini" }'
+    done = agent(options)("run", "a.lua", "Go", "--max-cost", "1")
+    assert "cannot fall back to openai/odd: the price" in done.stderr
+    assert models(server) == ["gpt-5.2", "gpt-5-mini"]
+
+
 def test_a_sub_agent_has_the_fallback_only_along_with_the_model(agent, server):
     loop = """loop = function(run)
       local once = { retries = 0 }
@@ -181,3 +189,8 @@ def test_limit_bounds_the_jobs_at_once(moonpool):
     bounded, failed, zero, started = done.stdout.splitlines()
     assert (bounded, failed) == ("18 19 20\t3", "false\t2")
     assert "1 or more" in zero and "give a function" in started
+
+
+def test_a_stray_result_is_not_taken_for_options(moonpool):
+    source = 'print(#task.all(assert({ os.time }, "no jobs")))'
+    assert moonpool.script(HEAD + source).stdout == "1\n"

@@ -183,3 +183,42 @@ def test_before_request_can_stop_a_request(agent, server, body, message):
     moonpool = agent(f"before_request = function(request) {body} end")
     assert message in moonpool("run", "a.lua", "Go", status=1).stderr
     assert not server.requests
+
+
+@pytest.mark.parametrize("stop", ['return false, "no cards"', 'error "no cards"'])
+def test_a_message_that_before_request_stops_never_reaches_the_model(agent, server, stop):
+    server.script("Hello.")
+    moonpool = agent(f"""before_request = function(request)
+      if request.history[#request.history].text:find "card" then {stop} end
+    end""")
+    words = ("run", "a.lua", "--journal", "j.jsonl")
+    assert "no cards" in moonpool(*words, "My card is 4111", status=1).stderr
+    moonpool(*words, "Hi")
+    assert server.requests[0].texts("user") == ["Hi"]
+
+
+@pytest.mark.parametrize(
+    ("provider", "extra"),
+    [
+        ("openai", "text = { format = { type = 'json_schema', name = 'n', schema = OWN } }"),
+        ("anthropic", "output_config = { format = { type = 'json_schema', schema = OWN } }"),
+        (
+            "compat",
+            "response_format = { type = 'json_schema', json_schema = { name='n', schema=OWN } }",
+        ),
+    ],
+)
+def test_an_authors_own_format_is_sent_unmixed(agent, server, provider, extra):
+    server.script('{"score":1}')
+    extra = extra.replace("OWN", "{ type = 'object' }")
+    moonpool = agent(f"output = SCORE, settings = {{ extra = {{ {extra} }} }}", provider + "/m")
+    moonpool("run", "a.lua", "Go")
+    sent = sent_format(server.requests[0])
+    assert sent["schema"] == {"type": "object"} and "strict" not in sent
+
+
+def test_a_requests_own_tools_are_not_held_to_the_agents_choice(agent, server):
+    server.script("Done.")
+    agent("""tools = { a }, settings = { tool_choice = { name = "a" } },
+      loop = function(run) return run:ask({ tools = { b } }).text end""")("run", "a.lua", "Go")
+    assert server.requests[0].body["tool_choice"] == "auto"

@@ -102,7 +102,8 @@ function task.all(jobs, given)
   for _, job in ipairs(jobs) do
     check_function(getmetatable(job) == metatable and job.wait or job, "task.all")
   end
-  local limit = given and limit_of(jobs, given) or #jobs
+  -- Anything but a table is a stray result, as of `assert`.
+  local limit = type(given) == "table" and limit_of(jobs, given) or #jobs
   scheduler.check_can_wait()
 
   local results, tasks, left, failure = {}, {}, #jobs, nil

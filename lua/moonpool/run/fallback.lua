@@ -27,6 +27,10 @@ end
 local function usable(run, wanted, toolbox)
   local found = model.named(run, wanted)
   toolboxes.check_provider(toolbox, found)
+  local unpriced = spending.limits_cost(run) and found:unpriced(run.agent.settings)
+  if unpriced then
+    failure.raise_as("budget", "%s", unpriced)
+  end
   return found
 end
 

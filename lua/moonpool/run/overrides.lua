@@ -95,6 +95,9 @@ function overrides.read(run, given)
   for name in pairs(models.SETTINGS) do
     settings[name] = given[name]
   end
+  if given.tools and type((run.agent.settings or {}).tool_choice) == "table" then
+    settings.tool_choice = settings.tool_choice or "auto" -- The agent's names a tool of its own.
+  end
   return {
     settings = settings,
     model = given.model,
@@ -119,7 +122,7 @@ end
 --- Lets the agent's `before_request` change a plan, or refuse it.
 ---@param run moonpool.Run
 ---@param plan moonpool.Plan
-function overrides.run_hook(run, plan)
+local function consult_hook(run, plan)
   local replay, offered = run._resources.replay, plan.toolbox.list
   local name = replay and replay:next_model() or model.current(run, plan.model).name
   ---@type moonpool.Request
@@ -155,6 +158,18 @@ function overrides.run_hook(run, plan)
   end
   history.settle(run)
   spending.check_budget(run) -- The hook may have asked a sub-agent.
+end
+
+--- A request that the hook stops is no turn. So a message that it screens out is taken back, and
+--- does not reach the model along with the next one.
+---@param run moonpool.Run
+---@param plan moonpool.Plan
+function overrides.run_hook(run, plan)
+  local is_allowed, problem = pcall(consult_hook, run, plan)
+  if not is_allowed then
+    run._message.turns = run._message.turns - 1
+    error(problem, 0)
+  end
 end
 
 return overrides

@@ -139,7 +139,7 @@ function anthropic.request(query)
     body.thinking = { type = "adaptive" }
     body.output_config = { effort = EFFORTS[effort] or effort }
   end
-  local format = query.output and output_format.anthropic(query.output)
+  local format = query.output and output_format.anthropic(query)
   if format then
     body.output_config = options.merge(body.output_config, { format = format })
   end

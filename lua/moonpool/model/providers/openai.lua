@@ -45,7 +45,7 @@ end
 ---@return table body
 function openai.request(query)
   local settings, tools = query.settings, encode_tools(query.tools)
-  local format = query.output and output_format.openai(query.output)
+  local format = query.output and output_format.openai(query, { "text", "format" })
   return "/responses",
     {
       model = query.model,

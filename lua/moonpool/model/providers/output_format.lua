@@ -103,21 +103,36 @@ function shape_of(rules, requires_all)
   return shape
 end
 
+--- The schema to send. None if the `extra` setting has the field: the two would be merged.
+---@param query moonpool.model.Query
+---@param field string[] Its path in the request.
+---@return table?
+local function schema_for(query, field)
+  local given = query.settings.extra ---@type any
+  for _, name in ipairs(field) do
+    given = json.type(given) == "object" and given[name] or nil
+  end
+  return not given and query.output or nil
+end
+
 --- For both of OpenAI's protocols, whose root must be an object.
----@param rules table
+---@param query moonpool.model.Query
+---@param field string[]
 ---@return { name: string, schema: table, strict: boolean }?
-function output_format.openai(rules)
-  if rules.type ~= "object" then
+function output_format.openai(query, field)
+  local rules = schema_for(query, field)
+  if not rules or rules.type ~= "object" then
     return nil
   end
   local shape = shape_of(rules, true)
   return { name = "answer", schema = shape or rules, strict = shape ~= nil }
 end
 
----@param rules table
+---@param query moonpool.model.Query
 ---@return { type: string, schema: table }?
-function output_format.anthropic(rules)
-  local shape = shape_of(rules, false)
+function output_format.anthropic(query)
+  local rules = schema_for(query, { "output_config", "format" })
+  local shape = rules and shape_of(rules, false)
   return shape and { type = "json_schema", schema = shape }
 end
 
