@@ -80,6 +80,8 @@ def test_a_call_waits_and_goes_on(shop, moonpool, server, provider):
     paused = shop.pause("--model", f"{provider}/m")
     assert (paused.stdout, shop.effects) == ("", ["look"])
     assert "pay waits for approval:\n  │ cents: 5\nTo go on: moonpool approve" in paused.stderr
+    assert "(paused)" in moonpool("log").stdout
+    assert '  pay {"cents":5}\n' in moonpool("log", "1").stdout.split("paused")[-1]
     done = shop.approve()
     assert "cents: 5" in done.stderr and "look" not in done.stderr
     assert (done.stdout, shop.effects, len(server.requests)) == ("paid\n", ["look", "pay 5"], 3)
@@ -214,6 +216,38 @@ def test_what_was_shown_is_what_runs(shop, server):
     shop.write("before_call = function(call) call.arguments.cents = 8 end")
     assert "cents: 7" in shop.approve().stderr
     assert shop.effects == ["pay 7"]
+
+
+def test_a_new_parameter_is_not_slipped_in(shop, server):
+    server.script(call("pay", cents=5), echo)
+    shop.pause()
+    shop.write(setup='pay.schema.properties.to = { type = "string", default = "me" }')
+    assert "no longer takes the arguments" in shop.approve(status=1).stderr
+    assert "did not approve" in shop.approve("--no", "no").stdout
+
+
+def test_a_key_in_data_or_arguments_is_in_no_event(shop, moonpool, server):
+    setup = """local key = os.getenv "OPENAI_API_KEY"
+      look.run = function() return mp.result { data = { key } } end
+      pay.schema.properties.key, pay.run = { type = "string" }, function(args) return #args.key end"""
+    hook = 'before_call = function(call) call.arguments.key = call.name == "pay" and key or nil end'
+    loop = 'loop = function(run) run:call {{ name = "look" }} return run:call(PAY)[1].output end'
+    shop.write(f"{hook}, {loop}", setup)
+    paused, key = shop.pause("--json"), moonpool.env["OPENAI_API_KEY"]
+    assert key not in paused.stdout + paused.stderr and '"data":["[redacted]"]' in paused.stdout
+    assert shop.approve().stdout == f"{len(key)}\n"
+
+
+def test_a_loop_may_take_its_time_beside_a_call_that_waits(shop, server):
+    shop.write("""loop = function(run)
+      local paying = task.spawn(run.call, run, PAY)
+      task.sleep(io.open "slow" and 1 or 0)
+      run:call {{ name = "look" }}
+      return paying:wait()[1].output
+    end""")
+    shop.pause()
+    shop.moonpool.write("slow", "")
+    assert (shop.approve().stdout, sorted(shop.effects)) == ("paid\n", ["look", "pay 1"])
 
 
 def test_no_holds_though_the_tool_no_longer_asks(shop, server):

@@ -95,6 +95,16 @@ function Conversation.new()
   return self
 end
 
+---@param events moonpool.Event[]
+---@return moonpool.Conversation
+function Conversation.of(events)
+  local self = Conversation.new()
+  for _, event in ipairs(events) do
+    self:apply(event)
+  end
+  return self
+end
+
 --- Whether the model is still waiting for this call's result.
 ---@param id any
 ---@return boolean

@@ -1,9 +1,11 @@
 -- A whole conversation as text, with timings and tokens.
 local activity = require "moonpool.app.terminal.activity"
+local json = require "moonpool.base.json"
 local lazy = require "moonpool.base.lazy"
 local usage = require "moonpool.run.usage"
 
 local attachment = lazy "moonpool.base.attachment"
+local stored = lazy "moonpool.run.pause.stored"
 
 --- Notes the time of an event in its own conversation, and in those that wait for that.
 ---@param latest table<string, number> By `parent`, which is "" for the main one.
@@ -41,6 +43,10 @@ return function(events)
       line = activity.labelled(event, "error: " .. event.message) .. (line and "\n" .. line or "")
     elseif event.type == "fork" then
       line = activity.labelled(event, "forked")
+    elseif event.type == "pause" and not stored.problem(event) then
+      for _, call in ipairs(event.calls) do
+        line = ("%s\n  %s %s"):format(line, call.name, json.encode(call.arguments))
+      end
     elseif event.type == "apply" then
       line = "the draft was applied"
     end

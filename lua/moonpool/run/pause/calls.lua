@@ -37,6 +37,7 @@ Calls.__index = Calls
 ---@field waits boolean?
 
 local LOST = "the `data` of a result of %s did not outlast the pause; make it a JSON value"
+local OTHER_PARAMETERS = "the tool %s no longer takes the arguments that were shown, as they are"
 local GONE = "'%s' no longer has the tool %s"
 local UNRECORDED = "the journal has no result for a call of %s that had begun; it is not run again"
 
@@ -111,17 +112,14 @@ function Calls:report(entry, kind, ends, get)
     }
   end
   local about = ("the %s of a call of %s"):format(kind, given.name)
-  entry.result = self.tape:step(
-    self.run,
-    {
-      kind = kind,
-      subject = entry.key,
-      about = about,
-      perform = perform,
-      recall = recall,
-      ends = ends,
-    }
-  )
+  entry.result = self.tape:step(self.run, {
+    kind = kind,
+    subject = entry.key,
+    about = about,
+    perform = perform,
+    recall = recall,
+    ends = ends,
+  })
   entry.is_reported = true
 end
 
@@ -138,13 +136,28 @@ function Calls:as_waiting(entry)
   }
 end
 
+--- What is approved must be what runs, even if `before_call` has given other arguments this time.
+---@param work moonpool.Call
+---@param shown table
+function Calls:keep_to(work, shown)
+  if json.same(self.tape:as_journalled(work.arguments), shown) then
+    return
+  end
+  work.arguments, work.raw = items.copy_value(shown), nil
+  local refusal = self.stages.conform(self.toolbox.by_name[work.name], work)
+  if refusal or not json.same(work.arguments, shown) then
+    failure.raise(OTHER_PARAMETERS, work.name)
+  end
+end
+
 --- Validation, `before_call` and the need for approval. A call that the user has been shown waits
 --- for their answer whatever these say now, so that a "no" holds even if the agent has been edited.
 ---@param entry moonpool.TapedCall
 function Calls:judge(entry)
   local tape, run, stages = self.tape, self.run, self.stages
-  entry.waits = tape.playback and tape.playback:verdict(self:as_waiting(entry)) ~= nil
-  if entry.waits and not self.toolbox.by_name[entry.given.name] then
+  local verdict = tape.playback and tape.playback:verdict(self:as_waiting(entry))
+  entry.waits = verdict ~= nil
+  if verdict and not self.toolbox.by_name[entry.given.name] then
     failure.raise(GONE, run.agent.name, entry.given.name)
   end
   local function seek_approval(_, tool, work)
@@ -164,10 +177,12 @@ function Calls:judge(entry)
   end)
   if entry.result and not entry.waits then
     self:report(entry, "refusal", frame)
+  elseif verdict and verdict.approved and not entry.result then
+    self:keep_to(entry.work, assert(verdict.arguments))
   end
 end
 
---- Waits for the user, and leaves each call that waited refused, or ready to run as it was shown.
+--- Waits for the user, and refuses the calls that they decline.
 function Calls:await_verdicts()
   local tape, waiting, shown = self.tape, {}, {}
   for _, entry in ipairs(self.entries) do
@@ -176,14 +191,8 @@ function Calls:await_verdicts()
     end
   end
   for index, verdict in ipairs(waiting[1] and tape:wait(shown) or {}) do
-    local entry = waiting[index]
-    local work = entry.work
     if not verdict.approved then
-      entry.result = self.stages.declined(verdict.reason)
-    elseif tape:as_journalled(work.arguments) ~= tape:as_journalled(verdict.arguments) then
-      -- `before_call` has given others this time. What is approved must be what runs.
-      work.arguments, work.raw = items.copy_value(verdict.arguments), nil
-      entry.result = entry.result or self.stages.conform(self.toolbox.by_name[work.name], work)
+      waiting[index].result = self.stages.declined(verdict.reason)
     end
   end
 end

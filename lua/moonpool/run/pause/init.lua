@@ -103,7 +103,8 @@ end
 ---@return moonpool.Halt
 local function suspend(run, tape, stop)
   local event = { type = "pause", version = stored.VERSION, setup = setup_of(run) }
-  event.calls, event.steps = tape:waiting_calls(), tape:steps()
+  event.calls, event.steps =
+    tape:as_journalled(tape:waiting_calls()), tape:as_journalled(tape:steps())
   for member in pairs(tape.members) do
     spending.waste(run, spending.with_waste(member))
   end

@@ -264,7 +264,10 @@ function Playback:catch_up(tape, loop, outcome)
       turn = turn + 1
     end
     local ended, step = outcome(), self:_earliest_claimed()
-    local patience = is_stuck(tape, loop) and PATIENCE or LONG_PATIENCE
+    -- A task whose children are all blocked may yet be waiting for something else. So without a
+    -- step to give, or a stray one to blame, only the loop's own task counts.
+    local is_sure = step or self._stray or tape.blocked[loop]
+    local patience = is_sure and is_stuck(tape, loop) and PATIENCE or LONG_PATIENCE
     local is_overdue = next(tape.blocked) and scheduler.now() - since > patience
     if ended then
       return ended[1] and "it came to its answer" or "it failed with: " .. tostring(ended[2])

@@ -31,11 +31,14 @@ local function assign(target, source)
     end
   end
   for key, value in pairs(source) do
-    if type(value) == "table" and type(target[key]) == "table" and target[key] ~= json.null then
+    if type(value) == "table" and type(target[key]) == "table" then
       assign(target[key], value)
     else
       target[key] = items.copy_value(value)
     end
+  end
+  if json.type(target) ~= json.type(source) then
+    setmetatable(target, getmetatable(source))
   end
 end
 
@@ -53,10 +56,7 @@ end
 ---@param events moonpool.Event[]
 ---@param count integer
 function rewind.to(run, events, count)
-  local conversation = Conversation.new()
-  for index = 1, count do
-    conversation:apply(events[index])
-  end
+  local conversation = Conversation.of(table.move(events, 1, count, 1, {}))
   run._conversation, run.usage, run.history = conversation, conversation.usage, nil
   run._resources.saved_state, run._resources.answered = json.encode(conversation.state or {}), nil
   rewind.restore_state(run)

@@ -1,9 +1,7 @@
 -- The tape of a message that may pause: its steps so far, and the calls that wait.
 local digest = require "moonpool.sys.digest"
 local failure = require "moonpool.run.failure"
-local items = require "moonpool.run.items"
 local json = require "moonpool.base.json"
-local options = require "moonpool.base.options"
 local scheduler = require "moonpool.io.scheduler"
 local task = require "moonpool.io.task"
 local text = require "moonpool.base.text"
@@ -199,13 +197,12 @@ function Tape:perform(fn)
   return self:within(SEALED, fn)
 end
 
---- A value as the journal would give it back, in one spelling.
+--- A value as the journal would give it back: with keys blanked, and in one spelling.
 ---@param value any
----@return string
+---@return any value Nil if it is not JSON.
 function Tape:as_journalled(value)
-  local is_json, encoded = pcall(json.encode, { value })
-  local blanked = is_json and self._run._resources.scope.keys:redact_json(encoded)
-  return json.encode(blanked and json.decode(blanked) or json.null)
+  local is_json, encoded = pcall(json.encode, value)
+  return is_json and json.decode(self._run._resources.scope.keys:redact_json(encoded)) or nil
 end
 
 ---@param run moonpool.Run
@@ -213,7 +210,7 @@ end
 ---@param subject any
 ---@return moonpool.TapeStep
 function Tape:_describe(run, kind, subject)
-  local key = digest.sha256(self:as_journalled(subject)):sub(1, 16)
+  local key = digest.sha256(json.encode(self:as_journalled { subject } or json.null)):sub(1, 16)
   return { run = Tape.path(run), kind = kind, key = key, at = 0, turns = 0 }
 end
 
@@ -309,7 +306,7 @@ function Tape:steps()
     while frame and not frame.is_over do
       frame = frame.outer
     end
-    steps[#steps + 1] = not frame and options.merge(entry.step) or nil
+    steps[#steps + 1] = not frame and entry.step or nil
   end
   return steps
 end
@@ -338,7 +335,7 @@ function Tape:waiting_calls()
   local calls = json.array {}
   for _, waiters in ipairs(self.waiters) do
     for _, call in ipairs(not waiters.verdicts and waiters.calls or {}) do
-      calls[#calls + 1] = items.copy_value(call)
+      calls[#calls + 1] = call
     end
   end
   return calls

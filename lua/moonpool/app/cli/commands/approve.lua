@@ -20,10 +20,7 @@ local UNKNOWN = "%s was not paused by your 'moonpool run', so it may not choose 
 ---@param path string
 ---@return moonpool.Setup
 local function read_setup(path)
-  local conversation = Conversation.new()
-  for _, event in ipairs(exit.need(journal.read(path)).events) do
-    conversation:apply(event)
-  end
+  local conversation = Conversation.of(exit.need(journal.read(path)).events)
   local event = exit.need(conversation.pause, NOTHING_WAITS:format(paths.shown(path)))
   local problem = stored.problem(event)
   return exit.need(not problem and event.setup, problem)

@@ -5,6 +5,7 @@ local lazy = require "moonpool.base.lazy"
 local terminal = require "moonpool.app.terminal"
 local text = require "moonpool.base.text"
 local view = require "moonpool.app.terminal.view"
+local Conversation = lazy "moonpool.run.conversation"
 local files = lazy "moonpool.io.files"
 local journal = lazy "moonpool.run.journal"
 local place = lazy "moonpool.run.journal.place"
@@ -43,6 +44,7 @@ local function summary_line(number, path)
       break
     end
   end
+  first = (Conversation.of(content.events).pause and "(paused)  " or "") .. first
   local tokens = used.input_tokens + used.output_tokens
   first = (used.cost and tokens > 0 and usage.dollars(used.cost) .. "  " or "") .. first
   local layout, header = "%3d  %s  %-12s %7d tokens  %s%s", content.header
