@@ -254,12 +254,12 @@ def test_old_drafts_are_pruned_unless_they_have_changes(moonpool):
     assert sorted(folder.name for folder in drafts_of(moonpool)) == ["changed", "recent"]
 
 
-def test_a_ledger_of_format_1_opens(moonpool):
+def test_a_manifest_of_format_1_opens(moonpool):
     as_user(moonpool, "umask 022; echo old > a; echo old > b")
     store = moonpool.home / ".local/state/moonpool/snapshots/1"
-    ledger = (Path(__file__).parent / "drafts/format-1.ledger").read_text()
+    manifest = (Path(__file__).parent / "drafts/format-1.manifest").read_text()
     moonpool.write(
-        store / "records/drafts/kept.ledger", ledger.replace("FOLDER", str(moonpool.cwd))
+        store / "records/drafts/kept.manifest", manifest.replace("FOLDER", str(moonpool.cwd))
     )
     for content in (b"old\n", b"new\n"):
         name = hashlib.sha256(content).hexdigest()

@@ -1,5 +1,5 @@
 -- Writes a draft's changes to the real folder, but for those that conflict or that a guard refuses.
-local Ledger = require "moonpool.sandbox.workspace.draft.ledger"
+local Manifest = require "moonpool.sandbox.workspace.draft.manifest"
 local changes = require "moonpool.sandbox.changes"
 local check = require "moonpool.sandbox.workspace.draft.checks"
 local pace = require "moonpool.sandbox.changes.pace"
@@ -7,7 +7,7 @@ local paths = require "moonpool.base.paths"
 local protected = require "moonpool.sandbox.protected"
 local restore = require "moonpool.sandbox.changes.restore"
 
-local must = Ledger.must
+local must = Manifest.must
 
 --- As the `before` of a change, it matches nothing. `restore` then leaves the path, and with it the
 --- rest of a repository that it is a part of.
@@ -51,7 +51,7 @@ local function choose(list, wanted, folder)
 end
 
 --- The real folder as a direct workspace, with all that the draft's sandboxes were to protect.
----@param head moonpool.LedgerHead
+---@param head moonpool.ManifestHead
 ---@return moonpool.SandboxPolicy
 local function policy_of(head)
   local set = protected.new()
@@ -62,27 +62,27 @@ local function policy_of(head)
   return { workspace = head.folder, mounts = {}, also_protected = set } --[[@as any]]
 end
 
---- Raises as a ledger does, and then has written nothing.
----@param ledger moonpool.Ledger Up to date with its view.
+--- Raises as a manifest does, and then has written nothing.
+---@param manifest moonpool.Manifest Up to date with its view.
 ---@param real moonpool.Tree
 ---@param wanted string[]?
 ---@param keep (fun(list: moonpool.Change[]): any, string?)? Told what is about to be written.
 ---@return moonpool.Applied
-return function(ledger, real, wanted, keep)
-  local pending = ledger:since "base"
-  local refusals = must(check(policy_of(ledger.head), pending))
+return function(manifest, real, wanted, keep)
+  local pending = manifest:since "base"
+  local refusals = must(check(policy_of(manifest.head), pending))
   local applied = { done = {}, left = {} }
   local attempts, planned, is_met = {}, {}, {}
-  for _, change in ipairs(wanted and choose(pending, wanted, ledger.head.folder) or pending) do
+  for _, change in ipairs(wanted and choose(pending, wanted, manifest.head.folder) or pending) do
     local path = change.path
     local present, unreadable = real:peek(path)
     if not unreadable and changes.same(present, change.after) then
       -- By the user, or by an apply that was killed, after which `restore` has to tidy up.
-      ledger:rebase { change }
+      manifest:rebase { change }
       attempts[#attempts + 1], is_met[path] = not refusals[path] and change or nil, true
     elseif refusals[path] then
       table.insert(applied.left, { path = path, reason = refusals[path] })
-    elseif ledger.rows[path].is_outdated then
+    elseif manifest.rows[path].is_outdated then
       attempts[#attempts + 1] = { path = path, before = UNKNOWN, after = change.after }
     else
       attempts[#attempts + 1], planned[#planned + 1] = change, change
@@ -94,7 +94,7 @@ return function(ledger, real, wanted, keep)
   end
 
   local outcome = restore(real.root, attempts)
-  ledger:rebase(outcome.done)
+  manifest:rebase(outcome.done)
   for _, change in ipairs(outcome.done) do
     applied.done[#applied.done + 1] = change.before ~= UNKNOWN
         and not is_met[change.path]

@@ -61,7 +61,7 @@ local function remove(path, may_wait)
 end
 
 --- The name of one of the draft's records in the store.
----@param part "ledger"|"copy"
+---@param part "manifest"|"copy"
 ---@return string
 function Home:record(part)
   return ("drafts/%s.%s"):format(self.name, part)
@@ -96,7 +96,7 @@ end
 ---@return true?, string? message
 function Home:destroy(may_wait)
   local _ <close> = self._lock
-  records.remove(self:record "ledger")
+  records.remove(self:record "manifest")
   self:mark(false)
   self:clear("copy", may_wait)
   return remove(self.path, may_wait)

@@ -1,11 +1,11 @@
 -- A draft: a private, writable view of a folder, whose changes reach the folder only by `apply`.
 -- The methods are for authors, and the functions of this module for run/ and the sandbox.
 --
---   state.lua    an open draft        ledger.lua   what it has changed, and from what
---   copy.lua     a kind of view       overlay.lua  the other kind
---   home.lua     its place on disk    sharing.lua  its view as a sandbox's workspace
---   apply.lua    the way out          checks.lua   what may not go that way
-local Ledger = require "moonpool.sandbox.workspace.draft.ledger"
+--   state.lua    an open draft        manifest.lua  what it has changed, and from what
+--   copy.lua     a kind of view       overlay.lua   the other kind
+--   home.lua     its place on disk    sharing.lua   its view as a sandbox's workspace
+--   apply.lua    the way out          checks.lua    what may not go that way
+local Manifest = require "moonpool.sandbox.workspace.draft.manifest"
 local State = require "moonpool.sandbox.workspace.draft.state"
 local admit = require "moonpool.sandbox.workspace.links"
 local files = require "moonpool.io.files"
@@ -23,7 +23,7 @@ local patch = lazy "moonpool.sandbox.changes.patch"
 
 local drafts = {}
 
-local must = Ledger.must
+local must = Manifest.must
 local MAX_NAMED = 10
 
 ---@class moonpool.Draft
@@ -84,7 +84,7 @@ end
 ---@param folder string
 ---@param name string?
 ---@param prepare fun(state: moonpool.DraftState)
----@param origin moonpool.Ledger? To start from.
+---@param origin moonpool.Manifest? To start from.
 ---@return moonpool.Draft?, string? message
 local function create(folder, name, prepare, origin)
   scheduler.check_can_wait()
@@ -170,11 +170,11 @@ end
 function drafts.step(draft, keep)
   return use(draft, "read", function(state)
     state:look()
-    local list = state.ledger:since "told"
+    local list = state.manifest:since "told"
     if keep then
       must(keep(list))
     end
-    state.ledger:tell(list)
+    state.manifest:tell(list)
     state:save()
     return list
   end)
@@ -186,7 +186,7 @@ end
 function drafts.pending(draft)
   return use(draft, "read", function(state)
     state:look()
-    return state.ledger:since "base"
+    return state.manifest:since "base"
   end)
 end
 
@@ -210,7 +210,7 @@ local function change_real(state, write)
   local real <close> = must(tree.open(state.folder))
   local result = write(real)
   -- What has been written must be reported even if the disk is now full. The next apply would find
-  -- those paths equal, and set the ledger right.
+  -- those paths equal, and set the manifest right.
   pcall(state.save, state)
   if state.view and state.view.kind == "overlay" then
     state.view:refresh({}, {})
@@ -226,7 +226,7 @@ function drafts.apply(draft, wanted, keep)
   return use(draft, "apply", function(state)
     state:protect()
     return change_real(state, function(real)
-      return apply(state.ledger, real, wanted, keep)
+      return apply(state.manifest, real, wanted, keep)
     end)
   end)
 end
@@ -240,7 +240,7 @@ function drafts.write_real(draft, list, how)
   return use(draft, "use", function(state)
     return change_real(state, function(real)
       local outcome = restore(real.root, list, how)
-      state.ledger:rebase(outcome.done)
+      state.manifest:rebase(outcome.done)
       return outcome
     end)
   end)
@@ -253,7 +253,7 @@ end
 function drafts.fork(draft, name)
   return use(draft, "fork", function(state)
     state:look()
-    return must(create(state.folder, name, state.save, state.ledger))
+    return must(create(state.folder, name, state.save, state.manifest))
   end)
 end
 

@@ -1,6 +1,6 @@
--- An open draft: its ledger and its view, kept in step. One task at a time may use it, and failures
--- are raised as a ledger's are. init.lua sees to both.
-local Ledger = require "moonpool.sandbox.workspace.draft.ledger"
+-- An open draft: its manifest and its view, kept in step. One task at a time may use it. Failures
+-- are raised as a manifest's are. init.lua sees to both.
+local Manifest = require "moonpool.sandbox.workspace.draft.manifest"
 local files = require "moonpool.io.files"
 local lazy = require "moonpool.base.lazy"
 local loop = require "moonpool.sys.loop"
@@ -13,7 +13,7 @@ local tree = require "moonpool.sandbox.changes.tree"
 local open_copy = lazy "moonpool.sandbox.workspace.draft.copy"
 local open_overlay = lazy "moonpool.sandbox.workspace.draft.overlay"
 
-local must = Ledger.must
+local must = Manifest.must
 
 --- The files that a draft's sandboxes work on. copy.lua and overlay.lua each make one.
 ---@class moonpool.DraftView
@@ -28,20 +28,20 @@ local must = Ledger.must
 ---@field touched fun(self): table<string, "changed"|"replaced">?, string?
 --- Whether it has an older file than the real one. Without this method, the times have to tell.
 ---@field is_outdated (fun(self, path: string): boolean)?
---- Shows the user's edits. `hidden` has host paths, and `own` those that the ledger looks after.
+--- Shows the user's edits. `hidden` has host paths, and `own` those that the manifest looks after.
 ---@field refresh fun(self, hidden: table<string, true>, own: table<string, any>): true?, string?
 ---@field close fun(self)
 
 ---@class moonpool.DraftState
 ---@field folder string
 ---@field home moonpool.DraftHome
----@field ledger moonpool.Ledger
+---@field manifest moonpool.Manifest
 ---@field view moonpool.DraftView?
 ---@field instances table<moonpool.Instance, true> The sandboxes on the view.
 ---@field is_busy boolean?
----@field is_marked boolean? A command may have run since the ledger was last saved.
+---@field is_marked boolean? A command may have run since the manifest was last saved.
 ---@field _has_searched boolean?
----@field _origin moonpool.Ledger?
+---@field _origin moonpool.Manifest?
 ---@field ending string? Why it can no longer be used.
 ---@field is_discarded boolean?
 local State = {}
@@ -63,7 +63,7 @@ function State:_hidden()
   return must(sharing.real(policy)).hidden
 end
 
---- Both sides, for the ledger. Close the result.
+--- Both sides, for the manifest. Close the result.
 ---@return moonpool.DraftSides
 function State:_sides()
   local view, hidden = assert(self.view), nil
@@ -118,15 +118,15 @@ function State:_show_edits()
   must(
     assert(self.view):refresh(
       self:_hidden(),
-      self.ledger.head.is_unfilled and {} or self.ledger.rows
+      self.manifest.head.is_unfilled and {} or self.manifest.rows
     )
   )
-  self.ledger.head.refreshed, self.ledger.is_unsaved = started, true
+  self.manifest.head.refreshed, self.manifest.is_unsaved = started, true
 end
 
 --- Opens an overlay if one can serve, and a copy if not.
 function State:_open_view()
-  local head, home = self.ledger.head, self.home
+  local head, home = self.manifest.head, self.home
   if head.kind ~= "copy" then
     if not head.kind or head.is_unfilled then
       must(home:clear("overlay", true))
@@ -147,47 +147,47 @@ function State:_open_view()
     self.view = must(open_copy(self.folder, home))
     head.is_unfilled = head.is_unfilled or self.view.is_new
   end
-  self.ledger.is_unsaved = true
-  self.ledger:save()
+  self.manifest.is_unsaved = true
+  self.manifest:save()
 end
 
 --- Makes sure that there is a view, with all the draft's changes in it.
 function State:open()
-  if not self.ledger then
-    self.ledger = Ledger.load(self.home, self.folder)
+  if not self.manifest then
+    self.manifest = Manifest.load(self.home, self.folder)
     if self._origin then
-      self.ledger:inherit(self._origin)
+      self.manifest:inherit(self._origin)
     end
   end
   if not self.view then
     self:_open_view()
   end
-  if self.ledger.head.is_unfilled then
+  if self.manifest.head.is_unfilled then
     if assert(self.view).kind == "copy" then
       self:_show_edits()
     end
     local sides <close> = self:_sides()
-    self.ledger:fill(sides)
-    self.ledger:save()
+    self.manifest:fill(sides)
+    self.manifest:save()
     if sides.view.kind == "copy" then
       self.home:clear("overlay", true)
     end
   end
 end
 
---- Saves the ledger, and notes whether the draft is worth keeping.
+--- Saves the manifest, and notes whether the draft is worth keeping.
 function State:save()
-  if self.ledger.is_unsaved or self.is_marked then
-    self.ledger:save()
-    self.home:mark(self.ledger:since("base")[1] ~= nil)
+  if self.manifest.is_unsaved or self.is_marked then
+    self.manifest:save()
+    self.home:mark(self.manifest:since("base")[1] ~= nil)
     self.is_marked = false
   end
 end
 
---- Brings the ledger up to date with what commands have done.
+--- Brings the manifest up to date with what commands have done.
 function State:look()
   local sides <close> = self:_sides()
-  self.ledger:look(sides)
+  self.manifest:look(sides)
   self:save()
 end
 
@@ -202,7 +202,7 @@ function State:suit(isolation)
     end
     self:look()
     self:close_view "the draft has been moved to a copy"
-    local head = self.ledger.head
+    local head = self.manifest.head
     head.kind, head.is_unfilled = "copy", true
     self:open()
   end
@@ -210,12 +210,12 @@ end
 
 function State:refresh()
   self:look() -- First, as a base is the file that the command saw.
-  if next(self.ledger.rows) then
+  if next(self.manifest.rows) then
     self:suit()
   end
   self:_show_edits()
   local sides <close> = self:_sides()
-  for _, change in ipairs(self.ledger:follow(sides)) do
+  for _, change in ipairs(self.manifest:follow(sides)) do
     if change.after and change.after.type == "directory" then -- What is in it has a place now.
       self:_show_edits()
       break
@@ -230,7 +230,7 @@ function State:write(list)
   self:suit()
   self:look()
   local sides <close> = self:_sides()
-  local outcome = self.ledger:write(sides, list)
+  local outcome = self.manifest:write(sides, list)
   self:save()
   return outcome
 end
@@ -239,22 +239,22 @@ end
 ---@param set moonpool.Protected?
 ---@param more string[]? Other paths.
 function State:protect(set, more)
-  local ledger = self.ledger
+  local manifest = self.manifest
   local function note(known, file)
-    ledger.is_unsaved, known[file] = ledger.is_unsaved or not known[file], true
+    manifest.is_unsaved, known[file] = manifest.is_unsaved or not known[file], true
   end
   for _, each in ipairs { protected.default, set } do
     for _, file in ipairs(each:list()) do
-      note(ledger.head.frozen, file)
+      note(manifest.head.frozen, file)
     end
     for folder in pairs(each.agent_folders) do
-      note(ledger.head.frozen_inside, folder)
+      note(manifest.head.frozen_inside, folder)
     end
   end
   for _, folder in ipairs(more or {}) do
-    note(ledger.head.frozen_inside, folder)
+    note(manifest.head.frozen_inside, folder)
   end
-  ledger:save()
+  manifest:save()
 end
 
 ---@param policy moonpool.SandboxPolicy
@@ -275,7 +275,7 @@ end
 
 ---@param folder string
 ---@param home moonpool.DraftHome
----@param origin moonpool.Ledger? That of the draft that it is a fork of.
+---@param origin moonpool.Manifest? That of the draft that it is a fork of.
 ---@return moonpool.DraftState
 function State.new(folder, home, origin)
   local instances = setmetatable({}, { __mode = "k" })

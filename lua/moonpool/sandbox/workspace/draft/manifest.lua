@@ -1,6 +1,6 @@
--- What a draft has changed. The ledger has a row for each path that a command has touched: what the
--- real folder had there, which is the base, and what the view has now. Contents are in the store,
--- so a new view can be filled from the ledger alone. A failure to read or store a file is raised.
+-- What a draft has changed. The manifest has a row for each path that a command has touched: what
+-- the real folder had there, which is the base, and what the view has now. Contents are in the
+-- store, so a new view can be filled from the rows alone. A failure to read or store is raised.
 local changes = require "moonpool.sandbox.changes"
 local git_index = require "moonpool.sandbox.changes.restore.git_index"
 local loop = require "moonpool.sys.loop"
@@ -18,7 +18,7 @@ local VERSION = 1
 local CLOCK_SLACK = 2 -- Seconds within which two changes may get the same time.
 local FOLDER = { type = "directory", mode = tonumber("755", 8) }
 
----@class moonpool.LedgerRow
+---@class moonpool.ManifestRow
 ---@field path string
 ---@field base moonpool.Entry?
 ---@field now moonpool.Entry?
@@ -28,7 +28,7 @@ local FOLDER = { type = "directory", mode = tonumber("755", 8) }
 ---@field is_outdated boolean? The command may have seen an older real file than the base.
 ---@field is_replaced boolean? What the real folder has below it does not show in the view.
 
----@class moonpool.LedgerHead
+---@class moonpool.ManifestHead
 ---@field folder string
 ---@field keep_while string
 ---@field kind ("overlay"|"copy")? Of its view.
@@ -37,20 +37,20 @@ local FOLDER = { type = "directory", mode = tonumber("755", 8) }
 ---@field frozen table<string, true> Protected paths, which a later process may not know of.
 ---@field frozen_inside table<string, true> Folders that are protected if the real one holds them.
 
---- What a ledger is held against.
+--- What a manifest is held against.
 ---@class moonpool.DraftSides
 ---@field real moonpool.Tree
 ---@field own moonpool.Tree The view's.
 ---@field view moonpool.DraftView
 ---@field is_hidden fun(path: string): boolean
 
----@class moonpool.Ledger
----@field head moonpool.LedgerHead
----@field rows table<string, moonpool.LedgerRow>
+---@class moonpool.Manifest
+---@field head moonpool.ManifestHead
+---@field rows table<string, moonpool.ManifestRow>
 ---@field is_unsaved boolean?
 ---@field _record string
-local Ledger = {}
-Ledger.__index = Ledger
+local Manifest = {}
+Manifest.__index = Manifest
 
 ---@generic Value
 ---@param value Value?
@@ -63,7 +63,7 @@ local function must(value, message)
   return value
 end
 
-Ledger.must = must
+Manifest.must = must
 
 ---@param status moonpool.TreeStatus?
 ---@return string? stamp Nil if the file is so new that its next change might not alter it.
@@ -81,7 +81,7 @@ end
 
 --- Whether the draft has no change at a row's path. `git status` rewrites the times in git's index.
 --- That must not count, or the draft would keep an old index after the user's next commit.
----@param row moonpool.LedgerRow
+---@param row moonpool.ManifestRow
 ---@return boolean
 local function is_plain(row)
   if same(row.now, row.base) then
@@ -125,7 +125,7 @@ end
 --- Takes the base of a path that a command has touched.
 ---@param sides moonpool.DraftSides
 ---@param path string
-function Ledger:_add(sides, path)
+function Manifest:_add(sides, path)
   local base, status = real_entry(sides.real, path)
   local is_outdated
   if sides.view.is_outdated then
@@ -139,9 +139,9 @@ end
 
 --- Reads what the view has at a row's path.
 ---@param sides moonpool.DraftSides
----@param row moonpool.LedgerRow
+---@param row moonpool.ManifestRow
 ---@return boolean has_changed
-function Ledger:_read(sides, row)
+function Manifest:_read(sides, row)
   local status = must(sides.own:status(row.path))
   local current, before = stamp(status), row.now
   if not current or current ~= row.stamp then
@@ -155,7 +155,7 @@ end
 
 --- Brings the rows up to date with the view.
 ---@param sides moonpool.DraftSides
-function Ledger:look(sides)
+function Manifest:look(sides)
   local touched = must(sides.view:touched())
   for path, how in pairs(touched) do
     if not self.rows[path] and not sides.is_hidden(path) then
@@ -191,7 +191,7 @@ end
 --- The changes from one column to what the view has now.
 ---@param from "base"|"told"
 ---@return moonpool.Change[]
-function Ledger:since(from)
+function Manifest:since(from)
   local by_path = {}
   for path, row in pairs(self.rows) do
     if from == "told" or not is_plain(row) then
@@ -204,7 +204,7 @@ end
 
 --- Ends a step.
 ---@param list moonpool.Change[] What `since "told"` gave.
-function Ledger:tell(list)
+function Manifest:tell(list)
   for _, change in ipairs(list) do
     self.rows[change.path].told, self.is_unsaved = change.after, true
   end
@@ -212,7 +212,7 @@ end
 
 --- Notes that the real folder now has what these changes lead to.
 ---@param list moonpool.Change[]
-function Ledger:rebase(list)
+function Manifest:rebase(list)
   for _, change in ipairs(list) do
     local row = self.rows[change.path]
     if row then
@@ -226,7 +226,7 @@ end
 ---@param sides moonpool.DraftSides
 ---@param list moonpool.Change[]
 ---@return moonpool.Restored
-function Ledger:write(sides, list)
+function Manifest:write(sides, list)
   for _, change in ipairs(list) do
     if not self.rows[change.path] then
       self:_add(sides, change.path)
@@ -255,7 +255,7 @@ end
 --- to show, as after an undo or an apply, this brings in the user's.
 ---@param sides moonpool.DraftSides
 ---@return moonpool.Change[] written
-function Ledger:follow(sides)
+function Manifest:follow(sides)
   for _, path in ipairs(text.keys(self.rows)) do
     if self.rows[path].is_replaced then
       below(sides, path, function(inner)
@@ -289,7 +289,7 @@ end
 
 --- Writes the draft's changes into a view that has just been made from the real folder.
 ---@param sides moonpool.DraftSides
-function Ledger:fill(sides)
+function Manifest:fill(sides)
   local rows = {}
   for path, row in pairs(self.rows) do
     if not same(row.now, row.base) or not same(row.now, row.told) then
@@ -314,9 +314,9 @@ function Ledger:fill(sides)
   self.rows, self.head.is_unfilled, self.is_unsaved = rows, nil, true
 end
 
---- Makes this new ledger a fork of another.
----@param origin moonpool.Ledger
-function Ledger:inherit(origin)
+--- Makes this new manifest a fork of another.
+---@param origin moonpool.Manifest
+function Manifest:inherit(origin)
   for path, row in pairs(origin.rows) do
     self.rows[path] = options.merge(row)
     self.rows[path].told = row.now
@@ -326,7 +326,7 @@ function Ledger:inherit(origin)
   self.head.is_unfilled = true
 end
 
-function Ledger:save()
+function Manifest:save()
   if self.is_unsaved then
     local rows = {}
     for _, row in pairs(self.rows) do
@@ -337,12 +337,12 @@ function Ledger:save()
   end
 end
 
---- A draft's ledger as it was last saved, or else a new one.
+--- A draft's manifest as it was last saved, or else a new one.
 ---@param home moonpool.DraftHome
 ---@param folder string
----@return moonpool.Ledger
-function Ledger.load(home, folder)
-  local record = home:record "ledger"
+---@return moonpool.Manifest
+function Manifest.load(home, folder)
+  local record = home:record "manifest"
   local head, items, code = records.load(record, VERSION)
   if code == "ENOENT" then
     head =
@@ -355,7 +355,7 @@ function Ledger.load(home, folder)
   for _, row in ipairs(items) do
     rows[row.path] = row
   end
-  return setmetatable({ head = head, rows = rows, _record = record }, Ledger)
+  return setmetatable({ head = head, rows = rows, _record = record }, Manifest)
 end
 
-return Ledger
+return Manifest
