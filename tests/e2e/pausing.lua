@@ -111,11 +111,11 @@ local run <close> = assert(lead:start {
   pause = mode ~= "straight",
   approver = mode == "straight" and decide or nil,
 })
-local answer, message, kind
+local answer, message
 if mode == "approve" then
-  answer, message, kind = run:approve(decide)
+  answer, message = run:approve(decide)
 else
-  answer, message, kind = run:send(plan)
+  answer, message = run:send(plan)
 end
-assert(answer or kind == "paused", message)
+assert(answer or run.failure.kind == "paused", message)
 print(json.encode { answer = answer, usage = run.usage, items = #run.history })

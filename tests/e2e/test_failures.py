@@ -55,7 +55,8 @@ def test_kinds(agent, server, options, step, kind):
     source = """local run = require("moonpool").load(arg[1]):start { on_event = function(event)
         if event.type == "error" then print(event.kind) end
       end }
-      print((select(3, run:send "Go")))"""
+      run:send "Go"
+      print(run.failure.kind)"""
     moonpool = agent(options)
     assert moonpool.script(source, moonpool.cwd / "a.lua").stdout.split() == [kind, kind]
 

@@ -413,17 +413,21 @@ def test_in_one_process(shop, moonpool, server):
     server.script(call("clerk", input="Pay"), call("pay", cents=1), call("pay", cents=2), echo, echo)
     done = moonpool.script("""
         local run = dofile("a.lua"):start { pause = true }
-        print(run:approve())
-        print(run:send "Go")
+        local function show(...) print(...) print(run.failure.kind) end
+        show(run:approve())
+        show(run:send "Go")
         run:waiting()[1].arguments.cents = 9
-        print(run:waiting()[1].agent, run:approve())
-        print(run:decline "enough", #run:waiting(), run.usage.input_tokens)
+        show(run:waiting()[1].agent, run:approve())
+        print(run:decline "enough", #run:waiting(), run.usage.input_tokens, run.failure)
     """)
     assert done.stdout.splitlines() == [
-        "nil\tno call is waiting for approval in this conversation\tinput",
-        "nil\ta call of pay waits for approval\tpaused",
-        "clerk\tnil\ta call of pay waits for approval\tpaused",
-        "Error: the user did not approve this call: enough\t0\t50",
+        "nil\tno call is waiting for approval in this conversation",
+        "input",
+        "nil\ta call of pay waits for approval",
+        "paused",
+        "clerk\tnil\ta call of pay waits for approval",
+        "paused",
+        "Error: the user did not approve this call: enough\t0\t50\tnil",
     ]
     assert shop.effects == ["pay 1"]
 

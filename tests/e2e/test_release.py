@@ -340,3 +340,11 @@ def test_no_public_lua_name_is_gone(old, new):
         return {name for name in moonpool.script(SURFACE).stdout.split() if "._" not in name}
 
     assert {"run.send", "box.write", "json.encode", "tools.shell"} <= names(old) <= names(new)
+
+
+def test_send_has_no_more_results_than_it_had(old, new, server):
+    source = """local run = require("moonpool").agent({ output = { { "n", "integer" } } }):start()
+      print(run:send "One")
+      print(run:send "Two")"""
+    server.script(*['{"n":1}', Reply(refusal="No.")] * 2)
+    assert new.script(source).stdout == old.script(source).stdout

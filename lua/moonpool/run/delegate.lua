@@ -39,7 +39,8 @@ function delegate.task(start, parent, agent, input, given)
     return parent._conversation:name_child(agent.name)
   end)
   children.report_as(child, id)
-  local answer, message, kind = child:send(text, given)
+  local answer, message = child:send(text, given)
+  local kind = child.failure and child.failure.kind
   if kind == "replay" then
     failure.raise_as(kind, "%s", message)
   elseif not answer then

@@ -61,6 +61,7 @@ local runs = {}
 ---@field journal string? The journal's path.
 ---@field model moonpool.RunModel? Nil if none can be used.
 ---@field value any The last answer, decoded, if it had to fit `output`.
+---@field failure moonpool.Failure? Why the last message has no answer.
 ---@field _conversation moonpool.Conversation What its events add up to.
 ---@field _message moonpool.Message The one that is being answered, or else the last.
 ---@field _resources moonpool.Resources
@@ -107,12 +108,27 @@ local function check_call(self, method, kind, argument)
   end
 end
 
+--- The results of `send`. The kind is not among them, as programs pass them all on to functions
+--- such as `print` and `error`.
+---@param run moonpool.Run
+---@param answer string?
+---@param message string?
+---@param kind string?
+---@return string? answer, string? message
+local function outcome(run, answer, message, kind)
+  if answer then
+    run.failure = nil
+    return answer
+  end
+  run.failure = { kind = assert(kind), message = assert(message) }
+  return nil, message
+end
+
 --- Sends a message from the user and runs the agent's loop.
 ---@param text string
 ---@param given { attach: moonpool.Attachable[]? }?
 ---@return string? answer
 ---@return string? message Why there is none.
----@return string? kind
 function Run:send(text, given)
   check_call(self, "send")
   self._resources:check_open "send"
@@ -128,10 +144,10 @@ function Run:send(text, given)
   elseif self._message.is_open then
     options.raise "run:send: a message is already being answered; in a loop, use run:ask(text)"
   elseif problem then
-    return nil, problem, "input"
+    return outcome(self, nil, problem, "input")
   end
   scheduler.check_can_wait()
-  return send.message(self, text, attached)
+  return outcome(self, send.message(self, text, attached))
 end
 
 --- The calls at which the conversation is paused, if any.
@@ -144,7 +160,7 @@ end
 ---@param run moonpool.Run
 ---@param method string
 ---@param decide fun(call: moonpool.WaitingCall, run: moonpool.Run): boolean, string?
----@return string? answer, string? message, string? kind
+---@return string? answer, string? message
 local function go_on(run, method, decide)
   run._resources:check_open(method)
   if run._message.is_open then
@@ -153,14 +169,14 @@ local function go_on(run, method, decide)
   scheduler.check_can_wait()
   local playback, message, kind = pause.reopen(run, decide)
   if not playback then
-    return nil, message, kind
+    return outcome(run, nil, message, kind)
   end
-  return send.message(run, playback.text, nil, playback)
+  return outcome(run, send.message(run, playback.text, nil, playback))
 end
 
 --- Approves the calls that wait, and goes on with the message. Its results are those of `send`.
 ---@param decide (fun(call: moonpool.WaitingCall, run: moonpool.Run): boolean, string?)? For each.
----@return string? answer, string? message, string? kind
+---@return string? answer, string? message
 function Run:approve(decide)
   check_call(self, "approve", decide ~= nil and "function" or nil, decide)
   return go_on(self, "approve", decide or function()
@@ -170,7 +186,7 @@ end
 
 --- Declines them, and goes on.
 ---@param reason string? For the model.
----@return string? answer, string? message, string? kind
+---@return string? answer, string? message
 function Run:decline(reason)
   check_call(self, "decline", reason ~= nil and "string" or nil, reason)
   return go_on(self, "decline", function()

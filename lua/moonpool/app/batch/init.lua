@@ -134,8 +134,7 @@ function Batch:_converse(entry)
   run:listen(function(event)
     self:_observe(event)
   end)
-  local answer, failure, kind =
-    run:send(assert(entry.prompt), entry.attach and { attach = entry.attach })
+  local answer, failure = run:send(assert(entry.prompt), entry.attach and { attach = entry.attach })
 
   local patch, no_patch
   if self.options.draft then
@@ -149,7 +148,7 @@ function Batch:_converse(entry)
     id = entry.id,
     answer = answer,
     error = failure,
-    kind = kind,
+    kind = run.failure and run.failure.kind,
     usage = run.usage,
     digest = input.digest(entry),
     journal = journal and journal:match "[^/]*/[^/]*$",

@@ -140,7 +140,9 @@ function compat.request(query)
     stream_options = not quirks.no_stream_options and { include_usage = true } or nil,
   }
   -- Many servers hold the whole reply to the schema, so that the model could call no tool.
-  local format = query.output and (is_openai or not tools) and output_format.openai(query, { "response_format" })
+  local format = query.output
+    and (is_openai or not tools)
+    and output_format.openai(query, { "response_format" })
   if format then
     body.response_format = { type = "json_schema", json_schema = format }
   end

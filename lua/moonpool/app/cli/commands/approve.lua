@@ -88,12 +88,12 @@ return {
     run:listen(given.json and view.json or view.plain(run))
 
     local number = 0
-    local answer, problem, kind = run:approve(function()
+    local answer, problem = run:approve(function()
       number = number + 1
       local is_approved = approved[number] or not (given.only or given.no)
       return is_approved, not is_approved and given.no ~= "" and given.no or nil
     end)
-    if kind == "paused" then
+    if run.failure and run.failure.kind == "paused" then
       return paused.report(run)
     end
     exit.need(answer, problem)

@@ -57,8 +57,8 @@ PROMPT, standard input is the prompt; "-" after a PROMPT appends it.]],
     run:listen(given.json and view.json or view.plain(run))
     for _, message in ipairs(messages(words, run, given.attach)) do
       local attach = message.attach and { attach = message.attach }
-      local answer, problem, kind = run:send(message.text, attach)
-      if kind == "paused" then
+      local answer, problem = run:send(message.text, attach)
+      if run.failure and run.failure.kind == "paused" then
         return paused.report(run)
       end
       exit.need(answer, problem)
