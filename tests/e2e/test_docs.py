@@ -84,6 +84,7 @@ def test_public_names_are_those_documented(moonpool, page, heading):
     done = moonpool.script(f"""
         local mp = require "moonpool"
         local run = mp.agent({{}}):start()
+        assert(not run:send "With no model, this sets run.failure.")
         local all = require("moonpool.base.options").merge({SURFACES[page, heading]})
         print(require("moonpool.json").encode(require("moonpool.base.text").keys(all)))
     """)
