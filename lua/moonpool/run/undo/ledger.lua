@@ -2,6 +2,7 @@
 -- journal. Files are written before the event, so whatever is cut off can simply be run again.
 local Step = require "moonpool.run.undo.step"
 local changes = require "moonpool.sandbox.changes"
+local evidence = require "moonpool.sandbox.workspace.evidence"
 local fs = require "moonpool.sys.fs"
 local heartbeat = require "moonpool.run.undo.heartbeat"
 local lazy = require "moonpool.base.lazy"
@@ -141,7 +142,8 @@ function Ledger:_write(part, action, is_undo)
   if not root then
     return nil, ("cannot open its workspace %s; put the folder back there"):format(message)
   end
-  return restore(root, list, { original = is_undo })
+  local despite_writers = evidence.has_gvisor_in(part.folder)
+  return restore(root, list, { original = is_undo, despite_writers = despite_writers })
 end
 
 ---@param by_path table<string, moonpool.Left>

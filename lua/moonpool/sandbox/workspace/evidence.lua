@@ -44,6 +44,20 @@ function evidence.collect(folder)
   return setmetatable(self, Evidence)
 end
 
+--- Whether a sandbox under gVisor is running in a folder. It holds open all that it has written.
+---@param folder string
+---@return boolean
+function evidence.has_gvisor_in(folder)
+  for observer in pairs(neighbours.observers) do
+    for instance in pairs(observer.folder == folder and observer._open or {}) do
+      if instance.isolation == "gvisor" then
+        return true
+      end
+    end
+  end
+  return false
+end
+
 function Evidence:close()
   neighbours.observers[self] = nil
 end

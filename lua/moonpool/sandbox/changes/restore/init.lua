@@ -14,7 +14,7 @@ local tree = require "moonpool.sandbox.changes.tree"
 
 ---@class moonpool.RestoreOptions
 ---@field original boolean? The files are the user's own, so they get their owners and set-id bits.
----@field despite_writers boolean? Only sandboxes write here, so an open file is not spared.
+---@field despite_writers boolean? A file that is open for writing is not spared.
 ---@field keep_times boolean? Every file gets the time in its entry.
 
 ---@class moonpool.LeftPath: moonpool.Refusal
