@@ -121,16 +121,23 @@ function dotenv.values()
   return values
 end
 
+--- Warns if a variable will not do what it seems to.
+---@param name string
+---@param is_read boolean Whether moonpool looks for it in `.env`.
+function dotenv.review_one(name, is_read)
+  local reason = doubt(name, dotenv.values()[name], is_read)
+  if reason then
+    warnings.add((".env: %s %s"):format(name, reason))
+  end
+end
+
 --- Warns, once, of the lines that will not do what they seem to.
 ---@param is_read fun(name: string): boolean Whether moonpool looks for a variable in `.env`.
 function dotenv.review(is_read)
   local set = dotenv.values()
   if skipped then
     for _, name in ipairs(text.keys(options.merge(skipped, set))) do
-      local reason = doubt(name, set[name], is_read(name))
-      if reason then
-        warnings.add((".env: %s %s"):format(name, reason))
-      end
+      dotenv.review_one(name, is_read(name))
     end
     skipped = nil
   end

@@ -1,4 +1,5 @@
 -- mp.secret: a variable whose value is kept from journals, models and sandboxes.
+local dotenv = require "moonpool.io.dotenv"
 local json = require "moonpool.base.json"
 local keys = require "moonpool.io.keys"
 local options = require "moonpool.base.options"
@@ -31,6 +32,7 @@ function secrets.read(name)
   if #value < keys.SHORTEST_SECRET then
     options.raise(TOO_SHORT, name, variable.source, keys.SHORTEST_SECRET)
   end
+  dotenv.review_one(name, true)
   -- A server's error may quote a URL, and a tool's JSON is itself put into JSON.
   local quoted = json_escaped(value)
   for _, spelling in ipairs { value, quoted, json_escaped(quoted), url.escape(value) } do

@@ -75,7 +75,6 @@ function endpoint.find(keys, row, make_headers, given, notify)
     names = { names[1] } -- An address of its own gets no key that was meant for another provider.
   end
   local own = given.api_key
-    and (given.api_key_owner or row.name) == row.name
     and { name = "api_key", value = trim(given.api_key), source = "agent:start" }
   local key = own or keys:find(names)
   local advice = ("set %s in the environment or in .env"):format(names[1])

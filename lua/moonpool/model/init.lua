@@ -220,13 +220,25 @@ function model.problem(wanted)
     and ("'model' must be \"PROVIDER/NAME\", or a provider of your own: %s"):format(problem)
 end
 
+--- The provider that a model belongs to, if that is plain, whether or not it can be used.
+---@param wanted (string|table)? Nil for the default model.
+---@param keys moonpool.Keys
+---@return string?
+function model.provider_name(wanted, keys)
+  if type(wanted) == "table" then
+    return type(wanted.provider) == "table" and wanted.provider.name or nil
+  end
+  local name = wanted or default_name(keys, function() end)
+  local row = name and parse_name(name)
+  return row and row.name
+end
+
 local said = {} ---@type table<string, true>
 
 ---@class moonpool.model.Choice
 ---@field model string|{ provider: moonpool.model.Provider, name: string }|nil
 ---@field base_url string?
 ---@field api_key string? In place of the provider's variable.
----@field api_key_owner string? The one provider that may have it; by default, any.
 ---@field keys moonpool.Keys? By default, those of the user who started the process.
 ---@field throttle moonpool.Throttle? By default, the one that `throttle.enable` made, if any.
 ---@field on_notice fun(text: string)? Each notice comes once in a process.

@@ -117,8 +117,8 @@ local function try(model, query, attempt)
   end
   local path, request = build_request(provider, query)
   local encoded = json.encode_pieces(request)
-  if keys.has_declared() then
-    encoded = { model._keys:redact_json(table.concat(encoded)) }
+  for index = 1, keys.has_declared() and #encoded or 0 do
+    encoded[index] = model._keys:redact_json(encoded[index]) -- No piece ends inside a string.
   end
   local body, failure, response = exchange {
     provider = provider,

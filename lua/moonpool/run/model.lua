@@ -23,24 +23,40 @@ local model = {}
 ---@field context_size integer?
 ---@field request fun(self, given: moonpool.ApiRequest): moonpool.ApiResponse?, string?, ...
 
+--- Whether `base_url` and `api_key` were given for a model's provider. They are for that of the
+--- model that the outermost run began with, even if another is asked first, as on resuming after a
+--- handoff. Only if it began with none are they for the first that is asked.
+---@param run moonpool.Run
+---@param wanted (string|table)?
+---@return boolean
+local function is_first_provider(run, wanted)
+  local resources = run._resources
+  if resources.parent then
+    return is_first_provider(resources.parent, wanted)
+  end
+  local keys = resources.scope.keys
+  local asked = models.provider_name(wanted, keys)
+  resources.base_url_owner = resources.base_url_owner
+    or models.provider_name(run._options.model or run._root.model, keys)
+    or asked
+  return asked == resources.base_url_owner
+end
+
 ---@param run moonpool.Run
 ---@param wanted (string|table)?
 ---@param last moonpool.ResolvedModel? Is given back if it will do.
 ---@return moonpool.ResolvedModel
 local function resolve(run, wanted, last)
-  local resources = run._resources
-  -- The address was given for the first provider. Another one's key must not go there.
-  local owner = resources.base_url_owner
-  local is_other = owner and type(wanted) == "string" and wanted:match "[^/]*" ~= owner
-  local base_url = not is_other and run._options.base_url or nil
+  local resources, given = run._resources, run._options
+  local is_first = (given.base_url or given.api_key) and is_first_provider(run, wanted)
+  local base_url = is_first and given.base_url or nil
   if last and last.wanted == wanted and last.base_url == base_url and type(wanted) ~= "table" then
     return last
   end
   local found, message = models.resolve {
     model = wanted,
     base_url = base_url,
-    api_key = run._options.api_key,
-    api_key_owner = owner,
+    api_key = is_first and given.api_key or nil,
     keys = resources.scope.keys,
     throttle = resources.scope.throttle,
     on_notice = function(notice)
@@ -64,17 +80,15 @@ local function own_model(run)
   if not resources.model or resources.model.wanted ~= wanted then
     local last = resolve(run, wanted, resources.scope.last_model)
     resources.model, resources.scope.last_model = last, last
-    resources.base_url_owner = resources.base_url_owner or last.model.provider_name
   end
   return resources.model.model
 end
 
---- Settles which provider `base_url` and `api_key` are for, before any other is asked: that of
---- the run's own model, if it has one.
+--- Settles which provider `base_url` and `api_key` are for: that of the run's own model, if any.
 ---@param run moonpool.Run
 function model.settle_owner(run)
-  if not run._resources.base_url_owner and (run._options.base_url or run._options.api_key) then
-    pcall(own_model, run)
+  if run._options.base_url or run._options.api_key then
+    is_first_provider(run, nil)
   end
 end
 
@@ -83,11 +97,9 @@ end
 ---@param wanted string|table
 ---@return moonpool.Model
 function model.named(run, wanted)
-  model.settle_owner(run)
   local known = run._resources.other_models or setmetatable({}, { __mode = "k" })
   run._resources.other_models = known
   known[wanted] = known[wanted] or resolve(run, wanted).model
-  run._resources.base_url_owner = run._resources.base_url_owner or known[wanted].provider_name
   return known[wanted]
 end
 
@@ -117,6 +129,9 @@ function model.question(run, question)
     events.emit(run, options.merge(retry, { type = "retry" }))
   end
   function question.on_left_out(notice)
+    if notice.sha256 then
+      run._resources.noticed[notice.message] = nil -- Another file may have had the same name.
+    end
     events.notice(run, notice.message, notice)
   end
   function question.on_waste(tokens)
