@@ -135,6 +135,27 @@ def test_a_sub_agent_keeps_its_own_budget(run, moonpool, server):
     assert "budget of $0.10 is spent" in server.requests[2].results[0]
 
 
+def test_forks_and_delegates_spend_the_runs_budget(run, moonpool, server):
+    server.default = "Done."
+    done = moonpool.script("""
+        local mp = require "moonpool"
+        local run = mp.agent({ max_cost = 0.1 }):start { max_cost = 0.3 }
+        local fork = run:fork()
+        assert(fork:send "1" and fork:send "2" and run:delegate(mp.agent {}, "3"))
+        print(run.usage.cost, select(3, fork:send "4"), (select(3, run:delegate(mp.agent {}, "5"))))
+    """)
+    assert done.stdout.split() == ["0.3", "budget", "budget"] and len(server.requests) == 3
+
+
+@pytest.mark.parametrize("cost", ["-99", '"0.1"', "null"])
+def test_a_journal_with_a_wrong_cost_is_damaged(run, moonpool, server, cost):
+    server.script("Done.")
+    run("--journal", "j")
+    moonpool.write("j", (moonpool.cwd / "j").read_text().replace('"cost":0.1', f'"cost":{cost}'))
+    done = moonpool("run", "a.lua", "Go", "--journal", "j", "--max-cost", "0.1", status=1)
+    assert "j:3: this line is damaged (its 'usage' is wrong)" in done.stderr
+
+
 def test_replies_that_are_turned_down_spend_the_budget(run, server):
     server.script(Reply(""))
     error = run("--max-cost", "0.1", status=1)[-1]

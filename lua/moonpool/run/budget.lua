@@ -25,13 +25,21 @@ function budget.objection(limit, cost)
   return cost >= limit and SPENT:format(usage.dollars(limit), usage.dollars(cost)) or nil
 end
 
+--- Whether a run is the outermost one, or has its agent, as a fork of it does.
+---@param run moonpool.Run
+---@return boolean
+local function is_outermost_agents(run)
+  local parent = run._resources.parent
+  return not parent or run._root == parent._root and is_outermost_agents(parent)
+end
+
 --- A run's own limit. A handoff does not lift the first agent's, and the option that overrides an
 --- agent's does not lift those of its sub-agents, which inherit it.
 ---@param run moonpool.Run
 ---@return number
 local function limit_of(run)
   local given, first = run._options.max_cost, run._root
-  if given and not run._resources.parent then
+  if given and is_outermost_agents(run) then
     return given
   elseif run.agent.name == first.name then
     first = run.agent

@@ -44,6 +44,7 @@ local SHAPES = {
   compact = { keep = "integer", items = "array" },
 }
 
+local AMOUNTS = { "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cost" }
 local REWINDS = { undo = true, redo = true } -- Those of a message are shaped like `history`.
 local TYPE_FIRST = getmetatable(json.object({}, { "type" })) -- One mark serves every event.
 local NONE = {}
@@ -62,11 +63,28 @@ local function shape_of(event)
   return REWINDS[event.type] and event.keep ~= nil and SHAPES.history or SHAPES[event.type] or NONE
 end
 
+--- Budgets rest on these numbers.
+---@param usage any
+---@return boolean
+local function is_usage(usage)
+  if json.type(usage) ~= "object" then
+    return false
+  end
+  for _, field in ipairs(AMOUNTS) do
+    if type(usage[field] or 0) ~= "number" then
+      return false
+    end
+  end
+  return (usage.cost or 0) >= 0
+end
+
 ---@param event any
 ---@return string? problem
 local function misshapen(event)
   if json.type(event) ~= "object" or type(event.type) ~= "string" then
     return "it is not an event"
+  elseif event.usage ~= nil and not is_usage(event.usage) then
+    return "its 'usage' is wrong"
   end
   local shape = shape_of(event)
   for field, kind in pairs(shape) do
