@@ -1,6 +1,7 @@
 """Images, PDFs and text files on their way to a model."""
 
 import json
+import os
 import random
 
 import pytest
@@ -112,6 +113,7 @@ def test_a_file_that_is_cut_short_is_caught(moonpool):
     whole = [picture(kind, **how) for kind, how in WAYS_TO_SAVE] + [PDF]
     ends = [[len(data) - 2, *chance.sample(range(16, len(data) - 2), 12)] for data in whole]
     cut = [data[:end] for data, some in zip(whole, ends, strict=True) for end in some]
+    cut.append(PDF + PDF[: len(PDF) // 2])  # An earlier end mark, as in one saved for the web.
     assert all("cut short" in file.get("problem", "") for file in inspect(moonpool, cut))
 
 
@@ -214,6 +216,16 @@ def test_a_file_that_only_the_provider_finds_bad_spoils_no_later_turn(project, s
     assert files(server.requests[-1]) == [RED, BLUE, PDF, GREEN]
 
 
+def test_each_refusal_of_a_file_is_told(project, server):
+    server.default = refusing(Error(400, "Could not process image", "bad"), bool)
+    done = project.script("""
+        local run <close> = require("moonpool").agent {}:start()
+        run:listen(function(event) return event.sha256 and print(event.message) end)
+        for _ = 1, 2 do assert(run:send("Look.", { attach = { "red.png" } })) end
+    """)
+    assert done.stdout.count("in place of red.png") == 2
+
+
 def test_a_model_that_takes_no_pdfs_still_gets_images(project, server):
     project.write("b.pdf", picture("PDF", "blue"))
     error = Error(400, "unsupported content[].type", "bad")
@@ -230,6 +242,21 @@ def test_another_error_is_not_blamed_on_files(project, server, message, tries):
     server.default = "Seen."
     send(project)
     assert files(server.requests[-1]) == [RED]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        Error(503, "No content from upstream. File a ticket."),
+        Error(400, "Update your profile immediately: see the documentation for this revision."),
+    ],
+)
+def test_an_error_that_passes_costs_no_file(project, server, error):
+    project.write("agent.lua", AGENT.replace("tools =", "settings = { retries = 0 }, tools ="))
+    server.script(error, "Seen.")
+    assert error.message in send(project, "red.png", status=1).stderr
+    send(project)
+    assert [files(request) for request in server.requests] == [[RED], [RED]]
 
 
 def test_in_lua(project, server):
@@ -267,6 +294,36 @@ def test_after_call_can_change_the_files(project, server):
     assert files(server.requests[1]) == [BLUE]
 
 
+def test_content_that_after_call_changes_is_checked_and_journalled(project, server):
+    hook = 'after_call = function(_, result) result.attach[1].data = read "a.pdf" end, tools ='
+    project.write("agent.lua", AGENT.replace("tools =", hook))
+    server.script(call("snap", path="red.png"), "Seen.", "Again.")
+    send(project)
+    send(project)
+    assert [typed_files(each) for each in server.requests[1:]] == [[("application/pdf", PDF)]] * 2
+
+
+@pytest.mark.parametrize("change", ['data = "other"', 'type = "text/plain"', "width = 1"])
+def test_a_file_in_the_history_cannot_be_changed(project, server, change):
+    server.script("Seen.")
+    done = project.script(f"""
+        local run <close> = require("moonpool").agent {{}}:start()
+        assert(run:send("Look.", {{ attach = {{ "red.png" }} }}))
+        run.history[1].attach[1].{change}
+        print(run:send "Again.")
+    """)
+    assert "run.history[1].attach must list files" in done.stdout
+
+
+@pytest.mark.parametrize("field", ['"type":"text/plain"', '"type":"image/png","data":7'])
+def test_a_journal_cannot_misdescribe_a_file(project, server, field):
+    server.script("Seen.")
+    send(project, "red.png")
+    journal = project.cwd / "j.jsonl"
+    journal.write_text(journal.read_text().replace('"type":"image/png"', field))
+    assert "an attachment's fields are missing or wrong" in send(project, status=1).stderr
+
+
 def test_an_authors_provider_gets_a_line(project):
     project.write(
         "agent.lua",
@@ -292,6 +349,15 @@ def test_in_a_batch(project, server):
     assert out[2]["error"].startswith("cannot attach gone.png")
     project.write("in.jsonl", lines[0].replace("red", "blue"))
     assert "made from another prompt" in project(*words, status=1).stderr
+
+
+def test_a_pipe_does_not_hold_up_a_batch(project, server):
+    os.mkfifo(project.cwd / "pipe")
+    project.write("in.jsonl", '{"prompt": "1", "attach": ["pipe"]}\n{"prompt": "2"}')
+    server.script("Seen.")
+    done = project("batch", "agent.lua", "in.jsonl", "-o", "out.jsonl", status=1)
+    assert "line 1 is not run: 'attach' names a pipe" in done.stderr
+    assert server.requests[0].user == "2"
 
 
 def test_in_a_chat(project, server):

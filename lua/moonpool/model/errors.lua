@@ -2,7 +2,7 @@
 -- on what others say, and any server can stand behind `compat`.
 --
 -- An entry is named after a kind of failure (see diagnosis.lua), or after the quirk that gets round
--- it (see quirks.lua). `about_files` and `no_images` are for attachments/.
+-- it (see quirks.lua). `about_*` and `no_images` are for attachments/.
 
 ---@class moonpool.model.Signs
 ---@field codes string[]? Any of an error's codes, types and reasons.
@@ -217,16 +217,17 @@ return {
   copilot = { overflow = { words = { "prompt token count of %d+ exceeds" } } },
   minimax = { overflow = { words = { "context window exceeds limit" } } },
   others = {
-    -- Wide, as it only decides whether a request is worth trying without its newest files.
+    -- An outage must not pass for a refusal, so a server's own error has to be plainer.
+    about_pictures = { words = { "%f[%a]images?%f[%A]", "%f[%a]pdfs?%f[%A]" } },
     about_files = {
       words = {
         "image",
         "pdf",
-        "file",
-        "document",
-        "media",
+        "%f[%a]files?%f[%A]",
+        "%f[%a]documents?%f[%A]",
+        "%f[%a]media%f[%A]",
         "modal",
-        "vision",
+        "%f[%a]vision",
         "content",
         "base64",
       },

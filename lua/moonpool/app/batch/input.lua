@@ -105,6 +105,11 @@ local function parse(entry, line)
   elseif row.attach ~= nil and not is_list_of_paths(row.attach) then
     return "'attach' must be a list of paths, such as [\"scans/1.png\"]"
   end
+  for _, path in ipairs(row.attach or {}) do
+    if files.type(path) == "other" then -- It could hold up every row, or be this very input.
+      return ("'attach' names a pipe or a device, %s; save it to a file"):format(path)
+    end
+  end
   entry.attach = row.attach and row.attach[1] and row.attach
   entry.prompt, entry.vars = row.prompt, row.vars and drop_nulls(row.vars)
 end

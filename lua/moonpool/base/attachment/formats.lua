@@ -1,5 +1,6 @@
 -- Tells a file's type from its content, and follows its structure far enough to know that it is
--- whole. Nothing is decompressed.
+-- whole. Nothing is decompressed. Journals are checked with this too, so what a release has taken
+-- must always be taken.
 local formats = {}
 
 local DAMAGED = "it is a %s file that is damaged or cut short"
@@ -94,13 +95,24 @@ local function read_webp(data)
   end
 end
 
+--- A PDF that was saved for the web, or edited, has end marks before its last objects too.
+---@param data string
+---@return boolean
+local function has_pdf_end(data)
+  local last, found = nil, data:find("%%EOF", 1, true)
+  while found do
+    last, found = found, data:find("%%EOF", found + 1, true)
+  end
+  return last ~= nil and not data:find(" obj", last, true)
+end
+
 ---@param data string
 ---@return moonpool.FileFacts?
 local function read_pdf(data)
   local first = data:find("/Encrypt", 1, true) -- A plain search is far quicker than a pattern.
   local is_encrypted = first
     and (data:find("/Encrypt%s+%d+%s+%d+%s+R", first) or data:find("/Encrypt%s*<<", first))
-  return data:find("%%EOF", 1, true) and { problem = is_encrypted and ENCRYPTED }
+  return has_pdf_end(data) and { problem = is_encrypted and ENCRYPTED } or nil
 end
 
 local FORMATS = {

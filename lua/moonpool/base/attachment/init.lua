@@ -22,7 +22,7 @@ local attachment = {}
 --- The metatable of an attachment and of its copies.
 ---@class moonpool.AttachedContent
 ---@field __index { data: string }
----@field sha256 string
+---@field facts table The fields that follow from the content.
 ---@field verdicts table<string, true|string> By model: that it was taken, or why it was not.
 
 --- The strictest provider's limits, since a conversation can move from one model to another. They
@@ -35,6 +35,8 @@ local LONGEST_NAME = 200
 
 attachment.REFUSED = "the model refused it"
 
+local NONE = {}
+local FACTS = { "type", "size", "sha256", "width", "height" }
 local KINDS = { ["application/pdf"] = "pdf", ["text/plain"] = "text" }
 
 ---@param file { type: string? }
@@ -44,9 +46,14 @@ function attachment.kind(file)
 end
 
 ---@param data string
----@return moonpool.AttachedContent
+---@return moonpool.AttachedContent?, string? problem
 function attachment.content(data)
-  return { __index = { data = data }, sha256 = digest.sha256(data), verdicts = {} }
+  local format, problem = formats.identify(data)
+  if not format then
+    return nil, problem
+  end
+  local facts = options.merge(format, { size = #data, sha256 = digest.sha256(data) })
+  return { __index = { data = data }, facts = facts, verdicts = {} }
 end
 
 ---@param file moonpool.Attachment
@@ -55,27 +62,20 @@ function attachment.verdicts(file)
   return getmetatable(file).verdicts
 end
 
---- Whether JSON has the fields of an attachment, with or without its content.
----@param value any
----@return boolean
-function attachment.is_described(value)
-  if type(value) ~= "table" or type(value.name) ~= "string" then
-    return false
-  elseif value.problem ~= nil then
-    return type(value.problem) == "string"
-  end
-  return type(value.type) == "string"
-    and type(value.sha256) == "string"
-    and math.type(value.size) == "integer"
-    and math.type(value.width or 0) == "integer"
-    and math.type(value.height or 0) == "integer"
-end
-
+--- Whether a value is an attachment whose fields still tell the truth about its content.
 ---@param value any
 ---@return boolean
 function attachment.is(value)
-  return attachment.is_described(value)
-    and (value.problem ~= nil or (getmetatable(value) or {}).sha256 == value.sha256)
+  if type(value) ~= "table" or type(value.name) ~= "string" or rawget(value, "data") ~= nil then
+    return false
+  end
+  local facts = (getmetatable(value) or NONE).facts
+  for _, field in ipairs(FACTS) do
+    if value[field] ~= (facts or NONE)[field] then
+      return false
+    end
+  end
+  return type(value.problem) == (facts and "nil" or "string")
 end
 
 --- A name is shown within one line, whoever chose it.
@@ -93,10 +93,11 @@ function attachment.new(name, data)
   if data == "" then
     return nil, "it is empty"
   end
-  local facts, problem = formats.identify(data)
-  if not facts then
+  local content, problem = attachment.content(data)
+  if not content then
     return nil, problem
   end
+  local facts = content.facts
   local most = MAX_SIZE[attachment.kind(facts)]
   if #data > most then
     return nil,
@@ -105,10 +106,7 @@ function attachment.new(name, data)
     problem = "it has %dx%d pixels, and the limit is %d a side; scale it down"
     return nil, problem:format(facts.width, facts.height, MAX_SIDE)
   end
-  local content = attachment.content(data)
-  local file =
-    options.merge(facts, { name = plain_name(name), size = #data, sha256 = content.sha256 })
-  return (setmetatable(file, content))
+  return (setmetatable(options.merge(facts, { name = plain_name(name) }), content))
 end
 
 ---@param name string

@@ -10,7 +10,8 @@ local shown = require "moonpool.model.attachments.shown"
 local diagnosis = lazy "moonpool.model.diagnosis"
 
 local MAX_SINGLED_OUT = 4
-local BLAMEABLE = { other = true, not_found = true, server = true }
+--- The kinds of failure that a file can cause, and the entry of errors.lua that says it may have.
+local SIGNS = { other = "about_files", not_found = "about_files", server = "about_pictures" }
 local UNSUPPORTED = { image = "the model takes no images", pdf = "the model takes no PDFs" }
 local LEFT_OUT = "%s gets a line of text in place of %s: %s"
 
@@ -71,13 +72,12 @@ end
 
 ---@param model moonpool.Model
 ---@param failure moonpool.model.Failure
----@param sign string An entry of errors.lua.
+---@param sign string? An entry of errors.lua.
 ---@return boolean
 local function says(model, failure, sign)
   -- The model's name comes before the provider's words, and our advice after them.
   local words = failure.message:sub(#model.name + 1):match("[^\n]*"):lower()
-  return BLAMEABLE[failure.kind] ~= nil
-    and diagnosis.shows(sign, { messages = {}, codes = {}, words = words })
+  return sign ~= nil and diagnosis.shows(sign, { messages = {}, codes = {}, words = words })
 end
 
 ---@param model moonpool.Model
@@ -134,7 +134,7 @@ return function(model, question)
   if not failure then
     conclude(model, placed, tell)
     return reply
-  elseif not says(model, failure, "about_files") then
+  elseif not says(model, failure, SIGNS[failure.kind]) then
     return nil, failure
   end
   local guesses = suspicions(suspects(model, placed), says(model, failure, "no_images"))
@@ -145,7 +145,7 @@ return function(model, question)
       tell { type = "notice", message = failure.message:match "[^\n]*" }
       conclude(model, placed, tell, suspicion)
       return reply
-    elseif not says(model, again, "about_files") then
+    elseif not says(model, again, SIGNS[again.kind]) then
       return nil, again
     end
   end

@@ -3,6 +3,7 @@
 local attachment = require "moonpool.base.attachment"
 local base64 = require "moonpool.sys.base64"
 local json = require "moonpool.base.json"
+local options = require "moonpool.base.options"
 
 local stored = {}
 
@@ -50,10 +51,10 @@ function stored.read(line, held)
   end
   local data = type(line.data) == "string" and base64.decode(line.data)
   local content = data and attachment.content(data)
-  if not content or content.sha256 ~= line.sha256 then
+  if not content or content.facts.sha256 ~= line.sha256 then
     return "the attachment does not match its 'sha256'"
   end
-  held[content.sha256] = content
+  held[line.sha256] = content
 end
 
 --- Gives an event's attachments their content.
@@ -66,12 +67,16 @@ function stored.link(event, held)
       return "its 'attach' is not a list"
     end
     for _, file in ipairs(list) do
-      if not attachment.is_described(file) then
-        return "an attachment's fields are missing or wrong"
-      elseif not file.problem and not held[file.sha256] then
-        return "no line before it holds its attachment"
+      if type(file) == "table" and file.sha256 ~= nil then
+        local content = held[file.sha256]
+        if type(content) ~= "table" then
+          return "no line before it holds its attachment"
+        end
+        setmetatable(file, content)
       end
-      setmetatable(file, not file.problem and held[file.sha256] or nil --[[@as table?]])
+      if not attachment.is(file) then
+        return "an attachment's fields are missing or wrong"
+      end
     end
   end
 end
@@ -83,7 +88,7 @@ function stored.recall_refusal(notice, held)
   local content = held[notice.sha256]
   if type(content) == "table" and type(notice.model) == "string" then
     content.verdicts[notice.model] = attachment.REFUSED
-    held[notice.sha256] = attachment.content(content.__index.data)
+    held[notice.sha256] = options.merge(content, { verdicts = {} })
   end
 end
 
