@@ -24,11 +24,13 @@ local call = {}
 ---@field name string
 ---@field arguments table?
 ---@field raw string? The arguments as the model sent them.
+---@field caller string? The id of the call whose tool has made this one.
 
 ---@class moonpool.Result
 ---@field output string
 ---@field is_error boolean
 ---@field data table? From `mp.result`. The model does not get it.
+---@field is_json boolean? For a call with a `caller`: the tool returned a value that was not text.
 ---@field attach moonpool.Attachment[]?
 ---@field refused boolean? The user did not approve it.
 
@@ -63,6 +65,10 @@ call.HANDED_OFF = setmetatable({}, {
 --- The call that each task is running.
 ---@type table<moonpool.Task, moonpool.Call>
 call.running = setmetatable({}, { __mode = "k" })
+
+--- And the run that this call belongs to.
+---@type table<moonpool.Task, moonpool.Run>
+local run_of = setmetatable({}, { __mode = "k" })
 
 ---@param format string
 ---@param ... any
@@ -227,8 +233,9 @@ local function admit(run, toolbox, work, seek)
   end
 
   local refusal = conform(tool, work)
-  if not refusal and run.agent.before_call then
-    local allowed, reason = run.agent.before_call(work, run)
+  local before_call = (toolbox.agent or run.agent).before_call
+  if not refusal and before_call then
+    local allowed, reason = before_call(work, run)
     if work.name ~= tool.name then
       events.notice(run, NAME_CHANGED)
       work.name = tool.name -- What is approved must be what runs.
@@ -254,7 +261,8 @@ end
 ---@param work moonpool.Call
 ---@return moonpool.Result
 local function execute(run, tool, work)
-  call.running[assert(scheduler.current())] = work
+  local current = assert(scheduler.current())
+  call.running[current], run_of[current] = work, run
   local _ <close> = run._resources.keeper and run._resources.keeper:enter_call(tool)
   local value, problem = tool.run(work.arguments, run)
   -- What a finished tool has kept is the author's, and outlives a cancelled turn.
@@ -270,6 +278,8 @@ local function execute(run, tool, work)
   if rich then
     result.data = rich.data
     result.attach = rich.attach and attach.from_tool(run, tool.name, rich.attach)
+  elseif work.caller and not has_failed and type(value) ~= "string" then
+    result.is_json = true
   end
   return result
 end
@@ -309,10 +319,22 @@ local function report(run, given, result)
     refused = result.refused,
     attach = result.attach and { table.unpack(result.attach) },
   }
+  event.caller = given.caller
   events.emit(run, event)
   if run._resources.replay then
     run._resources.replay:check_result(event)
   end
+end
+
+--- The id of this run's call whose tool is the current task, or has started it.
+---@param run moonpool.Run
+---@return string?
+local function find_caller(run)
+  local each = scheduler.current()
+  while each and run_of[each] ~= run do
+    each = scheduler.relatives(each)
+  end
+  return each and call.running[each].id
 end
 
 ---@param run moonpool.Run
@@ -332,7 +354,12 @@ local function identify(run, given)
     end
   end
   -- The loop's own call: the model did not ask for it, so history does not get its result.
-  return options.merge(given, { id = id, arguments = given.arguments or {} })
+  local own = options.merge(given, { id = id, arguments = given.arguments or {} })
+  own.caller = find_caller(run)
+  if own.caller and run._resources.replay then
+    own.id = run._resources.replay:id_of_nested(own.caller, own.name, own.arguments) or id
+  end
+  return own
 end
 
 --- Whether the model is waiting for the result of a call that is running now.
@@ -398,8 +425,14 @@ end
 ---@param given moonpool.Call
 ---@param held true?
 function stages.announce(run, given, held)
-  local id, name, arguments = given.id, given.name, given.arguments
-  events.emit(run, { type = "tool_call", id = id, name = name, arguments = arguments, held = held })
+  events.emit(run, {
+    type = "tool_call",
+    id = given.id,
+    name = given.name,
+    arguments = given.arguments,
+    held = held,
+    caller = given.caller,
+  })
 end
 
 ---@param run moonpool.Run
@@ -448,7 +481,7 @@ end
 ---@return moonpool.Result[]
 local function run_together(run, calls)
   local toolbox = toolboxes.current(run, calls)
-  local after_call = run.agent.after_call -- A handoff among these calls must not change it.
+  local after_call = (toolbox.agent or run.agent).after_call -- A handoff must not change it.
   local identified, results, jobs = stages.identify(run, calls), {}, {}
   local _ <close> = stages.mark_running(run, identified)
   local held = stages.are_held(toolbox, identified)
@@ -499,7 +532,7 @@ function call.all(run, calls, is_data_unused)
     options.raise "run:call needs a list of calls, such as reply.calls"
   end
   local results, message = run_on_any_tape(run, calls, is_data_unused), run._message
-  if message.is_handed_off then
+  if message.is_handed_off and not toolboxes.confined[calls] then
     message.is_handed_off = false
     refresh.agent(run)
     if message.is_open then

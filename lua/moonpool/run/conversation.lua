@@ -38,6 +38,7 @@ local EXCUSES = {
 ---@field prompt string?
 ---@field native table?
 ---@field id string?
+---@field caller string? The id of the call whose tool has made this one.
 ---@field name string?
 ---@field arguments table?
 ---@field output string?

@@ -63,6 +63,7 @@ local function handoff_tool(target)
       end
       -- At once, so that no interruption can leave the result without the handoff.
       message.is_handed_off, message.handoffs = true, message.handoffs + 1
+      message.handed_from = run.agent
       handoff.to(run, target)
       return ("You are now '%s'. Carry on with the user's request."):format(target.name)
     end,

@@ -23,6 +23,7 @@ local drafts = lazy "moonpool.sandbox.workspace.draft"
 local delegate = lazy "moonpool.run.delegate"
 local fork = lazy "moonpool.run.fork"
 local pause = lazy "moonpool.run.pause"
+local nesting = lazy "moonpool.run.nesting"
 local replay = lazy "moonpool.run.replay"
 local resume = lazy "moonpool.run.resume"
 local workspace = lazy "moonpool.run.workspace"
@@ -232,10 +233,20 @@ end
 
 --- Runs calls at once, and gives their results in order. Those from a reply go back to the model.
 ---@param calls moonpool.Call[]
+---@param given { tools: table? }? The calls reach these tools alone, in place of the agent's.
 ---@return moonpool.Result[]
-function Run:call(calls)
+function Run:call(calls, given)
   check_call(self, "call")
-  return call.all(self, calls)
+  return call.all(self, type(given) == "table" and nesting.confine(self, calls, given) or calls)
+end
+
+--- The tools that a list such as an agent's `tools` stands for now. It may start an MCP server.
+---@param list table
+---@return moonpool.Tool[]
+function Run:tools(list)
+  check_call(self, "tools", "table", list)
+  self._resources:check_open "tools"
+  return nesting.toolbox(self, list, "run:tools").list
 end
 
 --- The value kept under `key` for this conversation, made by `make()` on first use. It survives

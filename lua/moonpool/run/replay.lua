@@ -1,6 +1,7 @@
 -- Plays the model's side of a journal, and checks that our side still comes out the same.
 local failure = require "moonpool.run.failure"
 local journal = require "moonpool.run.journal"
+local json = require "moonpool.base.json"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local paths = require "moonpool.base.paths"
@@ -21,6 +22,7 @@ local replay = {}
 ---@field _position integer
 ---@field _results table<string, moonpool.Event[]>
 ---@field _prompt string
+---@field _nested table<string, moonpool.Event[]> The calls that tools made, by `caller`.
 ---@field _unclaimed table<string, moonpool.RecordedChild[]>? Its forks and delegates, by name.
 ---@field _shared { mismatch: string? }
 local Replay = {}
@@ -41,7 +43,7 @@ local DESCRIPTIONS = {
 ---@return moonpool.Replay
 local function narrow(base, parent)
   local self = options.merge(base, { _steps = {}, _results = {}, _position = 0, _prompt = "" })
-  self._parent, self._unclaimed = parent, nil
+  self._parent, self._unclaimed, self._nested = parent, nil, {}
   local hosted = {}
   for _, event in ipairs(base._by_parent[parent or ""] or {}) do
     if event.hosted then
@@ -50,6 +52,9 @@ local function narrow(base, parent)
     elseif event.type == "tool_result" then
       self._results[event.id] = self._results[event.id] or {}
       table.insert(self._results[event.id], event)
+    elseif event.type == "tool_call" and event.caller then
+      self._nested[event.caller] = self._nested[event.caller] or {}
+      table.insert(self._nested[event.caller], event)
     elseif STEPS[event.type] then
       self._steps[#self._steps + 1], hosted = options.merge(event, { hosted = hosted }), {}
     end
@@ -176,6 +181,26 @@ function Replay:check_result(event)
       tostring(event.is_error)
     )
   end
+end
+
+--- The id that the journal has for a call that a tool makes. Tools that work side by side, or code
+--- that goes through a set, may call in another order each time, so it is the first one left with
+--- the same arguments. Failing that it is the first one left, which will show how the two differ.
+---@param caller string
+---@param name string
+---@param arguments table
+---@return string?
+function Replay:id_of_nested(caller, name, arguments)
+  local left, place = self._nested[caller] or {}, 1
+  local wanted = left[1] and json.encode(arguments)
+  for index, event in ipairs(left) do
+    if event.name == name and json.encode(event.arguments or {}) == wanted then
+      place = index
+      break
+    end
+  end
+  local recorded = table.remove(left, place)
+  return recorded and recorded.id
 end
 
 --- The user's refusal of a call, if that is what the journal has. An approval is never replayed:

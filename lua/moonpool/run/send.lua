@@ -31,6 +31,7 @@ local send = {}
 ---@field turns integer Requests so far.
 ---@field handoffs integer
 ---@field is_handed_off boolean? One of the calls that are running has passed the conversation on.
+---@field handed_from moonpool.Agent? Who had it until then.
 ---@field usage moonpool.model.Usage
 ---@field toolbox moonpool.Toolbox? The agent's tools at the last request, which its calls may use.
 ---@field one_off_toolbox moonpool.Toolbox? What that request offered in their place.

@@ -16,6 +16,7 @@ local toolboxes = {}
 ---@field by_name table<string, moonpool.Tool>
 ---@field disabled table<string, true> Turned off by the administrator.
 ---@field offered moonpool.model.Tool[] As the provider gets them.
+---@field agent moonpool.Agent? Whose hooks apply, if not the active one's.
 
 local OTHER_PROVIDER = "the tool '%s' works only with the %s provider, not with %s; "
   .. "an ordinary tool, such as mp.tools.shell, works with any"
@@ -23,6 +24,10 @@ local OTHER_PROVIDER = "the tool '%s' works only with the %s provider, not with 
 --- What was last offered for each tool. Providers cache its encoding by its identity.
 ---@type table<moonpool.Tool, moonpool.model.Tool>
 local last_offers = setmetatable({}, { __mode = "k" })
+
+--- The lists of calls that have tools of their own, in place of the agent's.
+---@type table<moonpool.Call[], moonpool.Toolbox>
+toolboxes.confined = setmetatable({}, { __mode = "k" })
 
 ---@param run moonpool.Run
 ---@param tool moonpool.Tool
@@ -97,7 +102,9 @@ end
 ---@return moonpool.Toolbox
 function toolboxes.current(run, calls)
   local one_off = run._message.one_off_toolbox
-  if one_off and calls then
+  if toolboxes.confined[calls] then
+    return toolboxes.confined[calls]
+  elseif one_off and calls then
     for _, each in ipairs(calls) do
       if type(each) == "table" and run._conversation.results[each.id] ~= nil then
         return one_off

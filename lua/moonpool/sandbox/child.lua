@@ -4,10 +4,13 @@ local Frames = require "moonpool.io.frames"
 local Pump = require "moonpool.io.pump"
 local execute = require "moonpool.sandbox.execute"
 local keys = require "moonpool.io.keys"
+local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 local policies = require "moonpool.sandbox.policy"
 local scheduler = require "moonpool.io.scheduler"
 local stream = require "moonpool.io.stream"
+
+local Questions = lazy "moonpool.sandbox.questions"
 
 ---@class moonpool.Child
 ---@field _box moonpool.Container
@@ -22,9 +25,13 @@ local Child = {}
 --- Takes a line of stderr. Gives the reply if it is one, and perhaps text to end the output with.
 ---@alias moonpool.ReplyReader fun(line: string): any, string?
 
+--- Takes a line of stderr. If it is a question, gives a function that works out the answer.
+---@alias moonpool.QuestionReader fun(line: string): function?
+
 ---@class moonpool.ExchangeOptions
 ---@field stdin string
 ---@field reply moonpool.ReplyReader
+---@field question moonpool.QuestionReader?
 ---@field timeout number?
 
 ---@class moonpool.Exchange
@@ -36,7 +43,8 @@ local Child = {}
 ---@field signal integer?
 ---@field problem string? Why the workspace could not be protected afterwards.
 
-local EXCHANGE = { stdin = "string!", reply = "function!", timeout = "seconds" }
+local EXCHANGE =
+  { stdin = "string!", reply = "function!", question = "function", timeout = "seconds" }
 local GRACE = 2 -- Seconds in which an interrupted command can reply and live on.
 local MAX_LINE = 4 << 20
 
@@ -141,18 +149,23 @@ end
 --- Sends a request, and reads stderr up to the reply. The other lines count as output.
 ---@param spec moonpool.ExchangeOptions
 ---@param sink moonpool.OutputSink
+---@param questions moonpool.Questions?
 ---@return any reply, string? ending
-function Child:_request(spec, sink)
+function Child:_request(spec, sink, questions)
   stream.write(self._command.stdin, spec.stdin)
   for line in self._next_line do
     local reply, ending = spec.reply(line)
+    local asked = not reply and questions and spec.question(line)
     if reply and ending ~= nil and type(ending) ~= "string" then
       options.raise "child:exchange: a second value from 'reply' must be a string"
     elseif reply then
       return reply, ending
+    elseif questions and asked then
+      stream.write(self._command.stdin, questions:put(asked))
+    else
+      sink:add(line .. "\n")
+      scheduler.sleep(0)
     end
-    sink:add(line .. "\n")
-    scheduler.sleep(0)
   end
 end
 
@@ -169,11 +182,12 @@ end
 --- Sees a request through to its reply, the command's end or the timeout.
 ---@param spec moonpool.ExchangeOptions
 ---@param sink moonpool.OutputSink
+---@param questions moonpool.Questions?
 ---@return boolean timed_out, any reply, string? ending
-function Child:_await_reply(spec, sink)
+function Child:_await_reply(spec, sink, questions)
   local pump <close> = Pump.start({ self._command.stdout }, { sink })
   -- In the background, so that it can still take the reply while a cancelled caller interrupts.
-  local request, is_done = scheduler.background(self._request, self, spec, sink), false
+  local request, is_done = scheduler.background(self._request, self, spec, sink, questions), false
   do
     local _ <close> = scheduler.defer(function()
       if not is_done then
@@ -182,7 +196,12 @@ function Child:_await_reply(spec, sink)
       end
     end)
     local timeout = spec.timeout and policies.limit(spec --[[@as table]], "timeout")
-    is_done = scheduler.join(request, timeout or self._call.timeout) ~= nil
+      or self._call.timeout
+    if questions then
+      is_done = questions:serve(request, timeout)
+    else
+      is_done = scheduler.join(request, timeout) ~= nil
+    end
   end
   pump:finish()
   local outcome = assert(scheduler.join(request))
@@ -205,7 +224,8 @@ function Child:exchange(spec)
   local box, command = self._box, self._command
   local _ <close> = self:_use()
   local _ <close> = scheduler.lock(self, "_is_writing")
-  local _ <close> = box._slots:take()
+  local questions <close> = spec.question and Questions.open(box)
+  local _ <close> = not questions and box._slots:take()
   if box._is_closed then
     return nil, "the container has ended"
   end
@@ -225,7 +245,11 @@ function Child:exchange(spec)
       return capture:finish()
     end,
   }
-  local timed_out, reply, last_words = self:_await_reply(spec, sink)
+  local timed_out, reply, last_words = self:_await_reply(spec, sink, questions)
+  if questions and questions.problem then
+    self:_stop()
+    return nil, "the command was stopped part way: " .. questions.problem
+  end
   local result = { reply = reply, limit = timed_out and "time" or nil }
   if not reply then
     local ending, code = command:wait(GRACE)

@@ -19,6 +19,7 @@ local OPTIONS = {
   save_to = "string|function",
   idle = "seconds",
   data = "boolean",
+  tools = "tools",
 }
 local MAX_LISTED = 12
 local MAX_UNCALLED = 4
@@ -101,6 +102,7 @@ return function(given)
     max_output = 16 << 10,
     options = OPTIONS,
   })
+  local calls = python.if_calling(setup, "calls") ---@type moonpool.PythonCalls?
 
   --- The conversation's container, with a kernel in it.
   ---@param run moonpool.Run
@@ -121,7 +123,8 @@ return function(given)
 
   return setup:tool {
     description = function(run)
-      return SUMMARY .. python.surroundings(setup, run)
+      local signatures = calls and calls.describe(setup, run) or ""
+      return SUMMARY .. python.surroundings(setup, run) .. signatures
     end,
     params = { { "code", "string", "One cell of Python" } },
     prepare = function(run)
@@ -134,8 +137,9 @@ return function(given)
       local _ <close> = locks.take(run, "cells " .. setup.name)
       locks.after_edits(run)
       uncalled[run] = nil
+      local question = calls and calls.reader(setup, run)
       local kept, spec, interpreter, restarted = start(run)
-      local cell = kernel.run(kept.kernel, args.code, spec.timeout)
+      local cell = kernel.run(kept.kernel, args.code, spec.timeout, question)
       kept.kernel = cell.reply and kept.kernel
       local reply = cell.reply or { variables = {}, files = {} }
       local output = report.with_notes(

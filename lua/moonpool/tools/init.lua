@@ -10,8 +10,11 @@
 ---@field python string? A virtual environment, an interpreter, or "auto" for the workspace's .venv.
 ---@field data boolean? Give an `mp.result`, with the outcome as its `data`.
 
----@class moonpool.RunPythonOptions: moonpool.PythonToolOptions
+---@class moonpool.PreloadingToolOptions: moonpool.PythonToolOptions
 ---@field preload string[]? Modules to import while the model thinks.
+
+---@class moonpool.RunPythonOptions: moonpool.PreloadingToolOptions
+---@field tools table? Those that the code can call, as for an agent.
 
 ---@class moonpool.CodeInterpreterOptions: moonpool.RunPythonOptions
 ---@field save_to (string|fun(run: moonpool.Run): string?)? A folder for the files that it makes.
@@ -59,7 +62,7 @@ return {
   lint_python = late "lint_python",
 
   --- Runs the workspace's tests.
-  ---@type fun(options: moonpool.RunPythonOptions?): moonpool.Tool
+  ---@type fun(options: moonpool.PreloadingToolOptions?): moonpool.Tool
   run_pytest = late "run_pytest",
 
   --- Reads a text file in the workspace.

@@ -62,7 +62,8 @@ function lasting.get(setup, run, spec)
   local self = lasting.peek(setup, run)
 
   -- An edit to the options holds from the next call on: it may have taken a right away.
-  local key = json.encode { standard.chosen_options(spec), tostring(setup.given.idle) }
+  local given = setup.given
+  local key = json.encode { standard.chosen_options(spec), tostring(given.idle), not given.tools }
   if self.box and self.box:alive() and self.key == key then
     return self
   elseif self.is_used then

@@ -18,7 +18,7 @@ local function counts(summary)
   return found
 end
 
----@param given moonpool.RunPythonOptions
+---@param given moonpool.PreloadingToolOptions
 ---@return moonpool.Tool
 return function(given)
   local setup = standard.setup("run_pytest", given, {

@@ -136,11 +136,12 @@ local WORDS = {
   end,
 }
 
---- Says whose a line is, if it is a sub-agent's or a fork's.
+--- Says whose a line is, if it is a sub-agent's or a fork's. A call that a tool made is indented.
 ---@param event moonpool.Event
 ---@param line string
 ---@return string
 function activity.labelled(event, line)
+  line = event.caller and "  " .. line:gsub("\n", "\n  ") or line
   if not event.parent then
     return line
   end

@@ -38,7 +38,7 @@ return function(events)
       call_times[parent .. "/" .. event.id] = time
     elseif event.type == "tool_result" then
       local seconds = time - (call_times[parent .. "/" .. event.id] or time)
-      line = ("%s\n[%s, %.2f s]"):format(line, event.name, seconds)
+      line = ("%s\n%s[%s, %.2f s]"):format(line, event.caller and "  " or "", event.name, seconds)
     elseif event.type == "error" then
       line = activity.labelled(event, "error: " .. event.message) .. (line and "\n" .. line or "")
     elseif event.type == "fork" then

@@ -35,16 +35,19 @@ end
 
 --- A program with all that it needs, for `python -c`.
 ---@param name string
+---@param calls_tools boolean
 ---@return string
-local function whole_program(name)
-  if not programs[name] then
-    local parts = { source "prelude" }
-    for _, module in ipairs(MODULES[name] or {}) do
+local function whole_program(name, calls_tools)
+  local key = calls_tools and name .. " with tools" or name
+  if not programs[key] then
+    local parts, modules = { source "prelude" }, { table.unpack(MODULES[name] or {}) }
+    modules[#modules + 1] = calls_tools and "moonpool_tools" or nil
+    for _, module in ipairs(modules) do
       parts[#parts + 1] = ("add_module(%q, %s)\n"):format(module, json.encode(source(module)))
     end
-    programs[name] = table.concat(parts) .. source(name)
+    programs[key] = table.concat(parts) .. source(name)
   end
-  return programs[name]
+  return programs[key]
 end
 
 --- The interpreter that a tool's author chose. If it cannot be used, the message fails. It is
@@ -87,7 +90,8 @@ end
 ---@param chosen moonpool.Python
 ---@return string[]
 function python.command(setup, name, chosen)
-  return { chosen.command, "-c", whole_program(name), table.unpack(setup.given.preload or {}) }
+  local program = whole_program(name, setup.given.tools ~= nil)
+  return { chosen.command, "-c", program, table.unpack(setup.given.preload or {}) }
 end
 
 --- Sandbox options that start one of this folder's programs. Each reads its work from stdin, so it
@@ -102,6 +106,14 @@ function python.program(setup, run, name, timeout)
   local command = python.command(setup, name, chosen)
   spec.collapse = true
   return table.move(command, 1, #command, 1, spec), chosen
+end
+
+--- A module of this folder that only a tool with `tools` needs, and so only such a tool loads.
+---@param setup moonpool.ToolSetup
+---@param name string
+---@return any
+function python.if_calling(setup, name)
+  return setup.given.tools and require("moonpool.tools.python." .. name)
 end
 
 --- Raises if the sandbox cannot start, which the model gets as an error result.

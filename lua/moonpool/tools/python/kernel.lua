@@ -59,11 +59,12 @@ end
 ---@param child moonpool.Child
 ---@param code string
 ---@param timeout number
+---@param question moonpool.QuestionReader? For its calls to tools.
 ---@return moonpool.Exchange
-function kernel.run(child, code, timeout)
+function kernel.run(child, code, timeout, question)
   local request = #code .. "\n" .. code
   local cell, message, cause =
-    child:exchange { stdin = request, reply = read_reply, timeout = timeout }
+    child:exchange { stdin = request, reply = read_reply, question = question, timeout = timeout }
   return cell or error(cause == "unprotected" and "the cell did not run: " .. message or message, 0)
 end
 

@@ -8,6 +8,7 @@ import __future__
 
 import ast
 import builtins
+import contextlib
 import json
 import linecache
 import os
@@ -219,11 +220,17 @@ def main() -> None:
     vars(builtins)["display"] = moonpool_display.display
     moonpool_display.watch_pyplot()
     moonpool_imports.watch()
+    tools = sys.modules.get("moonpool_tools")
+    may_call_tools = tools.install(requests, replies) if tools else contextlib.nullcontext()
     kernel = Kernel()
     sys.path.insert(0, "")
     with os.fdopen(replies, "w", encoding="utf-8", errors="replace") as channel:
         for line in requests:
-            reply = kernel.answer(requests.read(int(line)).decode(errors="replace"))
+            if not line.strip().isdigit():  # The answer to a call that was cut short.
+                continue
+            code = requests.read(int(line)).decode(errors="replace")
+            with may_call_tools:
+                reply = kernel.answer(code)
             print(json.dumps(reply, ensure_ascii=False), file=channel, flush=True)
 
 

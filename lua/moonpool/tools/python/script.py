@@ -53,6 +53,21 @@ def lead_to_file(inspect: "Any", file: str) -> None:
         inspect.getfile = lambda object: file if getfile(object) == NAME else getfile(object)
 
 
+def read_program() -> bytes:
+    """All of the input. But with tools the length comes first, and the streams then carry calls."""
+    tools = sys.modules.get("moonpool_tools")
+    if not tools:
+        return sys.stdin.buffer.read()
+    answers, calls = os.fdopen(os.dup(0), "rb"), os.dup(2)
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(1, 2)
+    # The host learns of the end when the calls end, so no child may keep them open.
+    os.register_at_fork(after_in_child=lambda: os.dup2(nothing, calls))
+    tools.install(answers, calls).is_open = True
+    return answers.read(int(answers.readline()))
+
+
 def show(error: BaseException, source: str) -> None:
     """Prints a traceback with the program's lines and without this file's."""
     error.__traceback__ = error.__traceback__.tb_next  # type: ignore[union-attr]
@@ -104,7 +119,7 @@ def main() -> None:
     compile("pass", NAME, "exec")  # The first use of the compiler is the slow one.
     if hasattr(gc, "freeze"):
         gc.freeze()
-    source = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+    source = read_program().decode("utf-8-sig", "replace")
     if file and save(source, file):
         path = module.__file__ = sys.argv[0] = str(file.name)
         when_imported("inspect", lambda inspect: lead_to_file(inspect, path))
