@@ -142,7 +142,8 @@ def test_forks_and_delegates_spend_the_runs_budget(run, moonpool, server):
         local run = mp.agent({ max_cost = 0.1 }):start { max_cost = 0.3 }
         local fork = run:fork()
         assert(fork:send "1" and fork:send "2" and run:delegate(mp.agent {}, "3"))
-        print(run.usage.cost, select(3, fork:send "4"), (select(3, run:delegate(mp.agent {}, "5"))))
+        assert(not fork:send "4")
+        print(run.usage.cost, fork.failure.kind, (select(3, run:delegate(mp.agent {}, "5"))))
     """)
     assert done.stdout.split() == ["0.3", "budget", "budget"] and len(server.requests) == 3
 

@@ -33,7 +33,8 @@ CARELESS = """
 def test_a_secret_reaches_no_model_and_no_journal(moonpool, server, provider, token):
     moonpool.use(server, f"{provider}/m").write("shop.lua", CARELESS)
     server.script(call("leak"), "Done.")
-    moonpool("run", "shop.lua", f"Mine is {token}.", "--journal", "j", env={"SHOP_TOKEN": token})
+    words = "run", "shop.lua", f"Mine is {token}.", "--journal", "j"
+    assert "noticed [redacted]" in moonpool(*words, env={"SHOP_TOKEN": token}).stderr
     last = server.requests[-1]
     assert (last.prompt, last.user) == ("The token is [redacted]", "Mine is [redacted].")
     assert json.loads(last.results[0]) == ["[redacted]", "/orders?key=[redacted]"]

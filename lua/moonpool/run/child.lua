@@ -2,7 +2,6 @@
 -- passes its events up, which puts it in its parent's journal and under its parent's budget.
 local events = require "moonpool.run.events"
 local lazy = require "moonpool.base.lazy"
-local model = require "moonpool.run.model"
 local options = require "moonpool.base.options"
 
 local steps = lazy "moonpool.run.pause.steps"
@@ -23,7 +22,6 @@ function children.start(start, parent, agent)
   if parent._resources.depth >= children.MAX_DEPTH then
     return nil
   end
-  model.settle_owner(parent)
   local given = options.merge(parent._options, { journal = false, vars = parent.vars })
   given.continue, given.replay, given.on_event = nil, nil, nil
   return (assert(start(agent, given, nil, parent)))

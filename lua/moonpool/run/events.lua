@@ -94,6 +94,7 @@ function events.notice(run, message, fields)
   local noticed = run._resources.noticed
   if not noticed[message] then
     noticed[message] = true
+    message = run._resources.scope.keys:redact(message) -- It may quote an author's error.
     events.emit(run, options.merge(fields, { type = "notice", message = message }))
   end
 end

@@ -84,14 +84,6 @@ local function own_model(run)
   return resources.model.model
 end
 
---- Settles which provider `base_url` and `api_key` are for: that of the run's own model, if any.
----@param run moonpool.Run
-function model.settle_owner(run)
-  if run._options.base_url or run._options.api_key then
-    is_first_provider(run, nil)
-  end
-end
-
 --- A model other than the run's own. It is kept, along with the quirks that it learns.
 ---@param run moonpool.Run
 ---@param wanted string|table

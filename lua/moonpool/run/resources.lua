@@ -35,7 +35,7 @@ local default_scope = { keys = keys.default }
 ---@field reloads moonpool.Reloads
 ---@field model moonpool.ResolvedModel?
 ---@field other_models table<string|table, moonpool.Model>? Those of single requests, and fallbacks.
----@field base_url_owner string? The provider that `base_url` and `api_key` were given for.
+---@field base_url_owner string? In the outermost run: the provider of `base_url` and `api_key`.
 ---@field answered moonpool.model.Question? The last request that the model answered.
 ---@field wasted moonpool.model.Usage? Tokens that no event has counted yet.
 ---@field shared_budget moonpool.SharedBudget?
@@ -67,7 +67,6 @@ function Resources.new(scope, parent)
     depth = above and above.depth + 1 or 0,
     approvals = above and above.approvals or { always = {} },
     keeper = above and above.keeper,
-    base_url_owner = above and above.base_url_owner,
     saved_state = "{}",
     listeners = {},
     noticed = {},
