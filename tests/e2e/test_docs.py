@@ -44,7 +44,9 @@ def test_command_line_reference(moonpool):
     shared = flags(" ".join(row[0] for row in rows("cli.md", "Flag")))
     documented = {}
     for usage, _, listed in rows("cli.md", "Command"):
-        documented[usage.split("`")[1].split()[0]] = flags(listed) | (shared if "All" in listed else set())
+        documented[usage.split("`")[1].split()[0]] = flags(listed) | (
+            shared if "All" in listed else set()
+        )
     actual = {}
     for name in re.findall(r"^  (\w+)", moonpool("--help").stdout, re.MULTILINE):
         lines = moonpool(name, "--help").stdout.split("Options:")[1].splitlines()

@@ -30,7 +30,7 @@ AGENT = """
       end,
     }
     local PAY = { { name = "pay", arguments = { cents = 1 } } }
-    local nest = mp.tool { name = "nest", run = function(_, run) return run:call(PAY)[1].output end }
+    local nest = mp.tool { name = "nest", run = function(_, r) return r:call(PAY)[1].output end }
     local clerk = mp.agent { name = "clerk", tools = { look, pay } }
     local tools = { look, pay, nest, clerk:as_tool() }
     SETUP
@@ -180,7 +180,9 @@ def test_two_approves_and_a_kill_while_catching_up(shop, moonpool, server):
     assert shop.effects == ["again", "pay 1"]
 
 
-LOOP = 'loop = function(run) run:ask "One" run:call {{ name = "look" }} run:call(PAY) return "Ok" end'
+LOOP = (
+    'loop = function(run) run:ask "One" run:call {{ name = "look" }} run:call(PAY) return "Ok" end'
+)
 
 
 @pytest.mark.parametrize(
@@ -229,7 +231,8 @@ def test_a_new_parameter_is_not_slipped_in(shop, server):
 def test_a_key_in_data_or_arguments_is_in_no_event(shop, moonpool, server):
     setup = """local key = os.getenv "OPENAI_API_KEY"
       look.run = function() return mp.result { data = { key } } end
-      pay.schema.properties.key, pay.run = { type = "string" }, function(args) return #args.key end"""
+      pay.schema.properties.key = { type = "string" }
+      pay.run = function(args) return #args.key end"""
     hook = 'before_call = function(call) call.arguments.key = call.name == "pay" and key or nil end'
     loop = 'loop = function(run) run:call {{ name = "look" }} return run:call(PAY)[1].output end'
     shop.write(f"{hook}, {loop}", setup)
@@ -338,14 +341,16 @@ def test_hooks_compaction_and_handoffs_are_not_repeated(shop, moonpool, server):
 
 def test_data_attachments_and_the_order_of_endings_come_back(shop, moonpool, server):
     moonpool.write("dot.png", pictures.picture())
-    setup = """tools[5] = mp.tool { name = "slow", params = { { "n", "integer" } }, run = function(args)
+    setup = """tools[5] = mp.tool { name = "slow", params = { { "n", "integer" } }, run = print }
+    tools[5].run = function(args)
       while args.n == 1 and not io.open "effects" do task.sleep(0.01) end
-      return mp.result { data = { n = args.n, f = args.n == 3 and print or nil }, attach = { "dot.png" } }
-    end }"""
+      local data = { n = args.n, f = args.n == 3 and print or nil }
+      return mp.result { data = data, attach = { "dot.png" } }
+    end"""
     loop = """loop = function(run)
       local seen = {}
       local function slow(n) return run:call({ { name = "slow", arguments = { n = n } } })[1] end
-      local function add(result) seen[#seen + 1] = result.data.n .. result.attach[1].data:sub(2, 4) end
+      local function add(got) seen[#seen + 1] = got.data.n .. got.attach[1].data:sub(2, 4) end
       task.all { function() add(slow(1)) end, function() add(slow(2)) note "second" end }
       local lost = slow(3).data
       run:call(PAY)
@@ -358,7 +363,9 @@ def test_data_attachments_and_the_order_of_endings_come_back(shop, moonpool, ser
 
 
 def test_what_was_cancelled_is_not_run_again(shop, server):
-    setup = """tools[5] = mp.tool { name = "hang", run = function() note "hang" task.sleep(600) end }"""
+    setup = (
+        """tools[5] = mp.tool { name = "hang", run = function() note "hang" task.sleep(600) end }"""
+    )
     loop = """loop = function(run)
       local hanging = task.spawn(run.call, run, { { name = "hang" } })
       repeat task.sleep(0.05) until io.open "effects"
@@ -410,7 +417,9 @@ def test_undo_ends_the_pause(shop, moonpool, server):
 
 
 def test_in_one_process(shop, moonpool, server):
-    server.script(call("clerk", input="Pay"), call("pay", cents=1), call("pay", cents=2), echo, echo)
+    server.script(
+        call("clerk", input="Pay"), call("pay", cents=1), call("pay", cents=2), echo, echo
+    )
     done = moonpool.script("""
         local run = dofile("a.lua"):start { pause = true }
         local function show(...) print(...) print(run.failure.kind) end

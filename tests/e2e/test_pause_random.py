@@ -41,7 +41,9 @@ def make_plan(rng):
 
 
 def content(request):
-    return json.dumps([request.tools, [(item.role, item.name, item.text) for item in request.items]])
+    return json.dumps(
+        [request.tools, [(item.role, item.name, item.text) for item in request.items]]
+    )
 
 
 def model(request):

@@ -136,7 +136,7 @@ end
 
 ---@param run moonpool.Run
 ---@param playback moonpool.Playback?
----@param answer fun(): string
+---@param answer fun(): string?
 ---@return string|moonpool.Halt
 local function watch(run, playback, answer)
   local tape, outcome = Tape.new(run, playback), nil
@@ -186,7 +186,7 @@ end
 --- Runs `answer` until it ends or pauses. With a playback, it first catches up.
 ---@param run moonpool.Run
 ---@param playback moonpool.Playback?
----@param answer fun(): string
+---@param answer fun(): string?
 ---@return boolean ok
 ---@return any outcome As from pcall.
 ---@return moonpool.Halt? halt If so, there is nothing to conclude.

@@ -131,7 +131,7 @@ function steps.conclude(tape, run, answer, conclude)
       return { nil, event.message, event.kind }
     end,
   })
-  return table.unpack(outcome, 1, 3)
+  return outcome[1], outcome[2], outcome[3]
 end
 
 return steps

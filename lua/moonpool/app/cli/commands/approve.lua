@@ -23,7 +23,8 @@ local function read_setup(path)
   local conversation = Conversation.of(exit.need(journal.read(path)).events)
   local event = exit.need(conversation.pause, NOTHING_WAITS:format(paths.shown(path)))
   local problem = stored.problem(event)
-  return exit.need(not problem and event.setup, problem)
+  exit.need(not problem, problem)
+  return event.setup
 end
 
 --- Starts the run as it was, but for what the flags say.
