@@ -2,29 +2,15 @@
 -- but never too little.
 local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
+local inotify = require "moonpool.io.inotify"
 local pace = require "moonpool.sandbox.changes.pace"
-local sys = require "moonpool.sys.tree"
 local tree = require "moonpool.sandbox.changes.tree"
 
 local watcher = {}
 
--- From inotify(7).
-local MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO = 0x2, 0x4, 0x8, 0x40, 0x80
-local CREATE, DELETE, UNMOUNT, OVERFLOW, IGNORED = 0x100, 0x200, 0x2000, 0x4000, 0x8000
-local IS_FOLDER = 0x40000000
-local EVENT = "=i4 I4 I4 s4" -- The watch, the mask, a rename's cookie, and a padded name.
-local MAX_READS = 64 -- Of 64 KB. Past that, something is writing as fast as we read.
-
---- The file systems whose every change passes through this kernel.
-local LOCAL = {
-  [0xEF53] = "ext4",
-  [0x58465342] = "xfs",
-  [0x9123683E] = "btrfs",
-  [0xF2F52010] = "f2fs",
-  [0xCA451A4E] = "bcachefs",
-  [0x2FC12FC1] = "zfs",
-  [0x01021994] = "tmpfs",
-}
+local CREATE, DELETE = inotify.CREATE, inotify.DELETE
+local MOVED_FROM, MOVED_TO = inotify.MOVED_FROM, inotify.MOVED_TO
+local WRITE = inotify.MODIFY | inotify.CLOSE_WRITE
 
 --- "written" is a file to read again whatever its times say, and "replaced" a path with all that is
 --- beneath it.
@@ -34,8 +20,7 @@ local LOCAL = {
 ---@field hints table<string, moonpool.Hint> By path.
 ---@field is_complete boolean False if everything has to be looked at.
 ---@field _tree moonpool.Tree
----@field _inotify moonpool.Fd?
----@field _folders table<integer, string> By watch.
+---@field _inotify moonpool.Inotify
 local Watcher = {}
 Watcher.__index = Watcher
 
@@ -46,59 +31,19 @@ function watcher.new(folder)
     hints = {},
     is_complete = false,
     _tree = folder,
-    _inotify = LOCAL[sys.file_system(folder.root)] and fs.watcher() or nil,
-    _folders = {},
+    _inotify = inotify.new(),
   }, Watcher)
 end
 
 function Watcher:close()
-  local _ <close> = self._inotify
-  self._inotify = nil
+  self._inotify:close()
 end
 
---- Call it before reading the folder. After a failure, such as a lack of watches, all are given
---- back: the user's other programs need them too.
+--- Call it before reading the folder.
 ---@param path string
 ---@param folder moonpool.Fd
 function Watcher:add(path, folder)
-  local id = self._inotify and fs.watch(self._inotify, "/proc/self/fd/" .. folder:number())
-  if id then
-    self._folders[id] = path
-  else
-    self:close()
-  end
-end
-
---- Iterates over the queued events: each one's mask, path and cookie.
----@return fun(): integer?, string, integer
-function Watcher:_events()
-  local data, at, reads = "", 1, 0
-  return function()
-    while self._inotify do
-      if at > #data then
-        local more = self._inotify:ready "read" and self._inotify:try_read()
-        data, at, reads = more or "", 1, reads + 1
-        if more == false then
-          break
-        elseif not more or reads > MAX_READS then
-          self.is_complete = false
-          break
-        end
-        pace()
-      end
-      local id, mask, cookie, name
-      id, mask, cookie, name, at = EVENT:unpack(data, at)
-      local folder = self._folders[id]
-      if mask & (OVERFLOW | UNMOUNT) ~= 0 then
-        self.is_complete = false
-      elseif mask & IGNORED ~= 0 then
-        self._folders[id] = nil
-      elseif folder then
-        return mask, name == "" and folder or tree.join(folder, ("z"):unpack(name)), cookie
-      end
-    end
-    return nil, "", 0
-  end
+  self._inotify:add(path, folder)
 end
 
 --- Adds what has happened to `hints`.
@@ -110,30 +55,35 @@ function Watcher:gather()
   local hints = self.hints
   local new = {} ---@type table<string, "unused"|"used"> By path.
   local moving = {} ---@type table<integer, "unused"|"used"> The same in mid-rename, by cookie.
-  for mask, path, cookie in self:_events() do
+  local is_complete = self.is_complete
+  self.is_complete = false -- A cancellation drops the events that have been read.
+  local is_whole = self._inotify:drain(function(mask, folder, name, cookie)
+    local path = name == "" and folder or tree.join(folder, name)
     if mask & (CREATE | DELETE | MOVED_FROM | MOVED_TO) ~= 0 then
       hints[path] = "replaced"
     elseif hints[path] ~= "replaced" then
-      hints[path] = mask & (MODIFY | CLOSE_WRITE) ~= 0 and "written" or hints[path] or "touched"
+      hints[path] = mask & WRITE ~= 0 and "written" or hints[path] or "touched"
     end
 
-    if mask & IS_FOLDER ~= 0 then
-      self.is_complete = self.is_complete and mask & (CREATE | MOVED_TO) == 0
-    elseif mask & (MODIFY | ATTRIB | CLOSE_WRITE) ~= 0 then
+    if mask & inotify.IS_FOLDER ~= 0 then
+      is_complete = is_complete and mask & (CREATE | MOVED_TO) == 0
+    elseif mask & (WRITE | inotify.ATTRIB) ~= 0 then
       new[path] = new[path] and "used"
     elseif mask & MOVED_FROM ~= 0 then
       new[path], moving[cookie] = nil, new[path]
     else
-      self.is_complete = self.is_complete and new[path] ~= "used"
+      is_complete = is_complete and new[path] ~= "used"
       new[path], moving[cookie] = mask & CREATE ~= 0 and "unused" or moving[cookie], nil
     end
-  end
-  self.is_complete = self.is_complete and self._inotify ~= nil and not next(moving)
-  for path in pairs(self.is_complete and new or {}) do
+    pace()
+  end)
+  is_complete = is_complete and is_whole and not next(moving)
+  for path in pairs(is_complete and new or {}) do
     local status = self._tree:status(path)
-    self.is_complete = self.is_complete and status ~= nil and status.links == 1
+    is_complete = is_complete and status ~= nil and status.links == 1
     pace()
   end
+  self.is_complete = is_complete
 end
 
 --- Call it once all the hints have been followed.
