@@ -187,6 +187,11 @@ def test_an_approval_takes_none_of_the_codes_time_nor_its_containers(moonpool):
     assert done.stdout == "Out: 'paid'\n\n"
 
 
+def test_an_approval_inside_code_cannot_wait(program):
+    [output] = program.define("pay").run("tools.pay()", flags=["--pause"])
+    assert "ToolError: the user did not approve this call: it cannot wait" in output
+
+
 def test_the_time_between_calls_adds_up(either):
     code = "import time\nfor _ in range(200): tools.lookup(id=1); time.sleep(0.2)"
     assert "[timed out after 1 s" in either.define(options="timeout = 1").run(code)[0]
@@ -349,7 +354,10 @@ def test_mistakes_in_the_list(program, moonpool, tools, error):
 
 def test_a_program_ends_as_it_does_without_tools(program):
     code = "import sys\nprint(repr(sys.stdin.read()))\nprint('b', file=sys.stderr)\nsys.exit(3)"
-    assert program.define(options="data = true").run(code) == ["''\nb\n[exit code 3]"]
+    hook = "after_call = function(_, result) result.output = { result.output, result.data } end"
+    output, data = json.loads(program.define(options="data = true", agent=hook).run(code)[0])
+    assert output == "''\nb\n[exit code 3]"
+    assert (data["status"], data["exit_code"], data["stdout"]) == ("completed", 3, "''\nb\n")
 
 
 def test_the_measurement_in_the_manual_is_current(moonpool):
