@@ -22,10 +22,6 @@
 #include "scratch.h"
 #include "system.h"
 
-#ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV /* headers before Linux 5.19 */
-#define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
-#endif
-
 enum { OTHER_PROCESSES = 256 }; /* room for what else the user starts in the meantime */
 
 static int handover[2]; /* brings the supervisor's descriptor from the runner to the warden */

@@ -2,6 +2,11 @@
 #pragma once
 
 #include <linux/filter.h>
+#include <linux/seccomp.h>
+
+#ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV /* headers before Linux 5.19 */
+#define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
+#endif
 
 const struct sock_fprog *filter_for_namespaces(void);
 const struct sock_fprog *filter_for_landlock(void);

@@ -88,6 +88,13 @@ static bool replace_folder(const struct job *job, int dir, const char *name, DIR
     return replaced && mkdirat(job->bench, COPY, S_IRWXU) == 0;
 }
 
+/* Any change does that, even this one. A guarded file is read-only, and stays where it is. */
+static bool copy_up(int dir, const char *name, const struct stat *status)
+{
+    const struct timespec same[] = {status->st_atim, {.tv_nsec = UTIME_OMIT}};
+    return utimensat(dir, name, same, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 /* Makes `name` quick to rename, from the bottom up. Copying is what takes time and room, and it
  * changes nothing that shows, so the work can stop after any file. */
 /* NOLINTNEXTLINE(misc-no-recursion): MAX_DEPTH bounds it. */
@@ -96,10 +103,8 @@ static bool lift(const struct job *job, int dir, const char *name, int depth)
     struct stat status;
     if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !call_is_waiting(job->call))
         return false;
-    if (!S_ISDIR(status.st_mode)) { /* any change copies it up; a guarded one is read-only */
-        const struct timespec same[] = {status.st_atim, {.tv_nsec = UTIME_OMIT}};
-        return utimensat(dir, name, same, AT_SYMLINK_NOFOLLOW) == 0;
-    }
+    if (!S_ISDIR(status.st_mode))
+        return copy_up(dir, name, &status);
     int reason = probe(job, dir, name);
     DIR *folder = reason == EXDEV && depth < MAX_DEPTH ? open_folder(dir, name) : NULL;
     if (!folder)
@@ -117,9 +122,12 @@ static void make_movable(const struct call *call, const struct place *place)
 {
     struct stat status;
     uint64_t random = 0;
-    if (is_dots(place->name) ||
-        fstatat(place->dir, place->name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-        !S_ISDIR(status.st_mode) || getrandom(&random, sizeof random, 0) < 0)
+    if (is_dots(place->name) || fstatat(place->dir, place->name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return;
+    /* The kernel would copy it as the caller, whom RLIMIT_FSIZE then kills. */
+    if (S_ISREG(status.st_mode) && (uint64_t)status.st_size > call->view.sandbox->disk)
+        copy_up(place->dir, place->name, &status);
+    if (!S_ISDIR(status.st_mode) || getrandom(&random, sizeof random, 0) < 0)
         return;
     struct job job = {.call = call, .parent = place->dir};
     snprintf(job.bench_name, sizeof job.bench_name, ".moonpool-move-%016" PRIx64, random);

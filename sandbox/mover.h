@@ -5,7 +5,9 @@
  *
  * The mover is a process of its own, so that the warden enforces limits while files are copied. It
  * is outside the pid namespace, where no command can see it, but it works through the sandbox's
- * mounts: a folder that holds anything guarded stays as it is, and nothing hidden is copied. */
+ * mounts: a folder that holds anything guarded stays as it is, and nothing hidden is copied. Its
+ * copies are not charged to the disk limit: a file is copied once, so the folder's size bounds
+ * them. */
 #pragma once
 
 #include <linux/seccomp.h>

@@ -14,6 +14,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "filter.h"
 #include "mover.h"
 #include "parcel.h"
 #include "report.h"
@@ -87,17 +88,17 @@ static void add_call(struct sock_fprog *program, const struct held_call *call)
     program->len += INSTRUCTIONS_PER_CALL;
 }
 
-static int listen_with(const struct sock_fprog *program)
+static int listen_with(const struct sock_fprog *program, unsigned flags)
 {
-    return attempt(
-        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, program),
-        "watch for writes");
+    flags |= SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    return attempt(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, program),
+                   "watch for writes");
 }
 
 bool tripwire_can_be_laid(void)
 {
     struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
-    return listen_with(&(struct sock_fprog){.len = 1, .filter = &allow}) >= 0;
+    return listen_with(&(struct sock_fprog){.len = 1, .filter = &allow}, 0) >= 0;
 }
 
 void tripwire_lay(const struct sandbox *sandbox)
@@ -114,9 +115,15 @@ void tripwire_lay(const struct sandbox *sandbox)
     }
     code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
 
+    /* The mover's work is long, and a timer that kept interrupting it would never let it end. Linux
+     * has this flag from 5.19. */
+    int fd = mover_wants(SYS_renameat)
+                 ? listen_with(&program, SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+                 : -1;
     /* This is refused in a container whose manager has a listener of its own. The witness then
      * hears nothing, and gives fewer alibis. */
-    int fd = listen_with(&program);
+    if (fd < 0)
+        fd = listen_with(&program, 0);
     if (fd >= 0 && !parcel_send(handover[1], &(struct parcel){.count = 1, .fds = {fd}}))
         fail("watch for writes");
     close(fd);
