@@ -12,7 +12,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "holder.h"
 #include "mounts.h"
 #include "report.h"
 #include "root.h"
@@ -172,28 +171,6 @@ void guard_cover(const struct sandbox *sandbox)
             pin(guard_share(sandbox, guard), guard->path);
         else if (record_is(guard, "freeze") || record_is(guard, "hide"))
             freeze_or_hide(sandbox, guard);
-    }
-}
-
-void guard_catch_up(const struct sandbox *sandbox)
-{
-    if (sandbox->root < 0)
-        return;
-    bool is_refreshed[MAX_SHARES] = {false};
-    FOR_EACH_RECORD(guard, &sandbox->covers)
-    {
-        if (!record_is(guard, "hide"))
-            continue;
-        const struct share *share = guard_share(sandbox, guard);
-        size_t index = (size_t)(share - sandbox->shares);
-        if (sandbox->tethers[index] < 0 || is_refreshed[index])
-            continue;
-        int file = guard_open(share->visible, guard->path);
-        is_refreshed[index] = file < 0;
-        if (file < 0)
-            holder_refresh(sandbox->tethers[index]);
-        else
-            close(file);
     }
 }
 

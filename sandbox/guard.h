@@ -14,10 +14,6 @@
  *   hide     and a file reads as blank lines, and a folder cannot be opened */
 void guard_cover(const struct sandbox *sandbox);
 
-/* Call this when the covers are new. An overlay remembers for a while that a file was missing. A
- * secret that the user has made since would get no cover, and then show in mid-command. */
-void guard_catch_up(const struct sandbox *sandbox);
-
 /* These guard a file from `guard_open`, wherever it is by now. `path` is for messages. */
 void guard_freeze(int file, const char *path);
 void guard_hide(const struct sandbox *sandbox, int file, const char *path);

@@ -249,32 +249,14 @@ void holder_main(void)
     _exit(EXIT_SUCCESS);
 }
 
-/* Returns the socket on which the answer will come. */
-static int ask(int tether, char kind)
+int holder_fetch_mount(int tether)
 {
     int ends[2];
     must(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "open a socket");
-    if (!parcel_send(tether, &(struct parcel){.kind = kind, .count = 1, .fds = {ends[1]}}))
+    if (!parcel_send(tether, &(struct parcel){.kind = 'm', .count = 1, .fds = {ends[1]}}))
         fail("reach the draft");
     close(ends[1]);
-    return ends[0];
-}
-
-int holder_fetch_mount(int tether)
-{
-    int socket = ask(tether, 'm');
-    int tree = must(parcel_receive_one(socket), "reach the draft");
-    close(socket);
+    int tree = must(parcel_receive_one(ends[0]), "reach the draft");
+    close(ends[0]);
     return tree;
-}
-
-void holder_refresh(int tether)
-{
-    char said[sizeof "done\n"] = "";
-    int socket = ask(tether, 'r');
-    must(read(socket, said, sizeof said - 1), "refresh the draft");
-    close(socket);
-    errno = 0;
-    if (strcmp(said, "done\n") != 0)
-        fail("refresh the draft");
 }

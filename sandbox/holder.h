@@ -26,6 +26,5 @@
 /* The host's sockets are at CONTROL_FD and, for the tether, COMMANDS_FD. */
 noreturn void holder_main(void);
 
-/* A warden's requests. Each waits for the answer, and failure is fatal. */
+/* A warden's one request. It waits for the answer, and failure is fatal. */
 int holder_fetch_mount(int tether);
-void holder_refresh(int tether);

@@ -197,7 +197,6 @@ static bool obey(struct warden *warden)
         set_vigilance(warden, WARMING_UP);
     } else if (record_is(verb, "cover")) {
         keep(&warden->sandbox->covers, &order);
-        guard_catch_up(warden->sandbox);
     } else if (record_is(verb, "reserve")) {
         evict_reserve(warden->sandbox, &order);
     } else if (record_is(verb, "disarm")) {

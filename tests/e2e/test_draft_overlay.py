@@ -122,6 +122,54 @@ def test_a_new_secret_is_covered_though_the_overlay_had_found_it_missing(jail):
     assert in_draft(jail, source) == ["17\n0\n"]
 
 
+@pytest.mark.parametrize("is_in_use", [False, True])
+def test_a_secret_that_the_user_moves_is_not_left_under_its_old_name(jail, is_in_use):
+    for name in (".env", "api/.env"):
+        jail.host.write(name, "KEY=decoy-secret\n")
+    source = f"""
+        local box <close> = container {{}}
+        inside(box, "true")
+        if {json.dumps(not is_in_use)} then box:close() end
+        assert(os.rename(".env", "../away") and os.rename("api", "server"))
+        local look = "mv api moved; grep -s decoy .env */.env; echo looked"
+        say(sh(look).stdout)
+        assert(drafts.refresh(draft))
+        say(sh(look).stdout)
+        box:close()
+        repeat task.sleep(0.02) until sh "test -e .env".exit_code == 1
+        sh "echo own > .env"
+        say(sh "cat .env".stdout)"""
+    assert in_draft(jail, source) == ["looked\n", "looked\n", "own\n"]
+
+
+@pytest.mark.parametrize("replaces_one", [False, True])
+def test_a_file_that_becomes_a_secret_is_not_left_under_its_old_name(jail, replaces_one):
+    for name in ("sample", ".env") if replaces_one else ("sample",):
+        jail.host.write(name, "KEY=")
+    source = """
+        sh "cat sample"
+        assert(os.rename("sample", ".env"))
+        assert(io.open(".env", "a")):write("decoy-secret"):close()
+        say(sh "grep -s decoy sample .env; ls -A".stdout)"""
+    assert in_draft(jail, source) == [".env\n"]
+
+
+def test_a_file_over_the_disk_limit_can_be_renamed(jail):
+    jail.host.write("big", "x" * 2_000_000)
+    source = 'say(sh("mv big moved; wc -c *", { disk = "1m" }).stdout)'
+    assert in_draft(jail, source) == ["2000000 moved\n"]
+
+
+def test_folders_nested_too_deeply_are_named_as_the_cause(jail):
+    source = """
+        sh "mkdir -p $(printf 'a/%.0s' {1..520})"
+        say(select(2, draft:changes()))
+        sh "rm -r a"
+        say(#draft:changes())"""
+    message, count = in_draft(jail, source)
+    assert "nested more than 512 deep" in message and count == 0
+
+
 RENAMES = """
 import ctypes, os, signal
 libc = ctypes.CDLL(None, use_errno=True)
@@ -160,6 +208,28 @@ def test_renames_have_the_results_that_they_have_without_a_draft(jail):
     direct = jail.sh(code, workspace=".")
     assert (drafted["stdout"], drafted["stderr"]) == (direct["stdout"], "")
     assert direct["stdout"].count("ok\n") == 5
+
+
+SIGNAL_IN_MID_RENAME = """
+import ctypes, glob, os, signal
+signal.signal(signal.SIGUSR1, lambda *_: None)
+if os.fork() == 0:
+    while not glob.glob(".moonpool-move-*") and os.path.exists("many"):
+        pass
+    os.kill(os.getppid(), signal.SIGUSR1)
+    os._exit(0)
+RENAMEAT2 = {"x86_64": 316, "aarch64": 276}[os.uname().machine]
+print(ctypes.CDLL(None).syscall(RENAMEAT2, -100, b"many", -100, b"moved", 0))
+os.wait()
+"""
+
+
+def test_a_signal_does_not_make_a_long_rename_start_again(jail):
+    if tuple(map(int, os.uname().release.split(".")[:2])) < (5, 19):
+        pytest.skip("before Linux 5.19, any signal interrupts a held call")
+    for number in range(100):
+        jail.host.write(f"many/{number}", "")
+    assert sh(jail, f"python3 - <<'END'{SIGNAL_IN_MID_RENAME}END")["stdout"] == "0\n"
 
 
 def test_a_rename_on_a_full_disk_fails_and_loses_nothing(moonpool):

@@ -249,8 +249,10 @@ end
 
 --- Makes a read-only workspace's guards serve a writable view of it. What is hidden is found by its
 --- place in the real folder, so it has to keep that place in the view.
-function Guards:keep_hidden_in_place()
-  for file in pairs(self.hidden) do
+---@param secrets table<string, true> Host paths under which the view may show something hidden.
+function Guards:keep_hidden_in_place(secrets)
+  for file in pairs(secrets) do
+    self.by_path[file], self.reasons[file] = "hide", self.reasons[file] or REASONS.secret
     local folder = paths.parent(file)
     while self:locate(folder) and not self.by_path[folder] do
       self.by_path[folder], self.reasons[folder] = "pin", REASONS.holder

@@ -4,9 +4,11 @@ local fs = require "moonpool.sys.fs"
 local helper = require "moonpool.sandbox.helper"
 local launcher = require "moonpool.sandbox.launcher"
 local pace = require "moonpool.sandbox.changes.pace"
+local paths = require "moonpool.base.paths"
 local scheduler = require "moonpool.io.scheduler"
 local stream = require "moonpool.io.stream"
 local sys = require "moonpool.sys.sandbox"
+local tree = require "moonpool.sandbox.changes.tree"
 
 ---@class moonpool.OverlayView
 ---@field kind "overlay"
@@ -16,6 +18,7 @@ local sys = require "moonpool.sys.sandbox"
 ---@field _tether moonpool.Fd
 ---@field _survey moonpool.Fd? On which its answer will come.
 ---@field _obstacle string?
+---@field _secrets table<string, true> Host paths under which it may show a hidden file.
 local Overlay = { kind = "overlay" }
 Overlay.__index = Overlay
 
@@ -26,11 +29,11 @@ local UNSERVED = {
   gvisor = "gVisor keeps files open, so an overlay would not show the user's edits to them",
 }
 
---- What has gone wrong, by the last line of an answer.
+--- What has gone wrong, by the last line of an answer. That may follow half of a record.
 ---@param line string?
 ---@return string?
 local function problem(line)
-  return line ~= "done\n" and ((line or ""):match "^error (.*)\n$" or GONE) or nil
+  return line ~= "done\n" and ((line or ""):match "error (cannot .*)\n$" or GONE) or nil
 end
 
 ---@param request "mount"|"refresh"|"survey"|"touched"
@@ -74,8 +77,9 @@ function Overlay:touched()
   do
     rest = rest .. data
     local position = 1
-    for letter, path, after in rest:gmatch "(.)([^\0]*)\0()" do
-      touched[path], position = TOUCHES[letter], after
+    for stop in rest:gmatch "()\0" do
+      touched[rest:sub(position + 1, stop - 1)] = TOUCHES[rest:sub(position, position)]
+      position = stop + 1
     end
     rest = rest:sub(position)
     pace()
@@ -90,6 +94,56 @@ function Overlay:refresh()
   local answer <close>, message = self:_ask "refresh"
   message = answer and problem((stream.read_all(answer))) or message
   return not message or nil, message
+end
+
+--- Tells files apart in both layers. An overlay gives folders inode numbers of its own.
+---@param folder moonpool.Tree
+---@param path string
+---@return string? Nil if it can't be examined.
+local function identify(folder, path)
+  local status, message = folder:status(path)
+  if not status then
+    return not message and "missing" or nil
+  end
+  return status.type .. " " .. (status.type == "directory" and status.changed or status.inode)
+end
+
+--- Where sandboxes need covers. An overlay remembers what each name led to until it is refreshed,
+--- and even then if the name is in use, as a covered one is. So a secret that the user has made
+--- may seem to be missing, and one that they have moved may still show under its old name.
+---@param hidden table<string, true> Host paths, as the real folder is now.
+---@return table<string, true>?, string? message
+function Overlay:secrets(hidden)
+  local real <close>, message = tree.open(self._real)
+  if not real then
+    return nil, message
+  end
+  local own = assert(tree.open(self.root))
+  local function is_current(file)
+    local path = file:sub(#self._real + 1):match "^/?(.*)"
+    local shown = identify(own, path)
+    return shown and shown == identify(real, path)
+  end
+
+  local secrets, is_stale = self._secrets, false
+  for file in pairs(hidden) do
+    if not secrets[file] and paths.within(file, self._real) then
+      secrets[file], is_stale = true, true -- It may have had another name.
+    end
+  end
+  for file in pairs(secrets) do
+    is_stale = is_stale or not is_current(file)
+  end
+  if is_stale then
+    local _, failure = self:refresh()
+    if failure then
+      return nil, failure
+    end
+  end
+  for file in pairs(secrets) do
+    secrets[file] = (hidden[file] or not is_current(file)) and true or nil
+  end
+  return secrets
 end
 
 ---@return moonpool.Share
@@ -148,7 +202,8 @@ return function(real, home, is_volatile)
   if not sockets then
     return nil, reason
   end
-  local view = setmetatable({ _real = real, _control = sockets[1], _tether = sockets[2] }, Overlay)
+  local view = { _real = real, _control = sockets[1], _tether = sockets[2], _secrets = {} }
+  setmetatable(view, Overlay)
   local is_mounted, cannot_serve
   local _ <close> = scheduler.defer(function()
     return is_mounted or view:close()

@@ -45,7 +45,15 @@ function sharing.open(policy, earlier, view, instances)
   if not workspace then
     return nil, message
   end
-  workspace.guards:keep_hidden_in_place()
+  local secrets = workspace.hidden ---@type table<string, true>?
+  if view.kind == "overlay" then
+    local overlay = view --[[@as moonpool.OverlayView]]
+    secrets, message = overlay:secrets(workspace.hidden)
+  end
+  if not secrets then
+    return nil, message
+  end
+  workspace.guards:keep_hidden_in_place(secrets)
   local repository = workspace.shares[2]
   workspace.shares =
     { view:share(), repository and options.merge(repository, { read_only = true }) }
@@ -55,7 +63,7 @@ function sharing.open(policy, earlier, view, instances)
     count = count + 1
     serials[view] = count
   end
-  workspace.key = workspace.key .. "\0" .. serials[view]
+  workspace.key = table.concat({ workspace.key, workspace.guards.covers, serials[view] }, "\0")
   local attach = workspace.attach
   function workspace.attach(self, instance)
     instances[instance] = true
