@@ -241,6 +241,14 @@ def test_a_budget_holds_for_a_whole_batch_and_when_it_is_resumed(batch, server):
     batch("--max-cost", "0.3", status=0)  # Nothing is left to pay for.
 
 
+def test_a_failed_request_costs_though_the_loop_goes_on(batch, moonpool, server):
+    write_agent(moonpool, 'loop = function(run) pcall(run.ask, run) return "Sorry." end')
+    server.default = Reply("")
+    assert batch("--max-cost", "0.3", status=1)[1] == [(True, 0.3)]
+    assert len(server.requests) == 3
+    assert moonpool("log", "out.journals/1.jsonl").stdout.endswith("$0.30\n")
+
+
 def test_a_row_that_got_no_reply_costs_nothing(batch, server):
     server.script(Error(401))
     server.default = "Done."

@@ -40,6 +40,7 @@ local send = {}
 ---@field value any Its answer, decoded, if that had to fit `output`.
 
 local LATE = "no answer within the time limit of %g s; raise --timeout or timeout"
+local WASTED = "the usage includes replies that were turned down"
 local RETURNED_FALSE = "the loop of '%s' returned false and a message, so its answer is 'false'; "
   .. "to fail, return nil, message"
 
@@ -219,6 +220,9 @@ local function conclude(run, text, ok, outcome)
     local answer = valid_utf8(outcome)
     if run._resources.replay then
       run._resources.replay:check_answer(answer)
+    end
+    if run._resources.wasted then -- The loop went on after a request had failed.
+      events.emit(run, { type = "notice", message = WASTED, usage = spending.with_waste(run) })
     end
     local by = is_loops_own(run, text, answer) and "loop" or nil
     events.emit(

@@ -2,7 +2,7 @@
 local usage = {}
 
 local NOTHING = { cost = 0 }
-local PAID = { reply = true, compact = true, error = true, pause = true }
+local PAID = { reply = true, compact = true, error = true, pause = true, notice = true }
 
 --- The sum of two usages, either of which may be missing. If one has no cost, neither has the sum.
 ---@param a moonpool.model.Usage?
