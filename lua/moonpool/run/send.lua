@@ -253,7 +253,8 @@ local function conclude_anyhow(run, text, ok, outcome)
     concluded, answer, message, kind = pcall(conclude, run, text, false, answer)
   end
   if not concluded then
-    return nil, tostring(answer), failure.is(answer) and answer.kind or "script"
+    local problem = answer --[[@as any]]
+    return nil, tostring(problem), failure.is(problem) and problem.kind or "script"
   end
   return answer, message, kind
 end
