@@ -318,12 +318,13 @@ def test_past_the_limit_the_largest_ignored_folders_go_first(moonpool, sizes, le
         assert driver.changes().keys() & sizes.keys() == covered
 
 
-def test_a_folder_that_cannot_fit_is_an_error(moonpool):
+def test_a_folder_that_cannot_fit_is_left_out_whole(moonpool):
     for index in range(300):
         moonpool.write(str(index), "")
-    with Driver(moonpool) as driver:
-        message = driver(f"return select(2, tracker.open('.', {MEGABYTE}):changes())")
-    assert message == "it has too many files for a snapshot of 1 MB: choose a smaller folder"
+    with Driver(moonpool).open(MEGABYTE) as driver:
+        assert driver.uncovered() == {".": "too many files for a snapshot of 1 MB"}
+        driver.sh("rm 1; mkdir new")
+        assert not driver.changes()
 
 
 def test_what_is_moved_out_of_an_uncovered_part_does_not_pass_for_new(moonpool):

@@ -22,7 +22,11 @@ def test_undo_takes_back_one_message_at_a_time_and_redo_brings_them_back(project
     project.go_on(sh("echo 2 > a.txt"), sh("echo new > c.txt"), text="two")
     written = project.journal().read_text()
 
-    assert moonpool("undo").stderr == '↶ undid "two": 2 files restored\n'
+    assert moonpool("undo").stderr.splitlines() == [
+        '↶ undid "two": 2 files restored',
+        "  restored a.txt",
+        "  removed c.txt",
+    ]
     assert project.files() == {"a.txt": "1\n"}
     moonpool("undo")
     assert project.files() == FILES
@@ -198,8 +202,52 @@ def test_what_is_not_covered_is_said_before_the_first_command(any_user, server):
     project = Project(any_user, server)
     (project.folder / "huge").touch()
     subprocess.run(["truncate", "-s", "3G", project.folder / "huge"], check=True)
-    said = project.run(sh("echo ran")).stderr
+    said = project.run(sh("mv huge moved")).stderr
     assert said.index("undo does not cover:\n  huge") < said.index("→")
+    said = any_user("undo").stderr
+    assert "huge: undo does not cover it" in said and "moved: undo does not cover it" in said
+
+
+def test_a_workspace_that_cannot_fit_is_named_and_its_tools_run(project, moonpool):
+    parts = [f"part{number}" for number in range(120)]
+    subprocess.run(["truncate", "-s", "19M", *parts], cwd=project.folder, check=True)
+    assert "undo does not cover:\n  .: too many files" in project.run(sh("rm a.txt")).stderr
+    assert not (project.folder / "a.txt").exists()
+    assert "left alone: .: undo does not cover it" in moonpool("undo").stderr
+
+
+def test_undo_names_what_it_writes(project, moonpool):
+    moonpool.write(".git/refs/heads/main", "1")
+    project.run(sh("rm -r docs; mkdir -p new/in; touch $'x\\ny' .git/x .git/refs/heads/side"))
+    assert moonpool("undo").stderr.splitlines()[1:] == [
+        "  removed .git/refs/heads/side",
+        "  put back docs/",
+        "  removed new/",
+        r"  removed x\ny",
+    ]
+
+
+def test_a_lock_of_gits_never_comes_back(project, moonpool):
+    lock = moonpool.write(".git/index.lock", "")
+    project.run(sh("rm .git/index.lock a.txt"))
+    moonpool("undo")
+    assert not lock.exists() and project.files() == FILES
+
+
+def test_the_names_of_undos_own_temporary_files_neither_hide_nor_block(project, moonpool):
+    project.run(sh("mv docs .moonpool-old-$(printf a.txt | sha256sum | cut -c-16); echo 1 > a.txt"))
+    moonpool("undo")
+    assert project.files() == FILES
+
+
+def test_a_strangers_journal_gets_no_draft_of_the_folder_that_it_names(project, moonpool):
+    project.run()
+    draft = {"type": "draft", "name": "theirs", "folder": str(project.folder), "time": 1}
+    journal = moonpool.write(
+        "theirs.jsonl", f"{project.journal().read_text()}{json.dumps(draft)}\n"
+    )
+    assert "is gone" in moonpool("diff", journal, status=1).stderr
+    assert not list(moonpool.home.rglob("theirs"))
 
 
 def test_undo_from_lua(project, moonpool):

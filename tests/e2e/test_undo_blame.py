@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import time
 
 import pytest
@@ -42,6 +43,80 @@ def test_an_edit_between_two_calls_stays_and_so_does_what_it_was_made_on(project
     )
     assert "left alone: a.txt" in moonpool("undo").stderr
     assert project.files() == FILES | {"a.txt": "mine\n", "early.txt": "mine", "late.txt": "mine"}
+
+
+def test_an_edit_before_a_call_that_is_killed_stays(project, moonpool):
+    last = saving(project, "a.txt", "mine\n", sh("echo 2 >> a.txt; touch began; sleep 60"))
+    with start(project, sh("echo 1 >> a.txt"), last) as child:
+        eventually((project.folder / "began").exists)
+        helpers = descendants(child.pid)
+        child.kill()
+    eventually(lambda: all(map(is_gone, helpers)))
+    assert "left alone: a.txt" in moonpool("undo").stderr
+    assert project.files() == FILES | {"a.txt": "mine\n"}
+
+
+def test_a_commit_that_is_packed_after_a_kill_keeps_its_branch(project, moonpool):
+    def git(*words):
+        command = ["git", "-c", "user.name=me", "-c", "user.email=me@example.com", *words]
+        return subprocess.check_output(command, cwd=project.folder, env=moonpool.env, text=True)
+
+    git("init", "-q")
+    git("commit", "--allow-empty", "-m", "first")
+    with start(project, sh("rm a.txt; sleep 60")) as child:
+        eventually(lambda: not (project.folder / "a.txt").exists())
+        helpers = descendants(child.pid)
+        child.kill()
+    eventually(lambda: all(map(is_gone, helpers)))
+    time.sleep(0.6)  # So long can still count as the agent's.
+    git("commit", "--allow-empty", "-m", "second")
+    git("gc", "-q")
+    moonpool("undo")
+    assert git("log", "--format=%s") == "second\nfirst\n"
+    assert (project.folder / "a.txt").exists()
+
+
+def test_an_edit_during_a_pause_stays(project, moonpool):
+    project.define("""tools = {
+        tools.run_shell(), mp.tool { name = "ask", approve = true, run = function() return 1 end }
+    }""")
+    steps = sh("echo 1 >> a.txt"), call("ask"), sh("echo 2 >> a.txt")
+    project.run(*steps, flags=("--workspace", ".", "--pause"), status=None)
+    (project.folder / "a.txt").write_text("mine\n")
+    moonpool("approve")
+    assert project.files()["a.txt"] == "mine\n2\n"
+    moonpool("undo")
+    assert project.files() == FILES | {"a.txt": "mine\n"}
+
+
+def test_one_file_with_an_alibi_keeps_all_of_the_users_commit(project, moonpool):
+    branch = moonpool.write(".git/refs/heads/main", "first")
+    wait = "echo 1 > a.txt; sleep 0.1; rm docs/b.txt; until [ -e go ]; do :; done; sleep 0.1"
+    with start(project, sh(wait), "Done.") as child:
+        eventually(lambda: not (project.folder / "docs/b.txt").exists())
+        time.sleep(0.05)  # File times go by a coarse clock.
+        moonpool.write(".git/objects/ab/cd", "commit")
+        branch.write_text("second")  # The command has opened a file, and it may be this one.
+        (project.folder / "go").touch()
+        child.communicate()
+    assert "left alone: .git: you have run git" in moonpool("undo").stderr
+    assert (branch.read_text(), project.files()["a.txt"]) == ("second", "a\n")
+
+
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+def test_a_background_change_that_stays_is_named(project, moonpool, isolation):
+    project.define(f'tools = {{ tools.shell {{ persistent = true, isolation = "{isolation}" }} }}')
+
+    def think(_):
+        time.sleep(0.2)  # Long after the file was opened.
+        (project.folder / "go").touch()
+        eventually(lambda: "late" in project.files()["a.txt"])
+        return "Done."
+
+    later = "exec 3>> a.txt; (until [ -e go ]; do sleep 0.1; done; echo late >&3; sleep 60) &"
+    project.run(call("shell", command=later), think)
+    said = moonpool("undo").stderr
+    assert project.files()["a.txt"] == "a\n" or "left alone: a.txt" in said
 
 
 def test_an_edit_while_a_sub_agent_thinks_stays(project, moonpool):

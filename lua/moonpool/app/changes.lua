@@ -20,11 +20,20 @@ changes.CONVERSATION = [[
 CONVERSATION is a NUMBER from 'moonpool log', or a journal's FILE. By default it
 is the latest one in this folder.]]
 
+local RESTORED = { added = "put back", modified = "restored", deleted = "removed" }
+
+--- Keeps a name that a model chose from passing for a line of ours.
+---@param style moonpool.Style
+---@param line string
+local function say_line(style, line)
+  terminal.say(style, (line:gsub("\n", "\\n")))
+end
+
 ---@param left moonpool.Left[]
 ---@param what string
 local function name_each(left, what)
   for _, each in ipairs(left) do
-    terminal.say("amber", ("%s %s: %s"):format(what, each.path, each.reason))
+    say_line("amber", ("%s %s: %s"):format(what, each.path, each.reason))
   end
 end
 
@@ -45,7 +54,7 @@ function changes.diff(ledger, write)
   for _, note in
     ipairs(notes --[[@as string[] ]])
   do
-    terminal.say("amber", note)
+    say_line("amber", note)
   end
   if patch == "" and not notes[1] then
     terminal.say("dim", "No changes.")
@@ -53,7 +62,8 @@ function changes.diff(ledger, write)
   return true
 end
 
---- Undoes or redoes. A file that is the user's by now is no failure.
+--- Undoes or redoes. A file that is the user's by now is no failure. All that is written is
+--- named, as it may hold a save of theirs that was taken for the agent's.
 ---@param ledger moonpool.Ledger
 ---@param verb "undo"|"redo"
 ---@param is_heard boolean? A listener shows the event.
@@ -62,6 +72,9 @@ function changes.move(ledger, verb, is_heard)
   local outcome, message = ledger[verb](ledger)
   if outcome and not is_heard then
     terminal.say("green", (assert(activity.describe(outcome.event))))
+  end
+  for _, each in ipairs(summary.outline(outcome and outcome.done or {})) do
+    say_line("dim", ("  %s %s"):format(RESTORED[each.kind], each.path))
   end
   name_each(outcome and outcome.left or {}, "left alone:")
   return outcome and true, message

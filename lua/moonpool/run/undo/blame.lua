@@ -1,11 +1,14 @@
 -- Tells the agent's changes from those that the user makes at the same time. The kernel does not
 -- say who changed a file, so its times are held against what the sandboxes were doing.
 local meets = require("moonpool.sandbox.workspace.evidence").meets
+local repository = require "moonpool.sandbox.changes.restore.repository"
 local sys = require "moonpool.sys.sandbox"
 
 local blame = {}
 
 local THE_USERS = "it was changed during a command, but not by it"
+local USERS_GIT = "you have run git there too, and its files make sense only together"
+local BETWEEN_CALLS = "it was changed between calls, by you or by a background process"
 local SINCE_THE_KILL = "it has changed since moonpool was killed"
 
 --- Gives the agent's changes, and those of the user's that undo should name. `watched` are
@@ -55,13 +58,39 @@ local function has_alibi(change, is_novel, evidence, watched)
   return evidence:were_still(at) or was_written and evidence:wrote_nothing(birth_of(file), at)
 end
 
---- What changed while calls ran is the agent's, unless it can't be.
----@type moonpool.Judge
-function blame.during_calls(list, evidence, watched)
-  local agents, spared, is_novel = {}, {}, novelty(list)
+--- Whether a change is one that a commit, a fetch or `git add` makes, but not `git status`.
+---@param change moonpool.Change
+---@return boolean
+local function is_git_work(change)
+  local is_file = change.after ~= nil and change.after.type == "file"
+  return is_file and (repository.is_object(change.path) or change.path:find "%.git/refs/" ~= nil)
+end
+
+--- Parts the agent's changes from the user's. A commit is many files, of which only some may be
+--- known for the user's, so one speaks for its whole repository, unless that has been deleted.
+---@param list moonpool.Change[]
+---@param is_users fun(change: moonpool.Change): boolean
+---@param reason string
+---@return moonpool.Change[] agents, { spared: string, reason: string }[] spared
+local function share_out(list, is_users, reason)
+  local theirs, used, deleted = {}, {}, {}
   for _, change in ipairs(list) do
-    if has_alibi(change, is_novel(change), evidence, watched) then
-      spared[#spared + 1] = { spared = change.path, reason = THE_USERS }
+    local folder = repository.folder_of(change.path)
+    theirs[change] = is_users(change)
+    if folder then
+      used[folder] = used[folder] or theirs[change] and is_git_work(change)
+      deleted[folder] = deleted[folder] or change.path == folder .. "/HEAD" and not change.after
+    end
+  end
+  local agents, spared, is_named = {}, {}, {}
+  for _, change in ipairs(list) do
+    local folder = repository.folder_of(change.path)
+    local is_lost_object = not change.after and repository.is_object(change.path)
+    if folder and used[folder] and not deleted[folder] and not is_lost_object then
+      spared[#spared + 1] = not is_named[folder] and { spared = folder, reason = USERS_GIT } or nil
+      is_named[folder] = true
+    elseif theirs[change] then
+      spared[#spared + 1] = { spared = change.path, reason = reason }
     else
       agents[#agents + 1] = change
     end
@@ -69,17 +98,30 @@ function blame.during_calls(list, evidence, watched)
   return agents, spared
 end
 
+--- What changed while calls ran is the agent's, unless it can't be.
+---@type moonpool.Judge
+function blame.during_calls(list, evidence, watched)
+  local is_novel = novelty(list)
+  return share_out(list, function(change)
+    return has_alibi(change, is_novel(change), evidence, watched)
+  end, THE_USERS)
+end
+
 --- What changed while the model thought is the user's, unless a background process was at work at
---- that very moment.
+--- that very moment. If one may have been, undo names the file.
 ---@type moonpool.Judge
 function blame.between_calls(list, evidence)
-  local agents, is_novel = {}, novelty(list)
+  local agents, spared, is_novel = {}, {}, novelty(list)
   for _, change in ipairs(evidence:has_sandboxes() and list or {}) do
     local was_at_work = is_novel(change) and evidence.were_writing or evidence.were_running
     local is_guarded = evidence:was_guarded(evidence.folder .. "/" .. change.path)
-    agents[#agents + 1] = not is_guarded and was_at_work(evidence, change.at) and change or nil
+    if not is_guarded and was_at_work(evidence, change.at) then
+      agents[#agents + 1] = change
+    elseif not is_guarded and evidence:may_have_run(change.at) then
+      spared[#spared + 1] = { spared = change.path, reason = BETWEEN_CALLS }
+    end
   end
-  return agents, {}
+  return agents, spared
 end
 
 --- What changed while a call that was cut off could still run is the agent's.
@@ -88,21 +130,15 @@ end
 ---@param death number
 ---@return moonpool.Change[] agents, { spared: string, reason: string }[] spared
 function blame.after_a_kill(list, folder, death)
-  local agents, spared = {}, {}
-  for _, change in ipairs(list) do
+  return share_out(list, function(change)
     -- Whatever happens later in a folder moves its time, which is also that of a deletion there.
     -- To take those back loses nothing, as a folder that holds something is never removed.
     local time = change.after and change.at
     if change.after and change.after.type == "directory" then
       time = birth_of(folder .. "/" .. change.path)
     end
-    if time and time > death then
-      spared[#spared + 1] = { spared = change.path, reason = SINCE_THE_KILL }
-    else
-      agents[#agents + 1] = change
-    end
-  end
-  return agents, spared
+    return time ~= nil and time > death
+  end, SINCE_THE_KILL)
 end
 
 return blame

@@ -100,7 +100,7 @@ local function recover_call(step, record, head)
     return code == "EBUSY" or nil, message -- It is not dead.
   end
   local made, spared = blame.after_a_kill(list, folder, time_of_death(record, name))
-  local saved, problem = step:add_changes({ folder = folder }, made, spared)
+  local saved, problem = step:add_changes({ folder = folder, follows_user = true }, made, spared)
   if saved then
     records.remove(record)
     tracker.forget(name)

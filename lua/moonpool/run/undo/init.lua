@@ -243,6 +243,7 @@ function Keeper:_enter(on_leaving)
       failure.raise(NO_SNAPSHOT, message)
     end
     entered[index] = recorder
+    self:_announce_gaps(recorder) -- Its look may have found more.
   end
   is_complete = true
   return spell

@@ -125,6 +125,19 @@ function Ledger:diff(how)
   return lists and table.concat(pieces), notes
 end
 
+--- A lock of git's that came back would have no git to remove it, and would stop every other.
+---@param list moonpool.Change[]
+---@return moonpool.Change[]
+local function without_new_locks(list)
+  local kept = {}
+  for _, change in ipairs(list) do
+    local is_file = change.after and change.after.type == "file"
+    local is_lock = is_file and ("/" .. change.path):find "/%.git/.*%.lock$"
+    kept[#kept + 1] = not is_lock and change or nil
+  end
+  return kept
+end
+
 ---@param part moonpool.Part
 ---@param action moonpool.Action
 ---@param is_undo boolean
@@ -142,8 +155,11 @@ function Ledger:_write(part, action, is_undo)
   if not root then
     return nil, ("cannot open its workspace %s; put the folder back there"):format(message)
   end
-  local despite_writers = evidence.has_gvisor_in(part.folder)
-  return restore(root, list, { original = is_undo, despite_writers = despite_writers })
+  return restore(root, without_new_locks(list), {
+    original = is_undo,
+    despite_writers = evidence.has_gvisor_in(part.folder),
+    salt = action.step,
+  })
 end
 
 ---@param by_path table<string, moonpool.Left>

@@ -9,6 +9,7 @@ local scheduler = require "moonpool.io.scheduler"
 local tracker = require "moonpool.sandbox.changes.tracker"
 
 local CLOCK_LAG = 0.02 -- Seconds by which a file's time may be early.
+local NOT_COVERED = "undo does not cover it (%s), so any change there stays"
 
 ---@class moonpool.Recorder
 ---@field folder string
@@ -19,6 +20,7 @@ local CLOCK_LAG = 0.02 -- Seconds by which a file's time may be early.
 ---@field _users integer The calls and commands of the spell.
 ---@field _unsaved moonpool.Step? That of a spell whose changes have yet to be saved.
 ---@field _user_has_changed boolean? Since changes were last saved.
+---@field _named_gaps table<moonpool.Step, table<string, true>>
 ---@field _heartbeat moonpool.Heartbeat
 ---@field _has_recovered boolean?
 ---@field _looking boolean?
@@ -40,7 +42,30 @@ function Recorder.open(folder, journal)
     _heartbeat = heartbeat.new(folder, snapshot.name),
     _commands = {},
     _users = 0,
+    _user_has_changed = true, -- The step may be one that another process began.
+    _named_gaps = setmetatable({}, { __mode = "k" }),
   }, Recorder)
+end
+
+--- Nothing looks at what is left out, so undo must name it whether it has changed or not.
+---@param step moonpool.Step
+---@return true?, string? message
+function Recorder:_name_gaps(step)
+  local named, items = self._named_gaps[step] or {}, {}
+  for _, gap in ipairs(self.snapshot:uncovered()) do
+    if gap.is_left_out and not named[gap.path] then
+      items[#items + 1] = { spared = gap.path, reason = NOT_COVERED:format(gap.reason) }
+    end
+  end
+  if not items[1] then
+    return true
+  end
+  local saved, message = step:add(items)
+  for _, item in ipairs(items) do
+    named[item.spared] = saved
+  end
+  self._named_gaps[step] = named
+  return saved, message
 end
 
 --- Shares out what has changed since the last look.
@@ -61,10 +86,11 @@ function Recorder:_look(step, judge)
     self._user_has_changed = self._user_has_changed or #agents < #list or nil
     return saved, problem
   end)
-  if list then
-    self._evidence:forget(began)
+  if not list then
+    return nil, message
   end
-  return list and true, message
+  self._evidence:forget(began)
+  return self:_name_gaps(step)
 end
 
 --- Saves the last spell's changes, if that is still to do.

@@ -11,7 +11,7 @@ local GONE = "its snapshot has been pruned, or was taken by another user or on a
 ---@class moonpool.Site
 ---@field folder string
 ---@field in_draft boolean? The changes are in the conversation's draft of the folder.
----@field follows_user boolean? The user has changed the folder since the step's last changes there.
+---@field follows_user boolean? The user may have changed the folder since the step last did.
 
 --- Changes that nobody else's came between, and so can be taken back as one.
 ---@class moonpool.Part: moonpool.Site
@@ -20,7 +20,7 @@ local GONE = "its snapshot has been pruned, or was taken by another user or on a
 ---@class moonpool.Step
 ---@field name string
 --- Sites, each followed by its changes; `{ spared = PATH, reason }` for what changed during a call
---- and was the user's; and at the end of an apply, `{ unwritten = PATHS }`.
+--- and was the user's, or is not covered; and at the end of an apply, `{ unwritten = PATHS }`.
 ---@field _items table[]
 ---@field _can_append boolean?
 local Step = {}

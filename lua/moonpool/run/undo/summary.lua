@@ -27,6 +27,12 @@ function summary.by_folder(parts)
   return groups
 end
 
+---@param change moonpool.Change
+---@return "added"|"modified"|"deleted"
+local function kind_of(change)
+  return not change.before and "added" or not change.after and "deleted" or "modified"
+end
+
 --- What has changed, leaving out the folders that merely hold other changes.
 ---@param lists moonpool.Change[][]
 ---@return { path: string, kind: "added"|"modified"|"deleted" }[]
@@ -38,10 +44,30 @@ function summary.paths(lists)
       holds_changes[change.path:match "^(.*)/" or ""] = true
     end
     for _, change in ipairs(list) do
-      local before, after = change.before, change.after
-      local is_holder = not (before and after) and holds_changes[change.path]
-      local kind = not before and "added" or not after and "deleted" or "modified"
+      local kind = kind_of(change)
+      local is_holder = kind ~= "modified" and holds_changes[change.path]
       found[#found + 1] = not is_holder and { path = change.path, kind = kind } or nil
+    end
+  end
+  return found
+end
+
+--- What has changed, for a person to look over. A folder that came or went as a whole stands for
+--- all that is in it, and a repository's branches and tags for the rest of its .git.
+---@param lists moonpool.Change[][]
+---@return { path: string, kind: "added"|"modified"|"deleted" }[]
+function summary.outline(lists)
+  local found = {}
+  for _, list in ipairs(lists) do
+    local is_whole = {}
+    for _, change in ipairs(list) do
+      local path, entry = change.path, assert(change.after or change.before)
+      local in_git = ("/" .. path):match "/%.git/(.*)"
+      is_whole[path] = kind_of(change) ~= "modified"
+      if not is_whole[path:match "^(.*)/"] and (not in_git or in_git:find "^refs/") then
+        local slash = entry.type == "directory" and "/" or ""
+        found[#found + 1] = { path = path .. slash, kind = kind_of(change) }
+      end
     end
   end
   return found

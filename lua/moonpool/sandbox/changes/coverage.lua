@@ -111,7 +111,7 @@ local function survey(folder, skips, limit)
   return candidates, rest
 end
 
---- Raises if no choice would do.
+--- If no choice would do, it is the whole folder.
 ---@param folder moonpool.Tree
 ---@param skips moonpool.Skips
 ---@param limit integer
@@ -123,7 +123,7 @@ function coverage.leave_out(folder, skips, limit)
   local shown = limits.shown(limit)
   local candidates, total = survey(folder, skips, limit)
   if total > limit then
-    error(("it has too many files for a snapshot of %s: choose a smaller folder"):format(shown), 0)
+    return { ["."] = "too many files for a snapshot of " .. shown }
   end
   local reasons = {}
   for index = #candidates, 1, -1 do

@@ -25,7 +25,6 @@ local VERSION = 1
 local CLOSED = "the snapshot is closed"
 local CLOCK_TICK = 0.02 -- Seconds by which a file's times may lag behind the clock.
 local MAX_SHARED = 10000 -- Hard links, past which a walk is quicker than a look at each.
-local TEMPORARY = "%f[^/\0]%.moonpool%-%l%l%l%-" .. ("%x"):rep(16) .. "$" -- Of restore.lua.
 
 ---@class moonpool.TrackerOptions
 ---@field skip string[]? Relative paths that are no part of the folder, such as a journal.
@@ -75,7 +74,7 @@ local function skipping(list)
     skipped[path] = true
   end
   return function(path)
-    return skipped[path] or path:find(".moonpool-", 1, true) ~= nil and path:find(TEMPORARY) ~= nil
+    return skipped[path] == true
   end
 end
 
@@ -181,7 +180,7 @@ function Tracker:ready()
 end
 
 --- What could not be put back if it were changed. It can grow with each look.
----@return { path: string, reason: string }[]
+---@return { path: string, reason: string, is_left_out: boolean }[]
 function Tracker:uncovered()
   local reasons, list = {}, {}
   for path in pairs(self._snapshot and self._snapshot.unkept or {}) do
@@ -191,7 +190,8 @@ function Tracker:uncovered()
     reasons[path] = row.left_out
   end
   for index, path in ipairs(text.keys(reasons)) do
-    list[index] = { path = path, reason = reasons[path] }
+    local is_left_out = self._snapshot.left_out[path] ~= nil
+    list[index] = { path = path, reason = reasons[path], is_left_out = is_left_out }
   end
   return list
 end

@@ -229,6 +229,18 @@ function Evidence:were_running(time)
   )
 end
 
+--- Whether there was a sandbox at this time that is not known to have been still.
+---@param time number
+---@return boolean
+function Evidence:may_have_run(time)
+  for _, account in ipairs(time >= self._since and self._accounts or {}) do
+    if meets({ account }, time, time) and not meets(account.lulls, time, time) then
+      return true
+    end
+  end
+  return false
+end
+
 --- Whether a file was out of every sandbox's reach.
 ---@param file string Absolute.
 ---@return boolean

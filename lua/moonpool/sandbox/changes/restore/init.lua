@@ -16,6 +16,8 @@ local tree = require "moonpool.sandbox.changes.tree"
 ---@field original boolean? The files are the user's own, so they get their owners and set-id bits.
 ---@field despite_writers boolean? A file that is open for writing is not spared.
 ---@field keep_times boolean? Every file gets the time in its entry.
+--- Goes into the temporary names, so that a model can't take them first. A repeat needs the same.
+---@field salt string?
 
 ---@class moonpool.LeftPath: moonpool.Refusal
 ---@field path string

@@ -49,7 +49,7 @@ end
 ---@param writing moonpool.Writing
 ---@return moonpool.Place
 function Place.new(folder, name, change, writing)
-  local mark = digest.sha256(name):sub(1, 16)
+  local mark = digest.sha256((writing.salt or "") .. name):sub(1, 16)
   local reader = assert(tree.open(folder))
   reader.may_unlock = true
   return setmetatable({
