@@ -3,7 +3,9 @@
  * This does those two, as a courtesy: Landlock refuses whatever gets past it.
  *
  * It is a part of the library of retry.c, and does nothing without its two variables. */
+#include <dlfcn.h>
 #include <limits.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,6 +62,32 @@ int execve(const char *path, char *const argv[], char *const envp[])
     char room[PATH_MAX];
     return (int)syscall(SYS_execve, redirect(path, room), argv, envp);
 }
+
+/* The C library's other ways to start a program do not come through the function above. */
+int execv(const char *path, char *const argv[])
+{
+    return execve(path, argv, environ);
+}
+
+int execvp(const char *file, char *const argv[])
+{
+    char room[PATH_MAX];
+    return execvpe(redirect(file, room), argv, environ);
+}
+
+#define WRAP_SPAWN(name)                                                                           \
+    int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,              \
+             const posix_spawnattr_t *attributes, char *const argv[], char *const envp[])          \
+    {                                                                                              \
+        char room[PATH_MAX];                                                                       \
+        __typeof__(name) *spawn = (__typeof__(name) *)dlsym(RTLD_NEXT, #name);                     \
+        return spawn(pid, redirect(path, room), actions, attributes, argv, envp);                  \
+    }
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+WRAP_SPAWN(posix_spawn)
+WRAP_SPAWN(posix_spawnp)
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
 int chdir(const char *path)
 {

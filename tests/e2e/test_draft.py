@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -294,3 +295,43 @@ def test_a_copy_that_does_not_fit_fails_and_shows_no_false_change(moonpool):
     said = moonpool(*Jail(moonpool, "landlock").words(source), wrap=wrap).stdout.splitlines()
     assert ["No space left on device" in line for line in said] == [True, True, False]
     assert said[2] == "0"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the tests are not running as root")
+@under(*NATIVE)
+def test_a_file_that_cannot_be_read_is_not_lost_to_its_blank(jail):
+    as_user(jail.host, "mkdir certs")
+    key = jail.host.cwd / "certs/key"
+    key.write_text("another user's")
+    os.chown(key, 47003, 47003)
+    key.chmod(0o600)
+    [left] = drafted(jail, 'on(draft, "mv certs tls") say(left_by_apply(draft))')
+    if jail.host.uid is None:  # Root can read it.
+        key = jail.host.cwd / "tls/key"
+    else:
+        assert "only a blank" in left["certs/key"]
+    assert key.read_text() == "another user's"
+
+
+@under("namespaces")
+def test_folders_nested_without_end_do_not_stop_a_draft(jail):
+    source = """
+        on(draft, [[echo 1 > a; name=$(printf %0200d 0)
+          python3 -c "import os; [(os.mkdir(n), os.chdir(n)) for n in ['$name'] * 25]"]])
+        assert(drafts.refresh(draft))
+        say(left_by_apply(draft))"""
+    assert set(drafted(jail, source)[0].values()) == {"its path is too long"}
+    assert (jail.host.cwd / "a").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the tests are not running as root")
+def test_roots_copy_is_not_taken_from_another_user(moonpool):
+    jail = Jail(moonpool, "landlock")
+    as_user(moonpool, "echo 0 > a; chown -R 47002:47002 .")
+    holder = Path(drafted(jail, 'say(on(draft, "pwd"))', "kept")[0]).parent
+    os.chown(holder, 47003, 47003)
+    try:
+        [place] = drafted(jail, 'say(on(draft, "pwd")) assert(draft:discard())', "kept")
+        assert Path(place).parent != holder
+    finally:
+        shutil.rmtree(holder, ignore_errors=True)

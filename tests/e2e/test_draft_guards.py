@@ -114,3 +114,71 @@ def test_neither_the_real_path_nor_a_worktree_leads_to_real_files(jail):
         say(sh("git commit -am two", { workspace = draft }).exit_code)"""
     assert drafted(jail, source) == ["1\none\n", 128]
     assert (state_of(jail.host.cwd), state_of(jail.host.root / "main")) == before
+
+
+@under("namespaces")
+def test_no_repository_is_armed_among_the_data_of_another(jail):
+    as_user(jail.host, "git init -q; git commit -q --allow-empty -m one")
+    source = """
+        on(draft, [[git init -q --bare .git/logs/x; ln -s .git/logs/x docs
+          git -C docs config core.pager planted; echo planted > docs/hooks/update
+          for name in HEAD config hooks/a; do git update-ref refs/remotes/o/$name HEAD; done]])
+        say(left_by_apply(draft))"""
+    [left] = drafted(jail, source)
+    assert set(left) == {".git/logs/x/config", ".git/logs/x/hooks/update"}
+
+
+@under("namespaces")
+def test_no_repository_is_armed_in_two_applies(jail):
+    as_user(jail.host, "git init -q; git commit -q --allow-empty -m one")
+    source = """
+        on(draft, [[mkdir -p .git/logs/x y; echo '[core] pager = x' | tee {y,.git/logs/x}/config
+          cp .git/HEAD .git/logs/x]])
+        draft:apply()
+        on(draft, "mkdir -p {y,.git/logs/x}/{objects,refs}; cp .git/HEAD y")
+        draft:apply()"""
+    drafted(jail, source)
+    for folder in ("y", ".git/logs/x"):
+        assert as_user(jail.host, f"git --git-dir {folder} config core.pager || true") == ""
+
+
+@under("namespaces")
+def test_a_skipped_repository_stays_guarded_when_its_mode_changes(jail):
+    setup = "git init -q node_modules/p; cd node_modules/p; touch run"
+    as_user(jail.host, setup + "; ln -s ../../run .git/hooks/pre-commit")
+    source = """
+        on(draft, "cd node_modules/p; chmod 700 .git; echo planted > run")
+        say(left_by_apply(draft))"""
+    assert list(drafted(jail, source)[0]) == ["node_modules/p/run"]
+
+
+@under("namespaces")
+def test_a_new_repository_is_finished_after_a_kill(jail):
+    source = """
+        on(draft, "git init -q new; cd new; git remote add o /x; echo planted > .git/hooks/update")
+        assert(draft:changes())
+        user "mkdir -p new/.git/refs; chmod -R 755 new" -- As far as an apply had got.
+        say(left_by_apply(draft))"""
+    assert list(drafted(jail, source)[0]) == ["new/.git/hooks/update"]
+    assert as_user(jail.host, "git -C new remote") == "o\n"
+
+
+@under("namespaces")
+def test_ordinary_names_are_not_taken_for_protected_ones(jail):
+    as_user(jail.host, "mkdir -p src/hooks node_modules/p/.idea; touch node_modules/p/.env")
+    source = """
+        on(draft, "mkdir src/Head src/objects; touch src/head; rm -r node_modules")
+        say(left_by_apply(draft))"""
+    assert drafted(jail, source) == [{}]
+
+
+@under(*NATIVE)
+def test_a_secret_made_where_the_draft_had_a_file_is_not_in_its_diff(jail):
+    source = f"""
+        on(draft, "mkdir api; touch api/.env")
+        assert(draft:changes())
+        on(draft, "rm -r api")
+        user "mkdir api; echo {SECRET} > api/.env"
+        for _ = 1, 2 do assert(drafts.refresh(draft)) end
+        say((assert(draft:diff())))"""
+    assert drafted(jail, source) == [""]

@@ -21,12 +21,13 @@ def run_and_apply(jail, code):
 def make_venv(host):
     """A .venv that borrows the system's pip, and a wheel to install."""
     with zipfile.ZipFile(host.cwd / "tiny-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("tiny.py", "ANSWER = 42\n")
+        wheel.writestr("tiny.py", "ANSWER = 42\ndef main(): print(ANSWER)\n")
         wheel.writestr(
             "tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n"
         )
         wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr("tiny-1.dist-info/RECORD", "")
+        wheel.writestr("tiny-1.dist-info/entry_points.txt", "[console_scripts]\ntiny=tiny:main\n")
     as_user(host, "python3 -m venv --without-pip --system-site-packages .venv")
     script = f"#!{host.cwd}/.venv/bin/python3\nimport runpy\n"
     script += "runpy.run_module('pip', run_name='__main__')\n"
@@ -58,6 +59,37 @@ def test_pip_installs_into_the_users_venv(jail):
     use = ". .venv/bin/activate; python -c 'import tiny; print(tiny.ANSWER)'"
     assert run_and_apply(jail, f".venv/bin/pip -q install --no-index *.whl; {use}") == "42\n"
     assert as_user(jail.host, use) == "42\n"
+
+
+@under(*EVERY)
+def test_a_venv_made_in_a_draft_works_after_apply(jail):
+    make_venv(jail.host)
+    use = ". new/bin/activate; tiny; python -c 'import mine'"
+    source = f"""
+        on(draft, [[python3 -m venv --without-pip --system-site-packages new
+          new/bin/python -m pip -q install --no-index *.whl; mkdir src bin; touch src/mine.py
+          echo $PWD/src > $(echo new/lib/*/site-packages)/mine.pth; echo /workspace > bin/other]])
+        say(left_by_apply(draft))
+        say(user [[{use}; cat bin/other]])
+        assert(drafts.refresh(draft))
+        say(on(draft, [[export PYTHONDONTWRITEBYTECODE=1; {use}]]))
+        say(kinds(draft:changes()))"""
+    assert drafted(jail, source) == [
+        {},
+        "42\n/workspace\n",
+        "42\n",
+        {},
+    ]
+
+
+@under(*NATIVE)
+def test_a_program_is_started_from_the_draft_by_its_real_path(jail):
+    jail.host.write("x", "#!/bin/sh\necho real\n").chmod(0o755)
+    x = jail.host.cwd / "x"
+    starts = "[os.waitpid(f(x, [x], {}), 0) for f in (os.posix_spawn, os.posix_spawnp)]"
+    python = f"import os; x = '{x}'; {starts}; os.execv(x, [x])"
+    code = f'sed -i s/real/draft/ x; {x}; env {x}; python3 -c "{python}"'
+    assert drafted(jail, f"say(on(draft, [=[{code}]=]))") == ["draft\n" * 5]
 
 
 @under(*EVERY)

@@ -13,6 +13,7 @@ local must = Manifest.must
 --- rest of a repository that it is a part of.
 local UNKNOWN = { type = "other", mode = -1 }
 local BOTH_SIDES = "it has changed both in the draft and in the folder"
+local BLANK = "it can't be read, so the draft had only a blank in its place"
 
 ---@class moonpool.Applied
 ---@field done moonpool.Change[]
@@ -74,7 +75,9 @@ return function(manifest, real, wanted, keep)
   local applied = { done = {}, left = {} }
   local attempts, planned, is_met = {}, {}, {}
   for _, change in ipairs(wanted and choose(pending, wanted, manifest.head.folder) or pending) do
-    local path = change.path
+    local path, before = change.path, change.before
+    change.after = manifest:outgoing(manifest.rows[path])
+    local is_unread = before and before.type == "file" and not before.content
     local present, unreadable = real:peek(path)
     if not unreadable and changes.same(present, change.after) then
       -- By the user, or by an apply that was killed, after which `restore` has to tidy up.
@@ -82,6 +85,8 @@ return function(manifest, real, wanted, keep)
       attempts[#attempts + 1], is_met[path] = not refusals[path] and change or nil, true
     elseif refusals[path] then
       table.insert(applied.left, { path = path, reason = refusals[path] })
+    elseif is_unread and manifest.head.kind == "copy" then
+      table.insert(applied.left, { path = path, reason = BLANK })
     elseif manifest.rows[path].is_outdated then
       attempts[#attempts + 1] = { path = path, before = UNKNOWN, after = change.after }
     else

@@ -13,6 +13,7 @@ local text = require "moonpool.base.text"
 
 local REASONS = Guards.REASONS
 local MAX_CONFIG = 64 << 10
+local MAX_PATH = 4095 - 256 -- So that the names beside and below a path can be looked up.
 
 --- Packages come with their authors' .env files and editor settings, which nothing here reads.
 local PACKAGES = text.set "node_modules site-packages"
@@ -37,6 +38,13 @@ Checks.__index = Checks
 ---@return string
 local function join(folder, name)
   return folder == "" and name or folder .. "/" .. name
+end
+
+--- The .git folder that a path is in.
+---@param path string
+---@return string?
+local function repository_of(path)
+  return path:match "^(%.git)/" or path:match "^(.-/%.git)/"
 end
 
 --- Whether a name is in the real folder or in the draft.
@@ -80,17 +88,39 @@ local function steers_git(change, inner)
   return GIT_STEERING[name] and change.after ~= nil
 end
 
---- Git takes any folder with a HEAD for a repository, and would then trust what is there already.
+--- Whether git could take a folder of any name for a repository. Among references and their logs a
+--- HEAD is common, so there it takes more.
 ---@param folder string
----@param name string
+---@param is_in_data boolean
 ---@return boolean
-function Checks:_wakes_git(folder, name)
-  for _, control in ipairs(name == "head" and { "config", "hooks", "commondir" } or {}) do
-    if fs.lstat(self.folder .. "/" .. join(folder, control)) then
-      return true
+function Checks:_may_be_repository(folder, is_in_data)
+  return self:_exists(join(folder, "HEAD"))
+    and (
+      not is_in_data
+      or self:_exists(join(folder, "objects"))
+      or self:_exists(join(folder, "commondir"))
+    )
+end
+
+--- Whether a new name makes a repository of a folder. Git would trust what is there already.
+---@param folder string
+---@param written string
+---@param is_in_data boolean
+---@return boolean
+function Checks:_wakes_git(folder, written, is_in_data)
+  ---@param spell fun(name: string): string
+  local function has_control(spell)
+    for _, control in ipairs { "config", "hooks", "commondir" } do
+      if fs.lstat(self.folder .. "/" .. join(folder, spell(control))) then
+        return true
+      end
     end
+    return false
   end
-  return false
+  if written == "HEAD" or written == "objects" then
+    return self:_may_be_repository(folder, is_in_data) and has_control(string.lower)
+  end
+  return written:lower() == "head" and has_control(string.upper) -- Where case does not count.
 end
 
 --- Notes what a repository in this folder depends on, such as the hooks that a setting names.
@@ -102,7 +132,7 @@ function Checks:_visit(folder)
     -- A link that the draft has replaced with a folder may still lead to some repository.
     local holder = paths.parent(dot_git)
     local is_real = fs.lstat(dot_git) and fs.realpath(holder) == holder
-    if is_real and not self.changed[join(folder, ".git")] then
+    if is_real then
       self.guards:add_repository(dot_git)
     else
       for control in pairs(git.controls(dot_git)) do
@@ -118,7 +148,7 @@ end
 ---@return string?
 function Checks:_by_name(change)
   local entry = assert(change.after or change.before)
-  local folder, is_package, is_in_git = "", false, false
+  local folder, is_package, is_in_git, is_in_data = "", false, false, false
   for written, stop in change.path:gmatch "([^/]+)()" do
     local name, rest = written:lower(), change.path:sub(stop + 1):lower()
     local step = join(folder, written)
@@ -131,15 +161,21 @@ function Checks:_by_name(change)
       if steers_git(change, rest) then
         return REASONS.git
       end
-      is_in_git = true
-    elseif finding and not (is_package and not change.before) then
+      is_in_git, is_in_data = true, false
+    elseif finding and not is_package then
       return REASONS[finding]
-    elseif not is_in_git then
+    elseif is_in_git and not is_in_data then
+      is_in_data = GIT_DATA[name] and paths.name(folder):lower() == ".git" or false
+    else
       local is_control = GIT_CONFIGS[name] or GIT_STEERING[name] or name == "hooks"
       local inner = change.path:sub(stop - #written):lower()
-      if is_control and self:_exists(join(folder, "HEAD")) and steers_git(change, inner) then
+      if
+        is_control
+        and self:_may_be_repository(folder, is_in_data)
+        and steers_git(change, inner)
+      then
         return REASONS.git
-      elseif rest == "" and not change.before and self:_wakes_git(folder, name) then
+      elseif rest == "" and not change.before and self:_wakes_git(folder, written, is_in_data) then
         return REASONS.git
       end
     end
@@ -147,16 +183,31 @@ function Checks:_by_name(change)
   end
 end
 
+--- Whether a path is one that `git init` writes, in a repository that the draft has made. After an
+--- apply that was killed the guards know that repository, and would keep these out for good.
+---@param path string
+---@return boolean
+function Checks:_completes_repository(path)
+  local made, name = self.changed[repository_of(path)], paths.name(path)
+  return made ~= nil
+    and not made.before
+    and (name == "config" or name == "hooks" or path:find "/hooks/[^/]+%.sample$" ~= nil)
+end
+
 ---@param change moonpool.Change
 ---@return string? reason
 function Checks:_refusal(change)
   local file = self.folder .. "/" .. change.path
+  if #file > MAX_PATH then
+    return "its path is too long"
+  end
   local refusal = self.guards:refusal(file, "write")
-  if refusal then
+  if refusal and not self:_completes_repository(change.path) then
     return "it is " .. refusal
   end
-  local stays = change.after and change.after.type == "directory" and change.before
-  local is_displaced = not (stays and stays.type == "directory")
+  local before, after = change.before, change.after
+  local is_displaced = before
+    and not (before.type == "directory" and after and after.type == "directory")
   local reason = is_displaced and self.guards.by_path[file] == "pin" and REASONS.holder
     or self:_by_name(change)
   return reason and "it is protected, as " .. reason
@@ -193,7 +244,7 @@ return function(policy, list)
   local reasons = {}
   for _, change in ipairs(list) do
     -- A repository that can't go must not be emptied around its hooks.
-    local repository = change.path:match "^(%.git)/" or change.path:match "^(.-/%.git)/"
+    local repository = repository_of(change.path)
     reasons[change.path] = checks:_refusal(change) or repository and reasons[repository]
     pace()
   end

@@ -5,14 +5,12 @@
 -- user has. In place of a hidden file it holds a blank of the same size.
 local at = require "moonpool.sys.at"
 local files = require "moonpool.io.files"
-local fs = require "moonpool.sys.fs"
 local loop = require "moonpool.sys.loop"
 local pace = require "moonpool.sandbox.changes.pace"
 local process = require "moonpool.sys.process"
 local records = require "moonpool.sandbox.changes.records"
 local scan = require "moonpool.sandbox.workspace.scan"
 local scheduler = require "moonpool.io.scheduler"
-local store = require "moonpool.sandbox.changes.store"
 local sys = require "moonpool.sys.tree"
 local text = require "moonpool.base.text"
 local tree = require "moonpool.sandbox.changes.tree"
@@ -20,12 +18,12 @@ local tree = require "moonpool.sandbox.changes.tree"
 local VERSION = 1
 local PARTIAL = ".moonpool-new-0000000000000000" -- A file's name until it is whole.
 local OUT_OF_REACH = text.set "EACCES ELOOP ENOENT ENOTDIR"
+local PATH_MAX = 4096
 local PIECE = 4 << 20
 local CLOCK_TICK = 0.02 -- Seconds within which two changes may get the same time.
 local SEARCH_TIME = 2 -- Seconds that may have passed since the search for hidden files.
 local OUTSIDE_LIFE = 7 * 24 * 60 * 60 -- Systems clear old files out of /var/tmp.
 local PERMISSIONS = tonumber("777", 8)
-local GROUP_MAY_ENTER = tonumber("710", 8)
 
 ---@class moonpool.CopiedPath
 ---@field path string
@@ -98,6 +96,7 @@ function Copy:touched()
     if not (copied and copied.own == stamp(status)) and select(2, tree.split(path)) ~= PARTIAL then
       touch(path)
     end
+    return #path < PATH_MAX
   end)
   for path in pairs(self._copied) do
     if not present[path] then
@@ -340,63 +339,30 @@ function Copy:refresh(hidden, own)
   return not (problem or unsaved) or nil, problem or unsaved
 end
 
---- Makes an empty folder for the copy. Under Landlock, root's sandboxes are the real folder's owner
---- and use the host's paths, so that user's copy can't be in root's state folder.
----@param home moonpool.DraftHome
----@param owner moonpool.FileStatus
----@return true?, string? message
-local function make_place(home, owner)
-  local holder = home.path .. "/copy"
-  local folder <close>, message = fs.open(home.path)
-  local done = folder and true
-  if folder and is_root() and owner.uid ~= 0 then
-    holder = ("%s/moonpool-draft-%s"):format(fs.realpath "/var/tmp", store.unique_name())
-    done, message = fs.mkdir(holder, files.PRIVATE_FOLDER)
-    done = done and at.symlink(folder, "outside", holder)
-  elseif folder then
-    done, message = fs.mkdir(holder, files.PRIVATE_FOLDER)
-  end
-  if done then
-    done, message = fs.mkdir(holder .. "/workspace", files.PRIVATE_FOLDER)
-  end
-  local opened <close> = done and is_root() and fs.open(holder) or nil
-  if opened then
-    at.chown(opened, "workspace", owner.uid, owner.gid)
-    at.chown(opened, ".", 0, owner.gid)
-    sys.chmod(opened, GROUP_MAY_ENTER)
-  end
-  return done, message
-end
-
 --- Opens a draft's copy. One that may have lost files, to a power cut or a cleaner of /var/tmp, is
 --- begun again: the loss would pass for a command's work.
 ---@param folder string
 ---@param home moonpool.DraftHome
 ---@return moonpool.DraftView?, string? message
 return function(folder, home)
-  local function place()
-    return (fs.readlink(home.path .. "/outside") or home.path .. "/copy") .. "/workspace"
-  end
   local boot = files.read "/proc/sys/kernel/random/boot_id"
   local head, items = records.load(home:record "copy", VERSION)
+  local place, is_outside = home:find_copy()
   local is_whole = head
     and head.boot == boot
-    and fs.lstat(place())
-    and (loop.time() - head.made < OUTSIDE_LIFE or not fs.lstat(home.path .. "/outside"))
+    and place
+    and not (is_outside and loop.time() - head.made > OUTSIDE_LIFE)
   if not is_whole then
     head, items = { boot = boot, made = loop.time(), keep_while = home.path }, {}
-    local done, message = home:clear("copy", true)
-    local owner, missing = fs.stat(folder)
-    if done and owner then
-      done, message = make_place(home, owner)
+    local made, message = home:make_copy(folder)
+    if not made then
+      return nil, message
     end
-    if not done or not owner then
-      return nil, missing or message
-    end
+    place = made
   end
 
   local real, message = tree.open(folder)
-  local own, problem = tree.open(place())
+  local own, problem = tree.open(assert(place))
   if not real or not own then
     local _ <close> = real or own
     return nil, message or problem
@@ -408,7 +374,7 @@ return function(folder, home)
   end
   local view = {
     root = own.root,
-    path = place(),
+    path = place,
     is_new = not is_whole,
     _is_unsaved = not is_whole,
     _folder = folder,

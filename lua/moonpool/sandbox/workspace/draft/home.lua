@@ -1,7 +1,7 @@
 -- A draft's own folder in the state folder, which one process at a time may use.
 --
 --   overlay/ or copy/   the view's files
---   outside             a link to a folder that stands in for copy/; see copy.lua
+--   outside             a link to a folder that stands in for copy/; see `make_copy`
 --   changed             is there unless the draft is known to have nothing to apply
 local at = require "moonpool.sys.at"
 local files = require "moonpool.io.files"
@@ -9,15 +9,18 @@ local fs = require "moonpool.sys.fs"
 local loop = require "moonpool.sys.loop"
 local pace = require "moonpool.sandbox.changes.pace"
 local paths = require "moonpool.base.paths"
+local process = require "moonpool.sys.process"
 local prune_store = require "moonpool.sandbox.changes.prune"
 local records = require "moonpool.sandbox.changes.records"
 local store = require "moonpool.sandbox.changes.store"
+local sys = require "moonpool.sys.tree"
 
 local homes = {}
 
 local UNNAMED = "unnamed-"
 local DAY = 24 * 60 * 60
 local KEEP_UNCHANGED = 7 * DAY
+local GROUP_MAY_ENTER = tonumber("710", 8)
 local TIME_TO_LOCK = 60 -- Seconds that the maker of a folder gets.
 
 ---@class moonpool.DraftHome
@@ -67,6 +70,14 @@ function Home:record(part)
   return ("drafts/%s.%s"):format(self.name, part)
 end
 
+--- The folder that stands in for copy/, if it is still root's: anyone can take a name in /var/tmp.
+---@return string?
+function Home:_outside()
+  local outside = fs.readlink(self.path .. "/outside")
+  local status = outside and fs.lstat(outside)
+  return status and status.type == "directory" and status.uid == 0 and outside or nil
+end
+
 --- Removes the files of one kind of view.
 ---@param kind "overlay"|"copy"
 ---@param may_wait boolean?
@@ -74,13 +85,54 @@ end
 function Home:clear(kind, may_wait)
   if kind == "copy" then
     records.remove(self:record "copy") -- First, so that no half of a copy is taken for a whole.
-    local outside = fs.readlink(self.path .. "/outside")
-    if outside and (fs.lstat(outside) or {}).uid == 0 then
+    local outside = self:_outside()
+    if outside then
       remove(outside, may_wait)
     end
     os.remove(self.path .. "/outside")
   end
   return remove(self.path .. "/" .. kind, may_wait)
+end
+
+--- The top folder of the copy, if there is one.
+---@return string? place, boolean is_outside
+function Home:find_copy()
+  local outside = self:_outside()
+  local place = (outside or self.path .. "/copy") .. "/workspace"
+  return fs.lstat(place) and place, outside ~= nil
+end
+
+--- Makes an empty top folder for a copy. Under Landlock, root's sandboxes are the real folder's
+--- owner and use the host's paths, so that user's copy can't be in root's state folder.
+---@param real string
+---@return string? place, string? message
+function Home:make_copy(real)
+  local owner, missing = fs.stat(real)
+  if not owner then
+    return nil, missing
+  end
+  local is_root = select(2, process.identity()) == 0
+  local is_outside = is_root and owner.uid ~= 0
+  local holder = is_outside
+      and ("%s/moonpool-draft-%s"):format(fs.realpath "/var/tmp", store.unique_name())
+    or self.path .. "/copy"
+  local done, message = self:clear("copy", true)
+  if done then
+    done, message = fs.mkdir(holder, files.PRIVATE_FOLDER)
+  end
+  if done and is_outside then
+    done, message = at.symlink(self._lock, "outside", holder)
+  end
+  if done then
+    done, message = fs.mkdir(holder .. "/workspace", files.PRIVATE_FOLDER)
+  end
+  local opened <close> = done and is_root and fs.open(holder) or nil
+  if opened then
+    at.chown(opened, "workspace", owner.uid, owner.gid)
+    at.chown(opened, ".", 0, owner.gid)
+    sys.chmod(opened, GROUP_MAY_ENTER)
+  end
+  return done and holder .. "/workspace", message
 end
 
 ---@param is_changed boolean

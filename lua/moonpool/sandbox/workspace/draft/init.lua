@@ -5,6 +5,8 @@
 --   copy.lua     a kind of view       overlay.lua   the other kind
 --   home.lua     its place on disk    sharing.lua   its view as a sandbox's workspace
 --   apply.lua    the way out          checks.lua    what may not go that way
+--   venvs.lua    what is mended on the way
+--   edited_since.lua  whether an overlay's base may be newer than what a command saw
 local Manifest = require "moonpool.sandbox.workspace.draft.manifest"
 local State = require "moonpool.sandbox.workspace.draft.state"
 local admit = require "moonpool.sandbox.workspace.links"

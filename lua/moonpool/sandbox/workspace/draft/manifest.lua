@@ -2,11 +2,13 @@
 -- the real folder had there, which is the base, and what the view has now. Contents are in the
 -- store, so a new view can be filled from the rows alone. A failure to read or store is raised.
 local changes = require "moonpool.sandbox.changes"
+local edited_since = require "moonpool.sandbox.workspace.draft.edited_since"
 local git_index = require "moonpool.sandbox.changes.restore.git_index"
 local loop = require "moonpool.sys.loop"
 local options = require "moonpool.base.options"
 local pace = require "moonpool.sandbox.changes.pace"
 local records = require "moonpool.sandbox.changes.records"
+local relocate = require "moonpool.sandbox.workspace.draft.venvs"
 local restore = require "moonpool.sandbox.changes.restore"
 local store = require "moonpool.sandbox.changes.store"
 local text = require "moonpool.base.text"
@@ -16,6 +18,7 @@ local same = changes.same
 
 local VERSION = 1
 local CLOCK_SLACK = 2 -- Seconds within which two changes may get the same time.
+local PATH_MAX = 4096
 local FOLDER = { type = "directory", mode = tonumber("755", 8) }
 
 ---@class moonpool.ManifestRow
@@ -34,6 +37,8 @@ local FOLDER = { type = "directory", mode = tonumber("755", 8) }
 ---@field kind ("overlay"|"copy")? Of its view.
 ---@field is_unfilled boolean? The view does not have the rows yet.
 ---@field refreshed number The view shows all that the user did before this time.
+--- The git indexes that the view had then, for those that have no row.
+---@field indexes table<string, { entry: moonpool.Entry?, stamp: string? }>?
 ---@field frozen table<string, true> Protected paths, which a later process may not know of.
 ---@field frozen_inside table<string, true> Folders that are protected if the real one holds them.
 
@@ -79,12 +84,19 @@ local function is_folder(entry)
   return entry ~= nil and entry.type == "directory"
 end
 
+--- What an apply is to write at a row's path.
+---@param row moonpool.ManifestRow
+---@return moonpool.Entry?
+function Manifest:outgoing(row)
+  return must(relocate(self, row))
+end
+
 --- Whether the draft has no change at a row's path. `git status` rewrites the times in git's index.
 --- That must not count, or the draft would keep an old index after the user's next commit.
 ---@param row moonpool.ManifestRow
 ---@return boolean
-local function is_plain(row)
-  if same(row.now, row.base) then
+function Manifest:_is_plain(row)
+  if same(row.now, row.base) or row.base and same(self:outgoing(row), row.base) then
     return true
   end
   local content = git_index.is_index(row.path) and row.now and row.now.content
@@ -125,13 +137,14 @@ end
 --- Takes the base of a path that a command has touched.
 ---@param sides moonpool.DraftSides
 ---@param path string
-function Manifest:_add(sides, path)
+---@param deleted string? The folder with which it has gone.
+function Manifest:_add(sides, path, deleted)
   local base, status = real_entry(sides.real, path)
   local is_outdated
   if sides.view.is_outdated then
     is_outdated = sides.view:is_outdated(path)
   else
-    is_outdated = status and not is_folder(base) and status.changed >= self.head.refreshed
+    is_outdated = status and edited_since(sides.real, path, self.head.refreshed, deleted)
   end
   self.rows[path] = { path = path, base = base, now = base, told = base, is_outdated = is_outdated }
   self.is_unsaved = true
@@ -147,10 +160,41 @@ function Manifest:_read(sides, row)
   if not current or current ~= row.stamp then
     row.now, row.stamp = status and must(sides.own:entry(row.path, status)), current
   end
-  row.is_outdated = row.is_outdated and not same(row.now, row.base) or nil
+  -- Only its mode is at stake in a folder: one that holds something is never removed.
+  local is_harmless = same(row.now, row.base) or is_folder(row.base) and not is_folder(row.now)
+  row.is_outdated = row.is_outdated and not is_harmless or nil
   local has_changed = not same(before, row.now)
   self.is_unsaved = self.is_unsaved or has_changed
   return has_changed
+end
+
+--- Editors run `git status` all the time, so a real index is mostly newer than the one that a
+--- command has seen. With that one kept as the base, `restore` can tell whether it matters.
+---@param sides moonpool.DraftSides
+---@param repositories string[] The paths of their .git folders.
+function Manifest:keep_indexes(sides, repositories)
+  local known, indexes = self.head.indexes or {}, {}
+  for _, repository in ipairs(repositories) do
+    local path = repository .. "/index"
+    local status = not self.rows[path] and sides.own:status(path)
+    local current = stamp(status or nil)
+    if current and known[path] and known[path].stamp == current then
+      indexes[path] = known[path]
+    elseif status and not sides.is_hidden(path) then
+      indexes[path] = { entry = sides.own:entry(path, status), stamp = current }
+    end
+  end
+  self.head.indexes, self.is_unsaved = indexes, true
+end
+
+--- Gives an outdated row of an index the base that was kept for it.
+---@param row moonpool.ManifestRow
+function Manifest:_take_kept_index(row)
+  local kept = row.is_outdated and (self.head.indexes or {})[row.path]
+  if kept and kept.entry and not self:_is_plain(row) then
+    row.told = same(row.told, row.base) and kept.entry or row.told
+    row.base, row.is_outdated, self.is_unsaved = kept.entry, nil, true
+  end
 end
 
 --- Brings the rows up to date with the view.
@@ -158,7 +202,8 @@ end
 function Manifest:look(sides)
   local touched = must(sides.view:touched())
   for path, how in pairs(touched) do
-    if not self.rows[path] and not sides.is_hidden(path) then
+    -- What is too deep to be read is in a folder that apply refuses.
+    if not self.rows[path] and #path < PATH_MAX and not sides.is_hidden(path) then
       self:_add(sides, path)
     end
     -- Only once: what the user puts in a folder after the draft has deleted it is not deleted.
@@ -166,7 +211,7 @@ function Manifest:look(sides)
     if row and how == "replaced" and not row.is_replaced and is_folder(row.base) then
       below(sides, path, function(inner)
         if not self.rows[inner] then
-          self:_add(sides, inner)
+          self:_add(sides, inner, path)
         end
       end)
     end
@@ -177,12 +222,13 @@ function Manifest:look(sides)
   end
   for path, row in pairs(self.rows) do
     local was_quiet = same(row.now, row.base) and same(row.now, row.told)
-    local shows_users_edit = self:_read(sides, row)
-      and was_quiet
-      and not touched[path]
-      and same(row.now, (sides.real:peek(path)))
-    if shows_users_edit then
-      row.base, row.told = row.now, row.now
+    if not touched[path] and sides.is_hidden(path) then -- The view would give the user's secret.
+      self.rows[path], self.is_unsaved = nil, true
+    elseif self:_read(sides, row) then
+      if was_quiet and not touched[path] and same(row.now, (sides.real:peek(path))) then
+        row.base, row.told = row.now, row.now -- It is the user's edit that shows.
+      end
+      self:_take_kept_index(row)
     end
     pace()
   end
@@ -194,7 +240,7 @@ end
 function Manifest:since(from)
   local by_path = {}
   for path, row in pairs(self.rows) do
-    if from == "told" or not is_plain(row) then
+    if from == "told" or not self:_is_plain(row) then
       by_path[path] = { path = path, before = row[from], after = row.now }
     end
     pace()
@@ -265,7 +311,7 @@ function Manifest:follow(sides)
   end
   local edits = {}
   for path, row in pairs(self.rows) do
-    local may_follow = is_plain(row)
+    local may_follow = self:_is_plain(row)
     local current = may_follow and stamp((sides.real:status(path))) or nil
     if may_follow and not (current and current == row.real_stamp) and not sides.is_hidden(path) then
       local entry = real_entry(sides.real, path)

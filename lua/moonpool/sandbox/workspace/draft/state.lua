@@ -112,6 +112,15 @@ function State:finish(may_wait)
   return true
 end
 
+function State:_keep_indexes()
+  local repositories = {}
+  for file, finding in pairs(scan.search(self.folder, pace)) do
+    repositories[#repositories + 1] = finding == "repository" and file:sub(#self.folder + 2) or nil
+  end
+  local sides <close> = self:_sides()
+  self.manifest:keep_indexes(sides, repositories)
+end
+
 --- Has the view show the user's edits.
 function State:_show_edits()
   local started = loop.time()
@@ -122,6 +131,7 @@ function State:_show_edits()
     )
   )
   self.manifest.head.refreshed, self.manifest.is_unsaved = started, true
+  self:_keep_indexes()
 end
 
 --- Opens an overlay if one can serve, and a copy if not.
@@ -263,6 +273,9 @@ end
 function State:share(policy, earlier)
   self:_search_ahead()
   self:suit(policy.isolation)
+  if not self.manifest.head.indexes then -- An overlay that has not been refreshed yet.
+    self:_keep_indexes()
+  end
   local frozen = sharing.drop_own_mounts(policy)
   frozen[#frozen + 1] = policy.root
   self:protect(policy.also_protected, frozen)
