@@ -1,5 +1,4 @@
 -- run:call. Calls are checked and approved one by one, run all at once, and each gets one result.
-local agents = require "moonpool.define.agent"
 local decode = require("moonpool.model.arguments").decode
 local events = require "moonpool.run.events"
 local failure = require "moonpool.run.failure"
@@ -13,6 +12,7 @@ local text = require "moonpool.base.text"
 local toolboxes = require "moonpool.run.toolbox"
 local tools = require "moonpool.define.tool"
 
+local approval = lazy "moonpool.run.approval"
 local attach = lazy "moonpool.run.attach"
 local schema = lazy "moonpool.define.schema"
 local taped_calls = lazy "moonpool.run.pause.calls"
@@ -34,16 +34,6 @@ local call = {}
 ---@field attach moonpool.Attachment[]?
 ---@field refused boolean? The user did not approve it.
 
---- Shared by a run and its sub-agents, which work side by side for one person.
----@class moonpool.Approvals
----@field always table<string, true>
----@field asking boolean?
----@field tape moonpool.Tape? During a message that may pause.
-
-local NOBODY = "there is nobody to ask (moonpool was started without a terminal or --yes)"
-local CANNOT_WAIT = "it cannot wait for approval, as it was made by a tool's or a hook's code, "
-  .. "or outside a message; make it a direct call"
-local APPROVER_GAVE = 'the approver gave %s, which denies the call; give true, "always" or false'
 local DISABLED = "the administrator has disabled tools that run code, such as '%s'."
 local NAME_CHANGED = "before_call cannot change a call's name; it can refuse, with false, reason"
 local BEFORE_CALL_RETURNED = "what before_call returned is ignored, and the call runs; "
@@ -127,69 +117,11 @@ local function guarded(fn, ...)
 end
 
 ---@param run moonpool.Run
----@param work moonpool.Call
----@return boolean approved, string? reason
-local function ask_user(run, work)
-  local approvals, approver = run._resources.approvals, run._options.approver
-  if not approver then
-    return false, (run._options.pause or approvals.tape) and CANNOT_WAIT or NOBODY
-  end
-  local _ <close> = scheduler.lock(approvals, "asking")
-  -- Another agent's tool of the same name is another tool.
-  local details = agents.details(run.agent)
-  local key = ("%s\0%s\0%s"):format(details.script, details.slot or run.agent.name, work.name)
-  if approvals.always[key] then
-    return true
-  end
-
-  local answer, reason = approver(work, run)
-  local approved = answer == true or answer == "always"
-  if answer and not approved then
-    local shown = type(answer) == "string" and ("%q"):format(answer) or "a " .. type(answer)
-    events.notice(run, APPROVER_GAVE:format(shown))
-  end
-  approvals.always[key] = answer == "always" or nil
-  return approved, reason
-end
-
----@param reason string?
----@return moonpool.Result
-local function declined(reason)
-  local result =
-    error_result("the user did not approve this call%s", reason and ": " .. reason or ".")
-  result.refused = true
-  return result
-end
-
----@param run moonpool.Run
----@param tool moonpool.Tool
----@param work moonpool.Call
----@return any
-local function needs_approval(run, tool, work)
-  if type(tool.approve) == "function" then
-    return tool.approve(work.arguments, run)
-  end
-  return tool.approve
-end
-
----@param run moonpool.Run
----@param work moonpool.Call
----@return moonpool.Result? refusal
-local function ask_approval(run, work)
-  local recorded = run._resources.replay and run._resources.replay:refusal(work.id)
-  if recorded then
-    return recorded
-  end
-  local approved, reason = ask_user(run, work)
-  return not approved and declined(reason) or nil
-end
-
----@param run moonpool.Run
 ---@param tool moonpool.Tool
 ---@param work moonpool.Call
 ---@return moonpool.Result? refusal
 local function seek_approval(run, tool, work)
-  return needs_approval(run, tool, work) and ask_approval(run, work) or nil
+  return tool.approve and approval.is_needed(run, tool, work) and approval.ask(run, work) or nil
 end
 
 ---@param tool moonpool.Tool
@@ -378,13 +310,7 @@ end
 
 --- The stages of a `run:call`, in order. A message that may pause goes through the same ones.
 ---@class moonpool.CallStages
-local stages = {
-  needs_approval = needs_approval,
-  ask_approval = ask_approval,
-  declined = declined,
-  conform = conform,
-  report = report,
-}
+local stages = { conform = conform, report = report }
 
 ---@param run moonpool.Run
 ---@param calls moonpool.Call[]
@@ -444,21 +370,6 @@ function stages.admit(run, toolbox, work, seek)
   return guarded(admit, run, toolbox, work, seek)
 end
 
---- Says which of the model's calls that were held are about to run.
----@param run moonpool.Run
----@param calls moonpool.Call[]
----@param refusals table<integer, moonpool.Result>
-function stages.release(run, calls, refusals)
-  local ids = json.array {}
-  for index, each in ipairs(calls) do
-    local is_held = not refusals[index] and run._conversation.progress[each.id] == "held"
-    ids[#ids + 1] = is_held and each.id or nil
-  end
-  if ids[1] then
-    events.emit(run, { type = "cleared", ids = ids })
-  end
-end
-
 ---@param run moonpool.Run
 ---@param tool moonpool.Tool
 ---@param work moonpool.Call
@@ -500,7 +411,7 @@ local function run_together(run, calls)
     end
   end
   if held then
-    stages.release(run, identified, results)
+    approval.release(run, identified, results)
   end
   task.all(jobs)
   return results

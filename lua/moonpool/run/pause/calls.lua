@@ -8,6 +8,7 @@
 --
 -- A sub-agent's call is the only one that a pause can come in the middle of. Its code is ours and
 -- does nothing but take steps, so it can be run again.
+local approval = require "moonpool.run.approval"
 local failure = require "moonpool.run.failure"
 local items = require "moonpool.run.items"
 local json = require "moonpool.base.json"
@@ -161,14 +162,14 @@ function Calls:judge(entry)
     failure.raise(GONE, run.agent.name, entry.given.name)
   end
   local function seek_approval(_, tool, work)
-    if entry.waits or not stages.needs_approval(run, tool, work) then
+    if entry.waits or not approval.is_needed(run, tool, work) then
       return nil
     elseif tape.may_wait then
       entry.waits = true
       return nil
     end
     return tape:perform(function()
-      return stages.ask_approval(run, work)
+      return approval.ask(run, work)
     end)
   end
   local frame = { outer = self.judging }
@@ -192,7 +193,7 @@ function Calls:await_verdicts()
   end
   for index, verdict in ipairs(waiting[1] and tape:wait(shown) or {}) do
     if not verdict.approved then
-      waiting[index].result = self.stages.declined(verdict.reason)
+      waiting[index].result = approval.declined(verdict.reason)
     end
   end
 end
@@ -237,7 +238,7 @@ function Calls:clear(key, identified)
         step.inputs = options.merge(step.inputs, { [entry.given.id] = entry.work.arguments })
       end
     end
-    self.stages.release(self.run, identified, refusals)
+    approval.release(self.run, identified, refusals)
   end
   local function recall(step)
     for _, entry in ipairs(self.entries) do
