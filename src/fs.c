@@ -1,4 +1,5 @@
 /* moonpool.sys.fs: the file system calls that Lua's io and os libraries lack. */
+#include "fs.h"
 #include "fd.h"
 #include "support/bind.h"
 
@@ -165,25 +166,29 @@ static int fs_open_real(lua_State *L)
     return fd->number < 0 ? bind_failure(L, errno, path) : 1;
 }
 
-/* Whether a file can be read and has just this content. It is asked before each request, so it
- * makes nothing for the collector. */
-static int fs_holds(lua_State *L)
+bool file_holds(const char *path, const char *content, size_t length)
 {
-    size_t left;
-    const char *path = bind_c_string(L, 1);
-    const char *expected = luaL_checklstring(L, 2, &left);
     int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | O_NOCTTY);
     ssize_t count = -1;
     if (file >= 0) {
         char buffer[16 * 1024];
-        while ((count = read(file, buffer, sizeof buffer)) > 0 && (size_t)count <= left &&
-               memcmp(buffer, expected, (size_t)count) == 0) {
-            expected += count;
-            left -= (size_t)count;
+        while ((count = read(file, buffer, sizeof buffer)) > 0 && (size_t)count <= length &&
+               memcmp(buffer, content, (size_t)count) == 0) {
+            content += count;
+            length -= (size_t)count;
         }
         close(file);
     }
-    lua_pushboolean(L, count == 0 && left == 0);
+    return count == 0 && length == 0;
+}
+
+/* It is asked before each request, so it makes nothing for the collector. */
+static int fs_holds(lua_State *L)
+{
+    size_t length;
+    const char *path = bind_c_string(L, 1);
+    const char *content = luaL_checklstring(L, 2, &length);
+    lua_pushboolean(L, file_holds(path, content, length));
     return 1;
 }
 

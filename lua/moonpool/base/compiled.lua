@@ -2,28 +2,14 @@
 -- a short run. Bytecode is used only while its source is the same to the byte, so an edit counts
 -- at once, with no build.
 local build = require "moonpool.sys.build"
-local fs = require "moonpool.sys.fs"
+local bytecode = require "moonpool.sys.bytecode"
 
 local compiled = {}
 
 -- Beside the sandbox helper, where no sandbox can write: Lua does not check bytecode.
 local FOLDER = build.prefix .. "/libexec/moonpool/compiled/"
 local SOURCES = build.prefix .. "/share/moonpool/lua/"
-local LAYOUT = "<s4s4s4" -- The source's path below the Lua folder, the source, and its bytecode.
-
----@param path string
----@return string?
-local function read(path)
-  local file <close>, message, code = fs.open(path)
-  if code == "EMFILE" or code == "ENFILE" then -- Lua's own searcher would say "not found".
-    error("no descriptor is left (see ulimit -n) to load " .. message, 0)
-  end
-  local content, piece = "", file and file:try_read()
-  while file and piece do
-    content, piece = content .. piece, file:try_read()
-  end
-  return content ~= "" and content or nil
-end
+local LAYOUT = "=s4s4s4" -- The source's path below the Lua folder, the source, and its bytecode.
 
 --- The content of a module's file in the compiled folder.
 ---@param path string Such as "moonpool/run/init.lua".
@@ -38,11 +24,14 @@ end
 ---@param name string
 ---@return function? loader, string? path
 local function search(name)
-  local content = name:find "^moonpool[%w_.]*$" and read(FOLDER .. name)
-  local is_whole, path, source, bytecode = pcall(string.unpack, LAYOUT, content)
-  if is_whole and fs.holds(SOURCES .. path, source) then
-    return load(bytecode, name, "b"), SOURCES .. path
+  if not name:find "^moonpool[%w_.]*$" then
+    return nil
   end
+  local loader, path_or_message, code = bytecode.load(FOLDER .. name, SOURCES)
+  if code == "EMFILE" or code == "ENFILE" then -- Lua's own searcher would say "not found".
+    error("no descriptor is left (see ulimit -n) to load " .. path_or_message, 0)
+  end
+  return loader, loader and path_or_message
 end
 
 table.insert(package.searchers, 2, search)
