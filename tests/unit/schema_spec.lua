@@ -61,6 +61,30 @@ describe("schema.conform", function()
   end)
 end)
 
+describe("an object of scalars", function()
+  local RULES = [[{"type":"object","required":["a"],"additionalProperties":false,"properties":{
+    "a":{"type":"string"},"b":{"type":"integer","default":1},"c":{"type":"number"},
+    "d":{"type":"boolean"},"e":{"type":"integer","minimum":2},"f":false}%s}]]
+  local FIELDS = { "a", "b", "c", "d", "e", "f", "unknown" }
+  local VALUES = { '"x"', '"1"', "1", "1.0", "1.5", "true", "null", "[]" }
+
+  it("fares the same when a keyword that changes nothing rules out the short cut", function()
+    for _, start in ipairs { "{", '{"a":"x",', '{"a":"x","b":2,' } do
+      for _, field in ipairs(FIELDS) do
+        for _, value in ipairs(VALUES) do
+          local given = ('%s"%s":%s}'):format(start, field, value)
+          local expected = conform(RULES:format ',"minProperties":0', given)
+          assert.equal(expected, conform(RULES:format "", given), given)
+        end
+      end
+    end
+  end)
+
+  it("is still held to the object's other keywords", function()
+    assert.matches("at most 1", conform(RULES:format ',"maxProperties":1', '{"a":"x","b":2}'))
+  end)
+end)
+
 describe("params.schema", function()
   it("nests, and gives arrays their items", function()
     local made = params.schema({

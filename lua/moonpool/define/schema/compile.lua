@@ -3,6 +3,7 @@
 local json = require "moonpool.base.json"
 local keywords = require "moonpool.define.schema.keywords"
 local lazy = require "moonpool.base.lazy"
+local text = require "moonpool.base.text"
 local values = require "moonpool.define.schema.values"
 
 local pattern = lazy "moonpool.define.schema.pattern"
@@ -44,11 +45,15 @@ local pattern = lazy "moonpool.define.schema.pattern"
 ---@field minProperties integer?
 ---@field maxProperties integer?
 ---@field only_type boolean? Nothing but `type` constrains a value.
+---@field scalars table<string, string>? If it only lists an object's fields: the type of each that
+---is a scalar with no other rule.
 ---@field completes_nothing boolean? No part of the whole schema has a default or wants an integer.
 
 ---@alias moonpool.schema.Rules moonpool.schema.Node|false
 
 local ANYTHING = {}
+local LISTS_FIELDS = text.set "type properties required additionalProperties"
+local SCALARS = text.set "string boolean integer number"
 
 ---@param list any[]
 ---@return table<any, true>
@@ -105,6 +110,32 @@ local function derive(node, rules)
   end
 end
 
+---@param node moonpool.schema.Node
+---@return string?
+local function sole_type(node)
+  return node.type and not node.type[2] and node.type[1] or nil
+end
+
+---@param node moonpool.schema.Node
+---@param rules table
+---@return table<string, string>?
+local function scalar_fields(node, rules)
+  if sole_type(node) ~= "object" or not node.properties then
+    return nil
+  end
+  for keyword in pairs(rules) do
+    if not (LISTS_FIELDS[keyword] or keywords.ANNOTATIONS[keyword]) then
+      return nil
+    end
+  end
+  local scalars = {}
+  for name, field in pairs(node.properties) do
+    local kind = field and field.only_type and sole_type(field)
+    scalars[name] = SCALARS[kind] and kind or nil
+  end
+  return scalars
+end
+
 ---@param survey moonpool.schema.Survey
 ---@return table<table, moonpool.schema.Node> nodes For each of its parts.
 return function(survey)
@@ -137,7 +168,8 @@ return function(survey)
     derive(node, rules)
     completes = completes or node.defaults ~= nil or identities(node.type or ANYTHING).integer
   end
-  for _, node in pairs(nodes) do
+  for rules, node in pairs(nodes) do
+    node.scalars = scalar_fields(node, rules)
     node.completes_nothing = not completes or nil
   end
   return nodes

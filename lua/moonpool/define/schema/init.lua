@@ -1,5 +1,6 @@
 -- Makes a JSON value fit a JSON Schema: fills defaults, repairs near misses that can mean only one
 -- thing, and otherwise says what is wrong in words that a model can act on.
+local json = require "moonpool.base.json"
 local lazy = require "moonpool.base.lazy"
 
 local Work = lazy "moonpool.define.schema.work"
@@ -10,6 +11,8 @@ local validate = lazy "moonpool.define.schema.validate"
 local values = lazy "moonpool.define.schema.values"
 
 local schema = {}
+
+local NONE = {}
 
 ---@type table<table, moonpool.schema.Node>
 local compiled = setmetatable({}, { __mode = "k" })
@@ -47,6 +50,34 @@ function schema.conform_to_node(value, node, source)
   return nil, result.problem
 end
 
+--- Whether `value` is what most calls send: a few scalars of the right types, with none to fill in.
+--- If not, it may still fit.
+---@param value any
+---@param node moonpool.schema.Node
+---@return boolean
+local function plainly_fits(value, node)
+  local scalars = node.scalars
+  if not scalars or json.type(value) ~= "object" then
+    return false
+  end
+  for name, field in next, value do
+    if json.type(field) ~= (scalars[name] or "") then
+      return false
+    end
+  end
+  for name in next, node.is_required or NONE do
+    if value[name] == nil then
+      return false
+    end
+  end
+  for name in next, node.defaults or NONE do
+    if value[name] == nil then
+      return false
+    end
+  end
+  return true
+end
+
 --- Gives a copy of `value` that fits `rules`, or nil and what is wrong.
 ---@param value any
 ---@param rules table It must not change after its first use.
@@ -54,8 +85,12 @@ end
 ---@return any
 ---@return string? problem
 function schema.conform(value, rules, source)
-  compiled[rules] = compiled[rules] or compile(survey(rules))[rules]
-  return schema.conform_to_node(value, compiled[rules], source)
+  local node = compiled[rules] or compile(survey(rules))[rules]
+  compiled[rules] = node
+  if node and plainly_fits(value, node) then
+    return values.copy(value)
+  end
+  return schema.conform_to_node(value, node, source)
 end
 
 return schema
