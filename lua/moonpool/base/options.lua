@@ -7,8 +7,8 @@ local warnings = require "moonpool.base.warnings"
 local options = {}
 
 --- Maps each option to its types, such as "string|function". A final "!" makes it required.
---- Beside Lua's types there are "integer", "seconds", "dollars", "size", "list", "tools" and "any".
---- The key 1 allows positional values.
+--- Beside Lua's types there are "integer", "seconds", "dollars", "size", "list" and "any". The key
+--- 1 allows positional values.
 ---@alias moonpool.OptionSpec table<string|integer, string>
 
 local NONE = {}
@@ -46,31 +46,12 @@ local TESTS = {
 }
 TESTS.dollars = TESTS.seconds
 
---- What may stand in an agent's `tools`: a tool, a source of them, or a list of such.
-function TESTS.tools(value)
-  local kind = type(value) == "table" and (getmetatable(value) or NONE).__name
-  if kind == "tool" or kind == "tool source" then
-    return true
-  elseif not TESTS.list(value) then
-    return false
-  end
-  local count = 0
-  for _ in pairs(value) do -- Unlike ipairs, this gets to a nil that has items after it.
-    count = count + 1
-    if not TESTS.tools(value[count]) then
-      return false
-    end
-  end
-  return true
-end
-
 local DESCRIPTIONS = {
   list = "a list, as in { a, b }",
   boolean = "true or false",
   integer = "an integer",
   seconds = "a positive number of seconds",
   dollars = "a positive number of dollars",
-  tools = "a list of tools, each from mp.tool, mp.tools, mp.mcp or agent:as_tool",
   size = 'a size in bytes, or such as "512m"',
 }
 

@@ -19,16 +19,18 @@ local APPROVER_GAVE = 'the approver gave %s, which denies the call; give true, "
 
 ---@param run moonpool.Run
 ---@param work moonpool.Call
+---@param toolbox moonpool.Toolbox
 ---@return boolean approved, string? reason
-local function ask_user(run, work)
+local function ask_user(run, work, toolbox)
   local approvals, approver = run._resources.approvals, run._options.approver
   if not approver then
     return false, (run._options.pause or approvals.tape) and CANNOT_WAIT or NOBODY
   end
   local _ <close> = scheduler.lock(approvals, "asking")
-  -- Another agent's tool of the same name is another tool.
-  local details = agents.details(run.agent)
-  local key = ("%s\0%s\0%s"):format(details.script, details.slot or run.agent.name, work.name)
+  -- A tool of the same name in another agent, or in another tool's list, is another tool.
+  local agent = toolbox.agent or run.agent
+  local details, name = agents.details(agent), (toolbox.prefix or "") .. work.name
+  local key = ("%s\0%s\0%s"):format(details.script, details.slot or agent.name, name)
   if approvals.always[key] then
     return true
   end
@@ -63,13 +65,14 @@ end
 
 ---@param run moonpool.Run
 ---@param work moonpool.Call
+---@param toolbox moonpool.Toolbox
 ---@return moonpool.Result? refusal
-function approval.ask(run, work)
+function approval.ask(run, work, toolbox)
   local recorded = run._resources.replay and run._resources.replay:refusal(work.id)
   if recorded then
     return recorded
   end
-  local approved, reason = ask_user(run, work)
+  local approved, reason = ask_user(run, work, toolbox)
   return not approved and approval.declined(reason) or nil
 end
 

@@ -30,7 +30,6 @@ local call = {}
 ---@field output string
 ---@field is_error boolean
 ---@field data table? From `mp.result`. The model does not get it.
----@field is_json boolean? For a call with a `caller`: the tool returned a value that was not text.
 ---@field attach moonpool.Attachment[]?
 ---@field refused boolean? The user did not approve it.
 
@@ -119,9 +118,11 @@ end
 ---@param run moonpool.Run
 ---@param tool moonpool.Tool
 ---@param work moonpool.Call
+---@param toolbox moonpool.Toolbox
 ---@return moonpool.Result? refusal
-local function seek_approval(run, tool, work)
-  return tool.approve and approval.is_needed(run, tool, work) and approval.ask(run, work) or nil
+local function seek_approval(run, tool, work, toolbox)
+  local is_needed = tool.approve and approval.is_needed(run, tool, work)
+  return is_needed and approval.ask(run, work, toolbox) or nil
 end
 
 ---@param tool moonpool.Tool
@@ -179,7 +180,7 @@ local function admit(run, toolbox, work, seek)
     end
     refusal = conform(tool, work)
   end
-  return refusal or seek(run, tool, work)
+  return refusal or seek(run, tool, work, toolbox)
 end
 
 ---@param value any
@@ -210,8 +211,6 @@ local function execute(run, tool, work)
   if rich then
     result.data = rich.data
     result.attach = rich.attach and attach.from_tool(run, tool.name, rich.attach)
-  elseif work.caller and not has_failed and type(value) ~= "string" then
-    result.is_json = true
   end
   return result
 end
@@ -258,15 +257,15 @@ local function report(run, given, result)
   end
 end
 
---- The id of this run's call whose tool is the current task, or has started it.
+--- This run's call whose tool is the current task, or has started it.
 ---@param run moonpool.Run
----@return string?
-local function find_caller(run)
+---@return moonpool.Call?
+function call.find_caller(run)
   local each = scheduler.current()
   while each and run_of[each] ~= run do
     each = scheduler.relatives(each)
   end
-  return each and call.running[each].id
+  return each and call.running[each]
 end
 
 ---@param run moonpool.Run
@@ -287,7 +286,8 @@ local function identify(run, given)
   end
   -- The loop's own call: the model did not ask for it, so history does not get its result.
   local own = options.merge(given, { id = id, arguments = given.arguments or {} })
-  own.caller = find_caller(run)
+  local caller = call.find_caller(run)
+  own.caller = caller and caller.id
   if own.caller and run._resources.replay then
     own.id = run._resources.replay:id_of_nested(own.caller, own.name, own.arguments) or id
   end
@@ -443,7 +443,8 @@ function call.all(run, calls, is_data_unused)
     options.raise "run:call needs a list of calls, such as reply.calls"
   end
   local results, message = run_on_any_tape(run, calls, is_data_unused), run._message
-  if message.is_handed_off and not toolboxes.confined[calls] then
+  -- A handoff ends the loop, and not a tool that is running beside it.
+  if message.is_handed_off and not call.find_caller(run) then
     message.is_handed_off = false
     refresh.agent(run)
     if message.is_open then

@@ -1,4 +1,5 @@
 -- Calls that a tool makes while it runs, and calls to tools that the model is not offered.
+local call = require "moonpool.run.call"
 local options = require "moonpool.base.options"
 local toolboxes = require "moonpool.run.toolbox"
 local tools = require "moonpool.define.tool"
@@ -28,6 +29,8 @@ function nesting.confine(run, calls, given)
   local toolbox, message = nesting.toolbox(run, given.tools, "run:call"), run._message
   -- A handoff beside the tool that is calling must not free it of its own agent's hooks.
   toolbox.agent = message.is_handed_off and message.handed_from or run.agent
+  local caller = call.find_caller(run)
+  toolbox.prefix = (caller and caller.name or "") .. "/"
   local confined = options.merge(calls)
   toolboxes.confined[confined] = toolbox
   return confined

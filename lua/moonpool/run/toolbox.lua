@@ -17,6 +17,7 @@ local toolboxes = {}
 ---@field disabled table<string, true> Turned off by the administrator.
 ---@field offered moonpool.model.Tool[] As the provider gets them.
 ---@field agent moonpool.Agent? Whose hooks apply, if not the active one's.
+---@field prefix string? Tells its tools from the agent's own, for an approval of "always".
 
 local OTHER_PROVIDER = "the tool '%s' works only with the %s provider, not with %s; "
   .. "an ordinary tool, such as mp.tools.shell, works with any"

@@ -1,10 +1,14 @@
 -- What a command asks in the middle of a `child:exchange`. One task reads the questions, and the
--- caller's own task answers them, so that cancelling the caller cancels an answer too.
+-- caller answers them, so that cancelling the caller cancels an answer too.
 local options = require "moonpool.base.options"
 local scheduler = require "moonpool.io.scheduler"
+local task = require "moonpool.io.task"
+
+local OUT_OF_PATIENCE = "it had waited %g s in all for answers, which is the limit; "
+  .. "the last thing that it asked for may or may not have taken effect"
 
 ---@class moonpool.Questions
----@field problem string? Why the workspace could not be protected, which has ended them.
+---@field problem string? What has ended them, such as a workspace that could not be protected.
 ---@field _box moonpool.Container
 ---@field _slot table? Among the commands that run at once.
 ---@field _waiting (fun(): string)? Works out the answer that the reader waits for.
@@ -12,6 +16,10 @@ local scheduler = require "moonpool.io.scheduler"
 ---@field _is_over boolean?
 local Questions = {}
 Questions.__index = Questions
+
+--- Seconds that one exchange's answers may take in all. Nothing stops the command meanwhile, so
+--- without this its timeout would be no limit.
+Questions.PATIENCE = 600
 
 --- Takes the exchange's slot, and holds it until the result is closed.
 ---@param box moonpool.Container
@@ -64,7 +72,7 @@ function Questions:_answer_one()
   return not self.problem
 end
 
---- Answers questions until the reader has ended. Only the time between them counts.
+--- Answers questions until the reader has ended. Only the time between them counts as `timeout`.
 ---@param reader moonpool.Task
 ---@param timeout number
 ---@return boolean is_done
@@ -73,13 +81,16 @@ function Questions:serve(reader, timeout)
     self._is_over = true
     scheduler.notify(self)
   end)
-  local left = timeout
+  local left, patience = timeout, Questions.PATIENCE
   while scheduler.alive[reader] and left > 0 do
+    local began = scheduler.now()
     if not self._waiting then
-      local began = scheduler.now()
       scheduler.wait(reader, left)
       left = left - (scheduler.now() - began)
-    elseif not self:_answer_one() then
+    elseif patience > 0 and task.timeout(patience, self._answer_one, self) then
+      patience = patience - (scheduler.now() - began)
+    else
+      self.problem = self.problem or OUT_OF_PATIENCE:format(Questions.PATIENCE)
       return false
     end
   end

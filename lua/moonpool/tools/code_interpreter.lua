@@ -19,7 +19,7 @@ local OPTIONS = {
   save_to = "string|function",
   idle = "seconds",
   data = "boolean",
-  tools = "tools",
+  tools = "any",
 }
 local MAX_LISTED = 12
 local MAX_UNCALLED = 4

@@ -11,7 +11,7 @@ return function(given)
     extendable = true,
     max_output = 4096,
     merge_stderr = true,
-    options = { python = "string", data = "boolean", preload = "list", tools = "tools" },
+    options = { python = "string", data = "boolean", preload = "list", tools = "any" },
   })
   local calls = python.if_calling(setup, "calls") ---@type moonpool.PythonCalls?
   local calling_program = python.if_calling(setup, "calling_program") ---@type function?

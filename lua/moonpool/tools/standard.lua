@@ -86,6 +86,26 @@ function standard.chosen_options(given)
   return spec
 end
 
+--- Whether a value may stand in an agent's `tools`: a tool, a source of them, or a list of such.
+---@param value any
+---@return boolean
+local function is_tools(value)
+  if type(value) ~= "table" then
+    return false
+  end
+  local kind, count = (getmetatable(value) or {}).__name, 0
+  if kind == "tool" or kind == "tool source" then
+    return true
+  end
+  for _ in pairs(value) do -- Unlike ipairs, this gets to a nil that has items after it.
+    count = count + 1
+    if not is_tools(value[count]) then
+      return false
+    end
+  end
+  return true
+end
+
 --- What is wrong with options whose types are right.
 ---@param given table
 ---@param defaults moonpool.ToolDefaults
@@ -98,6 +118,8 @@ local function problem_with(given, defaults)
     return ("'max_output' must be at least %d bytes"):format(MIN_OUTPUT)
   elseif given.name and defaults.fixed_name then
     return "OpenAI's shell tool cannot be renamed"
+  elseif given.tools ~= nil and not is_tools(given.tools) then
+    return "'tools' must be a list of tools, each from mp.tool, mp.tools, mp.mcp or agent:as_tool"
   end
   for _, module in ipairs(given.preload or {}) do
     if type(module) ~= "string" or not module:find "^[%a_][%w_.]*$" then

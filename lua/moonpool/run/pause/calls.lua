@@ -169,7 +169,7 @@ function Calls:judge(entry)
       return nil
     end
     return tape:perform(function()
-      return approval.ask(run, work)
+      return approval.ask(run, work, self.toolbox)
     end)
   end
   local frame = { outer = self.judging }

@@ -3,10 +3,13 @@ local calls = require "moonpool.tools.python.calls"
 local locks = require "moonpool.tools.locks"
 local python = require "moonpool.tools.python"
 local sandbox = require "moonpool.sandbox"
+local standard = require "moonpool.tools.standard"
 local task = require "moonpool.task"
 
 local STATUSES = { time = "timeout", memory = "out_of_memory" }
 local SIGKILL = 9
+local MAX_AT_ONCE = 16
+local TOO_MANY = "the program did not run: at most %d that can call tools may run at once"
 
 --- An exchange that has ended with its command, in the form of the result of `sandbox.run`.
 ---@param ended moonpool.Exchange
@@ -35,6 +38,23 @@ local function or_raise(value, message)
   return value or error(message, 0)
 end
 
+--- Counts a program until the result is closed. It holds no slot while it starts or waits for a
+--- tool, so those do not bound them. It cannot wait its turn, as the others may be waiting for it.
+---@param run moonpool.Run
+---@return table
+local function take_place(run)
+  local programs = standard.kept(run, "calling programs")
+  if programs.count == MAX_AT_ONCE then
+    error(TOO_MANY:format(MAX_AT_ONCE), 0)
+  end
+  programs.count = (programs.count or 0) + 1
+  return setmetatable({}, {
+    __close = function()
+      programs.count = programs.count - 1
+    end,
+  })
+end
+
 --- As `python.run`.
 ---@param setup moonpool.ToolSetup
 ---@param run moonpool.Run
@@ -42,6 +62,7 @@ end
 ---@param timeout number?
 ---@return moonpool.SandboxResult, moonpool.SandboxOptions, moonpool.Python
 return function(setup, run, code, timeout)
+  local _ <close> = take_place(run)
   locks.after_edits(run)
   local question = calls.reader(setup, run)
   local spec, chosen = python.sandbox(setup, run, timeout)

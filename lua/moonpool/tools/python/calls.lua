@@ -3,6 +3,7 @@
 -- `run:call` looks for that name among the listed tools alone.
 local json = require "moonpool.json"
 local signatures = require "moonpool.tools.python.signatures"
+local standard = require "moonpool.tools.standard"
 
 ---@class moonpool.PythonCalls
 local calls = {}
@@ -11,6 +12,7 @@ local MAX_CALLS = 1000
 local MAX_CALL = 1 << 20 -- Bytes, as in moonpool_tools.py.
 local MAX_TOTAL = 16 << 20
 local MAX_DEPTH = 100
+local MAX_NAME = 64
 local EXHAUSTED = "the code may make 1000 calls to tools, with 16 MB of arguments in all; "
   .. "this one was not made"
 local MALFORMED = "a call's arguments must be JSON of at most 1 MB, nested at most 100 deep"
@@ -47,15 +49,29 @@ end
 --- A result for Python. It comes from `output`, in which keys are blanked, and never from `data`.
 --- Text is decoded only if it is an object or an array: "1.10" may well be no number.
 ---@param result moonpool.Result
+---@param is_scalar boolean The tool returned a number, a boolean or nothing.
 ---@return string json
-local function answer_with(result)
+local function answer_with(result, is_scalar)
   local output = result.output
   if result.is_error then
     return json.encode { error = output:gsub("^Error: ", "") }
-  elseif (result.is_json or output:find "^%s*[[{]") and json.decode(output) ~= nil then
+  elseif (is_scalar or output:find "^%s*[[{]") and json.decode(output) ~= nil then
     return ('{"value":%s}'):format((output:gsub("[\r\n]", " "))) -- Its keys stay in order.
   end
   return json.encode { value = output }
+end
+
+--- A copy of a tool that tells what it returns, as a result's `output` is the same for 7 and "7".
+---@param tool moonpool.Tool
+---@param tell fun(value: any)
+---@return moonpool.Tool
+local function observed(tool, tell)
+  local function run(...)
+    local value, problem = tool.run(...)
+    tell(value)
+    return value, problem
+  end
+  return setmetatable(standard.merge(tool, { run = run }), getmetatable(tool))
 end
 
 --- The tools that the code can call at this moment.
@@ -90,7 +106,12 @@ function calls.reader(setup, run)
   for own, in_python in pairs(signatures.names(tools)) do
     own_names[in_python] = own
   end
-  local count, bytes, is_exhausted = 0, 0, false
+  local count, bytes, is_exhausted, is_scalar = 0, 0, false, false
+  for index, tool in ipairs(tools) do
+    tools[index] = observed(tool, function(value)
+      is_scalar = value == json.null or type(value) ~= "string" and type(value) ~= "table"
+    end)
+  end
 
   local function answer(text)
     if is_exhausted then
@@ -100,8 +121,10 @@ function calls.reader(setup, run)
     if not name then
       return json.encode { error = MALFORMED }
     end
-    local call = { name = own_names[name] or name, arguments = arguments }
-    return answer_with(run:call({ call }, { tools = tools })[1])
+    -- An unknown name is still shown to the user, so it must be short and on one line.
+    name = own_names[name] or name:sub(1, MAX_NAME + 1):gsub("[^%w_-]", "?")
+    local result = run:call({ { name = name, arguments = arguments } }, { tools = tools })[1]
+    return answer_with(result, is_scalar)
   end
 
   return function(line)
