@@ -18,7 +18,7 @@ local scheduler = {}
 ---@field _children table<moonpool.Task, true>?
 ---@field _held table<any, true>? Handles to close if the task is cancelled or fails.
 ---@field _arguments table? What the first resume passes.
----@field _asleep boolean
+---@field _asleep table|userdata|false The key that it waits on.
 ---@field _held_up number? Seconds for which it, or a task that it started, held up the loop.
 ---@field _cancelled boolean?
 ---@field _reminders integer? How often a cancelled task has tried to wait again.
@@ -144,7 +144,7 @@ local function sleep_on(key, seconds)
     sleepers[address] = tasks
   end
 
-  task._asleep = true
+  task._asleep = key
   local refusal = coroutine.yield(WAIT)
   task._asleep = false
 
@@ -209,6 +209,13 @@ end
 ---@return moonpool.Task? parent, table<moonpool.Task, true> children Not to be changed.
 function scheduler.relatives(task)
   return task._parent, task._children or NONE
+end
+
+--- The key that a task is asleep on. One that waits for other tasks has a task as its key.
+---@param task moonpool.Task
+---@return table|userdata|false
+function scheduler.awaited(task)
+  return task._asleep
 end
 
 ---@param task moonpool.Task

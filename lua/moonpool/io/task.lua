@@ -104,7 +104,7 @@ function task.all(jobs, given)
   end
   -- Anything but a table is a stray result, as of `assert`.
   local limit = type(given) == "table" and limit_of(jobs, given) or #jobs
-  scheduler.check_can_wait()
+  local caller = scheduler.check_can_wait()
 
   local results, tasks, left, failure = {}, {}, #jobs, nil
   local _ <close> = scheduler.defer(function()
@@ -114,7 +114,7 @@ function task.all(jobs, given)
   end)
   for index, job in ipairs(jobs) do
     while index > limit + #jobs - left and not failure do
-      scheduler.wait(results)
+      scheduler.wait(caller)
     end
     if failure then
       break
@@ -124,7 +124,7 @@ function task.all(jobs, given)
       local ok, result =
         pcall(is_task and Task.wait or job --[[@as function]], is_task and job or nil)
       left = left - 1
-      scheduler.notify(results)
+      scheduler.notify(caller)
       if not ok then
         failure = failure or { result }
         error(scheduler.CANCELLED)
@@ -134,7 +134,7 @@ function task.all(jobs, given)
     tasks[#tasks + 1] = is_task and job or nil
   end
   while left > 0 and not failure do
-    scheduler.wait(results)
+    scheduler.wait(caller)
   end
   if failure then
     error(failure[1], 0)

@@ -28,9 +28,9 @@ local scheduler = require "moonpool.io.scheduler"
 local Playback = {}
 Playback.__index = Playback
 
--- Seconds to wait for the step whose turn it is, before another is taken or the loop is given up.
-local PATIENCE = 0.2 -- If every task is blocked, so that nothing is likely to come.
-local LONG_PATIENCE = 60 -- If one is waiting for something of the loop's own.
+-- Seconds for which the loop may hold up a blocked task with something of its own, such as a lock.
+local PATIENCE = 60
+local GLANCE = 0.05 -- Seconds. Nothing tells us when a task goes to sleep.
 
 ---@param step moonpool.TapeStep
 ---@param path string?
@@ -190,11 +190,11 @@ end
 
 --- The answer to a call, if it is one of those that were shown.
 ---@param call moonpool.WaitingCall
----@return moonpool.Verdict?
+---@return moonpool.Verdict?, integer? number
 function Playback:verdict(call)
   for index, shown in ipairs(self._calls) do
     if is_same_call(call, shown) then
-      return options.merge(self._verdicts[index], { arguments = shown.arguments })
+      return options.merge(self._verdicts[index], { arguments = shown.arguments }), index
     end
   end
 end
@@ -227,18 +227,25 @@ function Playback:_unreached(tape)
   end
 end
 
---- Whether a task and all that it started can do nothing until the playback does.
+--- Whether the loop can do nothing until the playback does: each of its tasks is blocked, or waits
+--- for the others.
 ---@param tape moonpool.Tape
----@param task moonpool.Task
+---@param loop moonpool.Task
 ---@return boolean
-local function is_stuck(tape, task)
-  local _, children = scheduler.relatives(task)
-  for child in pairs(children) do
-    if not is_stuck(tape, child) then
+local function is_stuck(tape, loop)
+  local tasks, is_inside = { loop }, { [tape.blocked] = true }
+  for _, each in ipairs(tasks) do
+    is_inside[each] = true
+    for child in pairs((select(2, scheduler.relatives(each)))) do
+      tasks[#tasks + 1] = child
+    end
+  end
+  for _, each in ipairs(tasks) do
+    if not is_inside[scheduler.awaited(each)] then
       return false
     end
   end
-  return tape.blocked[task] or next(children) ~= nil
+  return true
 end
 
 --- Of the steps that a task is waiting for, the one that ended first.
@@ -264,11 +271,8 @@ function Playback:catch_up(tape, loop, outcome)
       turn = turn + 1
     end
     local ended, step = outcome(), self:_earliest_claimed()
-    -- A task whose children are all blocked may yet be waiting for something else. So without a
-    -- step to give, or a stray one to blame, only the loop's own task counts.
-    local is_sure = step or self._stray or tape.blocked[loop]
-    local patience = is_sure and is_stuck(tape, loop) and PATIENCE or LONG_PATIENCE
-    local is_overdue = next(tape.blocked) and scheduler.now() - since > patience
+    local is_overdue = is_stuck(tape, loop)
+      or next(tape.blocked) and scheduler.now() - since > PATIENCE
     if ended then
       return ended[1] and "it came to its answer" or "it failed with: " .. tostring(ended[2])
     elseif step and (step == self._steps[turn] or is_overdue) then
@@ -282,7 +286,7 @@ function Playback:catch_up(tape, loop, outcome)
         or missed and "it did not come to the waiting call of " .. missed.name
         or "it left out something that it did before"
     else
-      scheduler.wait(tape, PATIENCE / 4)
+      scheduler.wait(tape, GLANCE)
     end
   end
 end

@@ -366,13 +366,18 @@ function Tape:refuse_all(obstacle)
 end
 
 --- Hands out the playback's verdicts, and lets steps be performed. Calls that run together are
---- answered together: if one was not shown, they all wait again.
+--- answered together: if one was not shown, they all wait again. A verdict serves once, even if an
+--- edited journal has given two calls one id.
 function Tape:go_live()
   local playback = assert(self.playback)
+  local used = {}
   for _, waiters in ipairs(self.waiters) do
     local verdicts = {}
     for _, call in ipairs(waiters.calls) do
-      verdicts[#verdicts + 1] = playback:verdict(call)
+      local verdict, number = playback:verdict(call)
+      if number and not used[number] then
+        verdicts[#verdicts + 1], used[number] = verdict, true
+      end
     end
     waiters.verdicts = #verdicts == #waiters.calls and verdicts or nil
   end
