@@ -1,6 +1,9 @@
 """Approvals that wait. test_pause_random.py holds loops of every shape to the same promises."""
 
+import hashlib
 import json
+import os
+import pty
 import shutil
 import time
 
@@ -8,7 +11,7 @@ import pytest
 
 from conftest import SOURCE
 from support import pictures
-from support.steps import Reply, call, overflow
+from support.steps import Error, Reply, call, overflow
 from support.web import WebServer, response
 
 AGENT = """
@@ -253,6 +256,84 @@ def test_a_loop_may_take_its_time_beside_a_call_that_waits(shop, server):
     assert (shop.approve().stdout, sorted(shop.effects)) == ("paid\n", ["look", "pay 1"])
 
 
+def test_a_task_may_get_ahead_of_a_slow_loop(shop, server):
+    shop.write("""loop = function(run)
+      local again = io.open "again"
+      local looking = task.spawn(function()
+        task.sleep(again and 0 or 600)
+        return run:call({ { name = "look" } })[1].output
+      end)
+      task.sleep(again and 0.6 or 0)
+      return run:call(PAY)[1].output .. looking:wait()
+    end""")
+    shop.pause()
+    shop.moonpool.write("again", "")
+    assert shop.approve().stdout == "paidseen\n"
+
+
+def test_tasks_that_have_swapped_their_order_go_on(shop):
+    loop = """loop = function(run)
+      local function look() run:call {{ name = "look" }} end
+      local function nest() run:call {{ name = "clerk" }} end
+      task.all { task.spawn(function() ORDER end) }
+      return run:call(PAY)[1].output
+    end"""
+    shop.write(loop.replace("ORDER", "look() nest()"))
+    shop.pause()
+    shop.write(loop.replace("ORDER", "nest() look()"))
+    assert (shop.approve(timeout=50).stdout, shop.effects) == ("paid\n", ["look", "pay 1"])
+
+
+@pytest.mark.parametrize(("typed", "status"), [(b"y\n", 0), (b"\n", 3), (b"\x04", 3)])
+def test_a_terminal_is_asked_first(shop, moonpool, server, typed, status):
+    server.script(call("pay", cents=5), echo)
+    shop.pause()
+    ours, theirs = pty.openpty()
+    with moonpool.popen("approve", stdin=theirs, stderr=theirs) as child:
+        os.close(theirs)
+        screen = b""
+        while b"Run it?" not in screen:
+            screen += os.read(ours, 65536)
+        assert b"cents: 5" in screen and shop.effects == []
+        os.write(ours, typed)
+        assert child.wait(120) == status
+    os.close(ours)
+    if status:
+        assert shop.effects == []
+        shop.approve()
+    assert shop.effects == ["pay 5"]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        'mp.agent { tools = dofile("a.lua").tools }:start { pause = true }',
+        'mp.load(os.getenv "AGENT"):start { pause = true, context = { user = 1 } }',
+        'mp.load(os.getenv "AGENT"):start { pause = true, api_key = os.getenv "OPENAI_API_KEY" }',
+    ],
+)
+def test_a_programs_pause_is_not_taken_up_without_it(shop, moonpool, server, start):
+    server.script(call("pay", cents=5))
+    program = f'local mp = require "moonpool"; {start}:send "Go"'
+    moonpool.script(program, env={"AGENT": str(moonpool.cwd / "a.lua")})
+    assert "go on there with run:approve" in shop.approve(status=1).stderr
+    assert (shop.effects, len(server.requests)) == ([], 1)
+
+
+def test_attachments_a_fallback_and_a_budget_beside_a_pause(shop, moonpool, server):
+    image = moonpool.write("dot.png", pictures.picture())
+    shop.write('model = "openai/gpt-5.2", fallback = { "openai/gpt-5-mini" }')
+    down = Error(503, headers={"retry-after": "0.001"})
+    replies = iter([Reply(calls=[call("pay", cents=n)], input_tokens=10**6) for n in (1, 2)])
+    server.default = lambda r: down if r.body["model"] == "gpt-5.2" else next(replies)
+    shop.pause("--attach", "dot.png", "--max-cost", "0.4")
+    image.unlink()
+    shop.approve(status=3)
+    assert "data:image/png" in json.dumps(server.requests[-1].body)
+    assert "budget of $0.40 is spent" in shop.approve(status=1).stderr
+    assert shop.effects == ["pay 1", "pay 2"]
+
+
 def test_no_holds_though_the_tool_no_longer_asks(shop, server):
     server.script(call("pay", cents=5), echo)
     shop.pause()
@@ -289,9 +370,37 @@ def test_a_call_that_the_journal_hides_waits_again(shop, moonpool, server):
     assert shop.effects == []
 
 
+def test_one_approval_serves_one_call(shop, moonpool, server):
+    server.script([call("pay", cents=1), call("pay", cents=500)])
+    shop.pause("--journal", "j.jsonl")
+
+    def give_both_one_id(pause):
+        pause["calls"].pop()
+        opening, *announced = pause["steps"][-3:]
+        opening["ids"][1] = opening["ids"][0]
+        for number, step in enumerate(announced, 1):
+            subject = json.dumps([f"{opening['at']} {' '.join(opening['ids'])} {number}"])
+            step["key"] = hashlib.sha256(subject.encode()).hexdigest()[:16]
+
+    rewrite(moonpool.cwd / "j.jsonl", give_both_one_id)
+    assert "damaged" in shop.approve("j.jsonl", status=1).stderr
+    assert shop.effects == []
+
+
+WAITING = {"id": "c", "name": "pay", "agent": "a", "arguments": {}}
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
-    [({"version": 2}, "version 1 only"), ({"steps": [1]}, "damaged"), ({"calls": 1}, "damaged")],
+    [
+        ({"version": 2}, "version 1 only"),
+        ({"steps": [1]}, "damaged"),
+        ({"steps": [{"run": "", "kind": "", "key": "", "at": 1, "turns": 0, "ids": 1}]}, "damaged"),
+        ({"calls": 1}, "damaged"),
+        ({"calls": [WAITING | {"arguments": [1]}]}, "damaged"),
+        ({"calls": [WAITING, WAITING]}, "damaged"),
+        ({"setup": {"script": 1}}, "damaged"),
+    ],
 )
 def test_an_unreadable_pause(shop, moonpool, server, change, said):
     server.script(call("pay", cents=1))

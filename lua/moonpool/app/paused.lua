@@ -9,6 +9,7 @@ local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local json = require "moonpool.base.json"
 local paths = require "moonpool.base.paths"
+local question = require "moonpool.app.terminal.question"
 local show_call = require "moonpool.app.terminal.show_call"
 local store = require "moonpool.run.journal.store"
 local terminal = require "moonpool.app.terminal"
@@ -48,6 +49,29 @@ function paused.show(calls)
   end
 end
 
+--- Lets a person look before calls run: the conversation may have gone on since they last did, or
+--- be another than they think.
+---@param count integer How many of the calls that have been shown would run.
+---@param total integer
+---@return boolean
+function paused.confirm(count, total)
+  if count == 0 or not terminal.is_interactive() then
+    return true
+  end
+  local which = total == 1 and "it" or ("%d of these %d"):format(count, total)
+  local word = (question(("Run %s? [y/N] "):format(which)) or ""):lower():match "^%s*(%a+)%s*$"
+  return word == "y" or word == "yes"
+end
+
+--- Says how to go on.
+---@param path string The journal's.
+---@return integer status
+function paused.leave(path)
+  local word = path:find "[^%w_./+-]" and ("'%s'"):format(path:gsub("'", [['\'']])) or path
+  terminal.say("dim", ("To go on: moonpool approve %s [--no REASON]"):format(word))
+  return STATUS
+end
+
 --- Says what a run has paused at, and how to go on.
 ---@param run moonpool.Run
 ---@return integer status
@@ -58,9 +82,7 @@ function paused.report(run)
     local _ <close> = io.open(mark, "w") -- Without it, `approve` asks for --agent.
   end
   paused.show(exit.need(run:waiting()))
-  local word = path:find "[^%w_./+-]" and ("'%s'"):format(path:gsub("'", [['\'']])) or path
-  terminal.say("dim", ("To go on: moonpool approve %s [--no REASON]"):format(word))
-  return STATUS
+  return paused.leave(path)
 end
 
 return paused

@@ -1,21 +1,12 @@
 -- Asks the person at the terminal whether a call may run.
-local fd = require "moonpool.sys.fd"
+local question = require "moonpool.app.terminal.question"
 local show_call = require "moonpool.app.terminal.show_call"
-local stream = require "moonpool.io.stream"
-local terminal = require "moonpool.app.terminal"
 
-local plain_reader = {}
-
----@param question string
----@return string? answer Nil at the end of input.
-function plain_reader.answer(_, question)
-  local input <close> = assert(fd.duplicate(terminal.STDIN))
-  -- What was typed before the call was shown is no answer to it.
-  while input:try_read() do
-  end
-  io.stderr:write(question)
-  return (stream.lines(input)())
-end
+local plain_reader = {
+  answer = function(_, words)
+    return question(words)
+  end,
+}
 
 ---@param call moonpool.Call
 ---@param editor { answer: fun(self: any, question: string): string? }? If one has the terminal.

@@ -80,13 +80,16 @@ function pause.reopen(run, decide)
   return playback, damage, "journal"
 end
 
---- What `moonpool approve` needs in order to start the run again as it was.
+--- What `moonpool approve` needs in order to start the run again as it was. It gets no script
+--- that would not do so: a program that made the agent would be run again whole, and one that gave
+--- options which are never journalled has to give them again.
 ---@param run moonpool.Run
 ---@return moonpool.Setup
 local function setup_of(run)
-  local given = run._options
+  local given, details = run._options, agents.details(run._root)
+  local is_private = given.context or given.api_key or type(given.model) == "table"
   local setup = options.merge(place.here(given.workspace), {
-    script = agents.details(run._root).script,
+    script = details.is_root and not is_private and details.script or nil,
     model = type(given.model) == "string" and given.model or nil,
     has_base_url = given.base_url and true,
   })

@@ -33,7 +33,7 @@ stored.VERSION = 1
 ---@field turns integer
 ---@field state table? `run.state`, if no event had it yet.
 ---@field error { message: string, kind: string? }?
----@field cancelled number? After so many seconds of the message.
+---@field cancelled integer? After so many seconds of the message.
 ---@field id string? A child's.
 ---@field ids string[]? Those of a `run:call`.
 ---@field own_calls integer?
@@ -51,22 +51,67 @@ stored.LIMITS = {
   timeout = true,
 }
 
-local CALL = { id = "string", name = "string", agent = "string", arguments = "table" }
-local STEP = { run = "string", kind = "string", key = "string", at = "number", turns = "number" }
+--- The JSON type of each field; "?" marks one that may be absent.
+local CALL =
+  { id = "string", name = "string", agent = "string", arguments = "object", parent = "string?" }
+local STEP = {
+  run = "string",
+  kind = "string",
+  key = "string",
+  at = "integer",
+  turns = "integer",
+  error = "object?",
+  cancelled = "integer?",
+  id = "string?",
+  ids = "array?",
+  own_calls = "integer?",
+  tools = "array?",
+  inputs = "object?",
+}
+local SETUP = { script = "string?", folder = "string?", workspace = "string?", model = "string?" }
+
+---@param value any
+---@param shape table<string, string>
+---@return boolean
+local function fits(value, shape)
+  if json.type(value or false) ~= "object" then
+    return false
+  end
+  for field, wanted in pairs(shape) do
+    local is_excused = value[field] == nil and wanted:find "?$"
+    if not is_excused and json.type(value[field] or false) ~= wanted:match "%a+" then
+      return false
+    end
+  end
+  return true
+end
 
 ---@param list any
----@param shape table<string, type>
+---@param shape table<string, string>
 ---@return boolean
 local function is_list_of(list, shape)
   if json.type(list or false) ~= "array" then
     return false
   end
   for _, entry in ipairs(list) do
-    for field, kind in pairs(shape) do
-      if type(entry) ~= "table" or type(entry[field]) ~= kind then
-        return false
-      end
+    if not fits(entry, shape) then
+      return false
     end
+  end
+  return true
+end
+
+--- An answer finds its call by id, so two with one id would get each other's.
+---@param calls moonpool.WaitingCall[]
+---@return boolean
+local function are_distinct(calls)
+  local seen = {}
+  for _, call in ipairs(calls) do
+    local address = ("%s\0%s"):format(call.parent or "", call.id)
+    if seen[address] then
+      return false
+    end
+    seen[address] = true
   end
   return true
 end
@@ -78,8 +123,8 @@ function stored.problem(event)
   if event.version ~= stored.VERSION then
     return ("this moonpool reads pauses of version %d only; upgrade it"):format(stored.VERSION)
   elseif
-    not (is_list_of(event.calls, CALL) and is_list_of(event.steps, STEP))
-    or json.type(event.setup or false) ~= "object"
+    not (is_list_of(event.calls, CALL) and are_distinct(event.calls))
+    or not (is_list_of(event.steps, STEP) and fits(event.setup, SETUP))
   then
     return "this journal's 'pause' event is damaged; mend it, or send a new message"
   end

@@ -12,7 +12,9 @@ local paused = lazy "moonpool.app.paused"
 local scripts = lazy "moonpool.load.scripts"
 local stored = lazy "moonpool.run.pause.stored"
 
-local NOTHING_WAITS = "no call is waiting for approval in %s"
+local NOTHING_WAITS = "no call is waiting for approval in %s; 'moonpool log' marks what is paused"
+local A_PROGRAMS = "a program paused this conversation, with an agent or options of its own, such "
+  .. "as `context`; go on there with run:approve, or give --agent"
 local UNKNOWN = "%s was not paused by your 'moonpool run', so it may not choose the script to "
   .. "load or the folder to share; give --agent, and any --workspace and --model"
 
@@ -51,12 +53,31 @@ local function start(path, given)
         options[name] = setup[name]
       end
     end
-    exit.need(script, "this conversation's agent has no script; give --agent, or use run:approve")
+    exit.need(script, A_PROGRAMS)
   else
     exit.need(script, UNKNOWN:format(paths.shown(path)))
     options.read_only = setup.read_only == true or nil
   end
   return exit.need(flags.agent(script):start(flags.ask_on_terminal(options)))
+end
+
+--- Which calls the flags approve, by number, and how many that is.
+---@param total integer
+---@param given table<string, any>
+---@return boolean[] approved, integer count
+local function choose(total, given)
+  local approved, count = {}, 0
+  for _, number in ipairs(given.only or {}) do
+    if number > total then
+      exit.wrong_usage("--only %d: the calls that wait are numbered 1 to %d", number, total)
+    end
+    approved[number] = true
+  end
+  for number = 1, total do
+    approved[number] = approved[number] or not (given.only or given.no)
+    count = count + (approved[number] and 1 or 0)
+  end
+  return approved, count
 end
 
 ---@type moonpool.Command
@@ -77,22 +98,19 @@ return {
     local path = paths.absolute(changes.find_journal(words[1]))
     local run <close> = start(path, given)
     -- Read anew, now that the journal is locked: these are the calls that will run.
-    local calls, approved = exit.need(run:waiting()), {}
+    local calls = exit.need(run:waiting())
     exit.need(calls[1], NOTHING_WAITS:format(paths.shown(path)))
-    for _, number in ipairs(given.only or {}) do
-      if not calls[number] then
-        exit.wrong_usage("--only %d: the calls that wait are numbered 1 to %d", number, #calls)
-      end
-      approved[number] = true
-    end
+    local approved, count = choose(#calls, given)
     paused.show(calls)
+    if not given.yes and not paused.confirm(count, #calls) then
+      return paused.leave(path)
+    end
     run:listen(given.json and view.json or view.plain(run))
 
     local number = 0
     local answer, problem = run:approve(function()
       number = number + 1
-      local is_approved = approved[number] or not (given.only or given.no)
-      return is_approved, not is_approved and given.no ~= "" and given.no or nil
+      return approved[number], not approved[number] and given.no ~= "" and given.no or nil
     end)
     if run.failure and run.failure.kind == "paused" then
       return paused.report(run)
