@@ -487,6 +487,27 @@ def test_what_was_cancelled_is_not_run_again(shop, server):
     assert (shop.approve().stdout, shop.effects) == ("paid\n", ["hang", "pay 1"])
 
 
+def test_a_wait_that_the_loop_gave_up_is_not_asked_about(shop):
+    setup = """look.run = function() repeat task.sleep(0.01) until io.open "effects" end"""
+    loop = """loop = function(run)
+      local looking = task.spawn(run.call, run, { { name = "look" } })
+      task.timeout(0.5, run.call, run, { { name = "pay", arguments = { cents = 9 } } })
+      note "gave up"
+      looking:wait()
+      return run:call(PAY)[1].output
+    end"""
+    shop.write(loop, setup)
+    shop.pause()
+    assert (shop.approve().stdout, shop.effects) == ("paid\n", ["gave up", "gave up", "pay 1"])
+
+
+def test_the_models_text_is_shown_whole_and_as_text(shop, server):
+    shop.write(setup='pay.schema = { type = "object" }')
+    server.script(call("pay", note="é€\x1b[2K\r\u202e\u200b\U000e0041\ncents: 1"))
+    shown = "  │ note: é€" + r"\x1b[2K\x0d\u202e\u200b\ue0041" + "\n  │   cents: 1\n"
+    assert shown in shop.pause().stderr
+
+
 def test_limits_vars_and_folder_outlast_the_pause(shop, moonpool, server):
     shop.write('prompt = function(run) return "Be " .. run.vars.tone end')
     server.script(call("pay", cents=1), call("look"))

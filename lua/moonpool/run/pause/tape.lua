@@ -312,16 +312,26 @@ function Tape:steps()
 end
 
 --- Waits for the verdicts on some calls. If the message pauses first, the task is cancelled.
+--- If the loop cancels it, that is a step: when run again, the calls must not seem to wait.
 ---@param calls moonpool.WaitingCall[]
 ---@return moonpool.Verdict[]
 function Tape:wait(calls)
-  local waiters = { calls = calls }
+  local waiters, run, frame = { calls = calls }, self._run, self:_frame()
+  local subject = { id = calls[1].id, parent = calls[1].parent }
+  if self:has(run, "given_up", subject) then
+    self:step(run, { kind = "given_up", subject = subject, about = "a wait", perform = error })
+  end
   table.insert(self.waiters, waiters)
   local _ <close> = scheduler.defer(function()
     for index = #self.waiters, 1, -1 do
       if self.waiters[index] == waiters then
         table.remove(self.waiters, index)
       end
+    end
+    if not waiters.verdicts and not self.playback then
+      local step = self:_describe(run, "given_up", subject)
+      self:_stamp(run, step, false, scheduler.CANCELLED)
+      table.insert(self._steps, { step = step, frame = frame })
     end
   end)
   self:block(function()
