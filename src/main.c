@@ -83,9 +83,37 @@ static void set_search_path(lua_State *L, const char *field, const char *first)
     lua_pop(L, 2);
 }
 
+static bool has_ended;
+static int status = EXIT_FAILURE;
+
+/* All that is left after the last finalizer is to free memory: Lua's, block by block, and then the
+ * libraries', which a name lookup may still be using. Only the leak checker needs that done. */
+static int leave(lua_State *L)
+{
+#ifndef MOONPOOL_SANITIZE
+    if (has_ended) { /* Otherwise os.exit is closing Lua, and has its own status. */
+        (void)fflush(NULL);
+        _exit(status);
+    }
+#endif
+    return 0;
+}
+
+/* Lua finalizes in reverse order, so this must come before anything else that has a finalizer. */
+static void leave_after_finalizers(lua_State *L)
+{
+    lua_newuserdatauv(L, 0, 0);
+    lua_newtable(L);
+    lua_pushcfunction(L, leave);
+    lua_setfield(L, -2, "__gc");
+    lua_setmetatable(L, -2);
+    luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
 static int run(lua_State *L)
 {
     char **argv = lua_touserdata(L, 1);
+    leave_after_finalizers(L);
     luaL_openlibs(L);
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
     luaL_setfuncs(L, modules, 0);
@@ -157,16 +185,11 @@ int main(int argc, char **argv)
     lua_setwarnf(L, on_warning, NULL);
     lua_pushcfunction(L, run);
     lua_pushlightuserdata(L, argv);
-    int status = EXIT_FAILURE;
     if (lua_pcall(L, 1, 1, 0) == LUA_OK)
         status = (int)lua_tointeger(L, -1);
     else
         (void)fprintf(stderr, "moonpool: %s\n", luaL_tolstring(L, -1, NULL));
+    has_ended = true;
     lua_close(L);
-#ifndef MOONPOOL_SANITIZE
-    /* The libraries' exit handlers only free memory, and a name lookup may still be using it. */
-    (void)fflush(NULL);
-    _exit(status);
-#endif
     return status;
 }
