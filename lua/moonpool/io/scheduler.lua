@@ -8,7 +8,7 @@
 local interrupt = require "moonpool.sys.interrupt"
 local loop = require "moonpool.sys.loop"
 
-local wall_clock, address_of = loop.now, loop.key
+local wall_clock, address_of, status = loop.now, loop.key, coroutine.status
 
 local scheduler = {}
 
@@ -159,8 +159,9 @@ local function sleep_on(key, seconds)
   end
   if refusal then
     error(refusal, 0)
+  elseif task._cancelled then
+    scheduler.check_can_wait()
   end
-  scheduler.check_can_wait()
   return notified
 end
 
@@ -190,7 +191,8 @@ function scheduler.wait(key, timeout)
     sleep_on(key)
     return true
   end
-  return wait_until(key, scheduler.now, scheduler.now() + timeout)
+  local deadline = scheduler.now() + timeout
+  return timeout > 0 and sleep_on(key, timeout) or wait_until(key, scheduler.now, deadline)
 end
 
 --- Pauses the current task. Unlike a timeout, a pause goes on during a hold-up.
@@ -451,7 +453,7 @@ local function after_resume(task, resumed, ...)
     finish(task, table.pack(false, CANCELLED))
   elseif resumed and ... == WAIT then
     return
-  elseif coroutine.status(task._thread) == "suspended" then
+  elseif status(task._thread) == "suspended" then
     -- A plain yield, with no generator to receive it, lets the other tasks run.
     ready[#ready + 1] = task
   else

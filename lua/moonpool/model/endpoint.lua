@@ -30,8 +30,8 @@ end
 ---@param path string
 ---@return string
 function endpoint.url(base_url, path)
-  local query = base_url:find("?", 1, true) or #base_url + 1
-  return base_url:sub(1, query - 1) .. path .. base_url:sub(query)
+  local query = base_url:find("?", 1, true)
+  return query and base_url:sub(1, query - 1) .. path .. base_url:sub(query) or base_url .. path
 end
 
 ---@param keys moonpool.Keys

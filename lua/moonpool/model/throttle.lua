@@ -1,8 +1,10 @@
 -- Makes a rate limit slow all the requests that share a throttle, so that a batch settles near the
 -- rate that its provider allows. A limit stops them for a while and halves their rate, and each
 -- success raises it a little.
-local queue = require "moonpool.io.queue"
+local lazy = require "moonpool.base.lazy"
 local task = require "moonpool.io.task"
+
+local queue = lazy "moonpool.io.queue"
 
 local throttle = {}
 
