@@ -435,7 +435,7 @@ def test_the_face_has_only_what_the_manual_names(lua):
     source = """
         show(table.unpack(require("moonpool.base.text").keys(http)))
         show((pcall(http.stream, { url = "ftp://localhost/", direct = true })))"""
-    assert lua(source) == [["request", "stream"], [False]]
+    assert lua(source) == [["escape", "request", "stream"], [False]]
 
 
 def test_a_request_like_the_last_one_has_its_own_headers_and_method(lua, web):

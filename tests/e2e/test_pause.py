@@ -376,11 +376,11 @@ def test_one_approval_serves_one_call(shop, moonpool, server):
 
     def give_both_one_id(pause):
         pause["calls"].pop()
-        opening, *announced = pause["steps"][-3:]
+        opening, *announced = pause["moves"][-3:]
         opening["ids"][1] = opening["ids"][0]
-        for number, step in enumerate(announced, 1):
+        for number, move in enumerate(announced, 1):
             subject = json.dumps([f"{opening['at']} {' '.join(opening['ids'])} {number}"])
-            step["key"] = hashlib.sha256(subject.encode()).hexdigest()[:16]
+            move["key"] = hashlib.sha256(subject.encode()).hexdigest()[:16]
 
     rewrite(moonpool.cwd / "j.jsonl", give_both_one_id)
     assert "damaged" in shop.approve("j.jsonl", status=1).stderr
@@ -394,8 +394,8 @@ WAITING = {"id": "c", "name": "pay", "agent": "a", "arguments": {}}
     ("change", "said"),
     [
         ({"version": 2}, "version 1 only"),
-        ({"steps": [1]}, "damaged"),
-        ({"steps": [{"run": "", "kind": "", "key": "", "at": 1, "turns": 0, "ids": 1}]}, "damaged"),
+        ({"moves": [1]}, "damaged"),
+        ({"moves": [{"run": "", "kind": "", "key": "", "at": 1, "turns": 0, "ids": 1}]}, "damaged"),
         ({"calls": 1}, "damaged"),
         ({"calls": [WAITING | {"arguments": [1]}]}, "damaged"),
         ({"calls": [WAITING, WAITING]}, "damaged"),

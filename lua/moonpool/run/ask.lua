@@ -14,10 +14,10 @@ local toolboxes = require "moonpool.run.toolbox"
 
 local compact = lazy "moonpool.run.compact"
 local fallback = lazy "moonpool.run.fallback"
+local moves = lazy "moonpool.run.pause.moves"
 local output = lazy "moonpool.run.output"
 local overrides = lazy "moonpool.run.overrides"
 local reasoning = lazy "moonpool.run.reasoning"
-local steps = lazy "moonpool.run.pause.steps"
 
 local ask = {}
 
@@ -210,7 +210,7 @@ local function whole_reply(run, given)
   local tape = run._resources.approvals.tape
   local reply
   repeat
-    reply = tape and steps.ask(tape, run, given, ask_once, plan_request) or ask_once(run, given)
+    reply = tape and moves.ask(tape, run, given, ask_once, plan_request) or ask_once(run, given)
   until reply.stop ~= "pause" or reply.calls[1]
 
   if reply.stop == "refusal" then

@@ -4,7 +4,7 @@ local events = require "moonpool.run.events"
 local lazy = require "moonpool.base.lazy"
 local options = require "moonpool.base.options"
 
-local steps = lazy "moonpool.run.pause.steps"
+local moves = lazy "moonpool.run.pause.moves"
 
 local children = {}
 
@@ -34,7 +34,7 @@ end
 ---@return string
 function children.identify(child, origin, name)
   local tape = child._resources.approvals.tape
-  return tape and steps.child(tape, child, origin, name) or name()
+  return tape and moves.child(tape, child, origin, name) or name()
 end
 
 --- Passes a child's events to its parent from now on.

@@ -66,7 +66,7 @@ local EXCUSES = {
 ---@field held boolean?
 ---@field ids string[]?
 ---@field version integer?
----@field steps moonpool.TapeStep[]?
+---@field moves moonpool.TapeMove[]?
 ---@field setup moonpool.Setup?
 
 ---@class moonpool.Conversation

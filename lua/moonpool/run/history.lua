@@ -6,7 +6,7 @@ local options = require "moonpool.base.options"
 local valid_utf8 = require("moonpool.base.text").valid_utf8
 
 local edits = lazy "moonpool.run.edits"
-local steps = lazy "moonpool.run.pause.steps"
+local moves = lazy "moonpool.run.pause.moves"
 
 local history = {}
 
@@ -104,7 +104,7 @@ function history.say(run, text, by, attach)
   if not tape then
     return say(run, text, by, attach)
   end
-  steps.say(tape, run, text, function()
+  moves.say(tape, run, text, function()
     say(run, text, by, attach)
   end)
 end

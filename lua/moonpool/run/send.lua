@@ -19,9 +19,9 @@ local usage = require "moonpool.run.usage"
 local valid_utf8 = require("moonpool.base.text").valid_utf8
 
 local edits = lazy "moonpool.run.edits"
+local moves = lazy "moonpool.run.pause.moves"
 local output = lazy "moonpool.run.output"
 local pause = lazy "moonpool.run.pause"
-local steps = lazy "moonpool.run.pause.steps"
 
 local send = {}
 
@@ -281,7 +281,7 @@ function send.message(run, text, attach, playback)
   if halt then
     message, kind = halt.message, halt.kind
   elseif tape then
-    answer, message, kind = steps.conclude(tape, run, ok and outcome or nil, function()
+    answer, message, kind = moves.conclude(tape, run, ok and outcome or nil, function()
       return conclude_anyhow(run, text, ok, outcome)
     end)
   else

@@ -1,13 +1,13 @@
--- run:call in a message that may pause. The stages are those of run/call.lua, and each is a step:
+-- run:call in a message that may pause. The stages are those of run/call.lua, and each is a move:
 --
 --   calls     the calls get their ids
---   call      one is announced; it is then judged, which is no step, so a new process judges anew
+--   call      one is announced; it is then judged, which is no move, so a new process judges anew
 --   refusal   it has failed that
 --   cleared   all have been judged, and none waits any longer
 --   result    one has run
 --
 -- A sub-agent's call is the only one that a pause can come in the middle of. Its code is ours and
--- does nothing but take steps, so it can be run again.
+-- does nothing but take moves, so it can be run again.
 local approval = require "moonpool.run.approval"
 local failure = require "moonpool.run.failure"
 local items = require "moonpool.run.items"
@@ -54,66 +54,66 @@ end
 
 --- Gives the calls their ids.
 ---@param calls moonpool.Call[]
----@return moonpool.Call[] identified, moonpool.TapeStep step
+---@return moonpool.Call[] identified, moonpool.TapeMove move
 function Calls:identify(calls)
   local run, subject, names = self.run, {}, {}
   for index, given in ipairs(calls) do
     subject[index] = type(given) == "table" and { given.name, given.arguments } or false
     names[index] = tostring(subject[index] and given.name)
   end
-  local function perform(step)
+  local function perform(move)
     local identified = self.stages.identify(run, calls)
-    step.ids, step.own_calls = json.array {}, run._conversation.own_calls
+    move.ids, move.own_calls = json.array {}, run._conversation.own_calls
     for index, given in ipairs(identified) do
-      step.ids[index] = given.id
+      move.ids[index] = given.id
     end
     return identified
   end
-  local function recall(step)
+  local function recall(move)
     local conversation, identified = run._conversation, {}
-    conversation.own_calls = math.max(conversation.own_calls, step.own_calls)
+    conversation.own_calls = math.max(conversation.own_calls, move.own_calls)
     for index, given in ipairs(calls) do
-      local id = step.ids[index]
+      local id = move.ids[index]
       conversation.progress[id] = conversation.progress[id] or id == given.id and "claimed" or nil
       identified[index] = options.merge(given, { id = id, arguments = given.arguments or {} })
     end
     return identified
   end
   local about = ("a call of %s with these arguments"):format(table.concat(names, " and "))
-  return self.tape:step(
+  return self.tape:move(
     run,
     { kind = "calls", subject = subject, about = about, perform = perform, recall = recall }
   )
 end
 
---- The step that gives a call its result.
+--- The move that gives a call its result.
 ---@param entry moonpool.TapedCall
 ---@param kind "refusal"|"result"
 ---@param ends moonpool.Frame?
 ---@param get (fun(): moonpool.Result)? By default, the refusal that it has.
 function Calls:report(entry, kind, ends, get)
   local given = entry.given
-  local function perform(step)
+  local function perform(move)
     local result = get and get() or assert(entry.result)
     self.stages.report(self.run, given, result)
     if result.data and self.keeps_data then
       local is_json, encoded = pcall(json.encode, result.data)
-      step.data = is_json and json.decode(encoded) or false
+      move.data = is_json and json.decode(encoded) or false
     end
     return result
   end
-  local function recall(step, playback)
-    local event = playback:event(step, "tool_result", given.id)
+  local function recall(move, playback)
+    local event = playback:event(move, "tool_result", given.id)
     return {
       output = event.output,
       is_error = event.is_error,
       refused = event.refused,
       attach = items.copy_value(event.attach),
-      data = step.data == false and lost_data(given.name) or items.copy_value(step.data),
+      data = move.data == false and lost_data(given.name) or items.copy_value(move.data),
     }
   end
   local about = ("the %s of a call of %s"):format(kind, given.name)
-  entry.result = self.tape:step(self.run, {
+  entry.result = self.tape:move(self.run, {
     kind = kind,
     subject = entry.key,
     about = about,
@@ -226,26 +226,26 @@ function Calls:complete(entry, was_cleared_before)
   end)
 end
 
---- The step after which the calls run.
+--- The move after which the calls run.
 ---@param key string
 ---@param identified moonpool.Call[]
 function Calls:clear(key, identified)
-  local function perform(step)
+  local function perform(move)
     local refusals = {}
     for index, entry in ipairs(self.entries) do
       refusals[index] = entry.result
       if not entry.result and self:is_sub_agent(entry) then
-        step.inputs = options.merge(step.inputs, { [entry.given.id] = entry.work.arguments })
+        move.inputs = options.merge(move.inputs, { [entry.given.id] = entry.work.arguments })
       end
     end
     approval.release(self.run, identified, refusals)
   end
-  local function recall(step)
+  local function recall(move)
     for _, entry in ipairs(self.entries) do
-      entry.work.arguments = (step.inputs or {})[entry.given.id] or entry.work.arguments
+      entry.work.arguments = (move.inputs or {})[entry.given.id] or entry.work.arguments
     end
   end
-  self.tape:step(self.run, {
+  self.tape:move(self.run, {
     kind = "cleared",
     subject = key,
     about = "running calls without approval",
@@ -281,7 +281,7 @@ return function(tape, run, calls, stages, keeps_data)
   for index, given in ipairs(identified) do
     local entry = { given = given, work = options.merge(given), key = key .. " " .. index }
     self.entries[index] = entry
-    tape:step(run, {
+    tape:move(run, {
       kind = "call",
       subject = entry.key,
       about = "a call of " .. given.name,

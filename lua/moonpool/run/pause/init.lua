@@ -2,15 +2,15 @@
 --
 -- A coroutine cannot be saved, so going on means running the loop again. That is safe because:
 --
---   1. All that a loop does through a run is a *step* (steps.lua, calls.lua), such as one request
+--   1. All that a loop does through a run is a *move* (moves.lua, calls.lua), such as one request
 --      or one tool's run, and the message's *tape* notes how each ended (tape.lua).
---   2. A message pauses only when no step is under way, and its `pause` event holds the tape.
---   3. When the loop is run again, each step that it comes to is answered from the tape, and is
+--   2. A message pauses only when no move is under way, and its `pause` event holds the tape.
+--   3. When the loop is run again, each move that it comes to is answered from the tape, and is
 --      not performed. One that is not on the tape is held back (playback.lua).
 --   4. Only when the tape is used up, and the waiting calls have been reached, is `approval`
---      journalled, which ends the pause. Then, and not before, steps are performed again.
+--      journalled, which ends the pause. Then, and not before, moves are performed again.
 --
--- So no step is performed twice. A loop that takes another path never gets past 3: it has done
+-- So no move is performed twice. A loop that takes another path never gets past 3: it has done
 -- nothing, and the conversation is still paused.
 local Playback = require "moonpool.run.pause.playback"
 local Tape = require "moonpool.run.pause.tape"
@@ -106,8 +106,8 @@ end
 ---@return moonpool.Halt
 local function suspend(run, tape, stop)
   local event = { type = "pause", version = stored.VERSION, setup = setup_of(run) }
-  event.calls, event.steps =
-    tape:as_journalled(tape:waiting_calls()), tape:as_journalled(tape:steps())
+  event.calls, event.moves =
+    tape:as_journalled(tape:waiting_calls()), tape:as_journalled(tape:moves())
   for member in pairs(tape.members) do
     spending.waste(run, spending.with_waste(member))
   end

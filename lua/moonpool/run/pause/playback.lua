@@ -1,6 +1,6 @@
 -- Answers a loop that is run again from the tape of its pause, until it is back where it was.
 --
--- A step is found by what it asks for, so tasks may come to theirs in any order. The steps are
+-- A move is found by what it asks for, so tasks may come to theirs in any order. The moves are
 -- given back in the order in which they ended, so that tasks which share data see what they saw.
 local Tape = require "moonpool.run.pause.tape"
 local failure = require "moonpool.run.failure"
@@ -18,12 +18,12 @@ local scheduler = require "moonpool.io.scheduler"
 ---@field _journal moonpool.Event[]
 ---@field _calls moonpool.WaitingCall[]
 ---@field _verdicts moonpool.Verdict[]
----@field _steps moonpool.TapeStep[]
----@field _places table<moonpool.TapeStep, integer>
----@field _unclaimed table<string, moonpool.TapeStep[]> By address.
----@field _claimed table<moonpool.TapeStep, true> A task waits for its turn to have each.
----@field _given table<moonpool.TapeStep, true>
----@field _begun table<string, true> The runs of which a step has been claimed.
+---@field _moves moonpool.TapeMove[]
+---@field _places table<moonpool.TapeMove, integer>
+---@field _unclaimed table<string, moonpool.TapeMove[]> By address.
+---@field _claimed table<moonpool.TapeMove, true> A task waits for its turn to have each.
+---@field _given table<moonpool.TapeMove, true>
+---@field _begun table<string, true> The runs of which a move has been claimed.
 ---@field _stray string? The first thing asked for that is not on the tape.
 local Playback = {}
 Playback.__index = Playback
@@ -32,11 +32,11 @@ Playback.__index = Playback
 local PATIENCE = 60
 local GLANCE = 0.05 -- Seconds. Nothing tells us when a task goes to sleep.
 
----@param step moonpool.TapeStep
+---@param move moonpool.TapeMove
 ---@param path string?
 ---@return string
-local function address(step, path)
-  return ("%s\0%s\0%s"):format(path or step.run, step.kind, step.key)
+local function address(move, path)
+  return ("%s\0%s\0%s"):format(path or move.run, move.kind, move.key)
 end
 
 ---@param run moonpool.Run
@@ -65,16 +65,16 @@ function Playback.new(run, events, verdicts)
     _journal = events,
     _calls = run._conversation.pause.calls, -- Those that were shown, whatever the file has by now.
     _verdicts = verdicts,
-    _steps = paused.steps,
+    _moves = paused.moves,
     _places = {},
     _unclaimed = {},
     _claimed = {},
     _given = {},
     _begun = {},
   }, Playback)
-  for place, step in ipairs(self._steps) do
-    local list = self._unclaimed[address(step)] or {}
-    self._places[step], self._unclaimed[address(step)], list[#list + 1] = place, list, step
+  for place, move in ipairs(self._moves) do
+    local list = self._unclaimed[address(move)] or {}
+    self._places[move], self._unclaimed[address(move)], list[#list + 1] = place, list, move
   end
   return self
 end
@@ -99,7 +99,7 @@ function Playback:finish(members)
   end
 end
 
----@param wanted moonpool.TapeStep
+---@param wanted moonpool.TapeMove
 ---@param path string?
 ---@return boolean
 function Playback:has(wanted, path)
@@ -107,16 +107,16 @@ function Playback:has(wanted, path)
 end
 
 --- Forks from one place are alike until they are used, and may be made in another order each time.
---- So one that asks for the first step of a twin trades ids with that twin.
+--- So one that asks for the first move of a twin trades ids with that twin.
 ---@param tape moonpool.Tape
 ---@param run moonpool.Run
----@param wanted moonpool.TapeStep
+---@param wanted moonpool.TapeMove
 function Playback:_trade_places(tape, run, wanted)
   local birth = tape.members[run].birth
   if not birth or self._begun[wanted.run] or self:has(wanted) then
     return
   end
-  for _, twin in ipairs(self._steps) do
+  for _, twin in ipairs(self._moves) do
     local path = address(twin) == address(birth) and wanted.run:sub(1, -#birth.id - 1) .. twin.id
     if path and not self._begun[path] and self:has(wanted, path) then
       birth.id, twin.id, wanted.run = twin.id, birth.id, path
@@ -130,18 +130,18 @@ function Playback:_trade_places(tape, run, wanted)
   end
 end
 
---- Waits for a step's turn, and brings the run to where that step left it. If the tape has no
---- such step, it waits until the loop has caught up, and gives nil.
+--- Waits for a move's turn, and brings the run to where that move left it. If the tape has no
+--- such move, it waits until the loop has caught up, and gives nil.
 ---@param tape moonpool.Tape
 ---@param run moonpool.Run
----@param wanted moonpool.TapeStep
+---@param wanted moonpool.TapeMove
 ---@param about string
----@return moonpool.TapeStep?
+---@return moonpool.TapeMove?
 function Playback:take(tape, run, wanted, about)
   self:_trade_places(tape, run, wanted)
   local alike = self._unclaimed[address(wanted)] or {}
-  local step = table.remove(alike, 1)
-  if not step then
+  local move = table.remove(alike, 1)
+  if not move then
     self._stray = self._stray or ("'%s' came to %s"):format(run.agent.name, about)
     tape:block(function()
       return not tape.playback
@@ -149,31 +149,31 @@ function Playback:take(tape, run, wanted, about)
     wanted.run = Tape.path(run)
     return nil
   end
-  self._claimed[step], self._begun[step.run] = true, true
+  self._claimed[move], self._begun[move.run] = true, true
   local _ <close> = scheduler.defer(function()
-    if self._claimed[step] then -- The task was cancelled first.
-      self._claimed[step] = nil
-      table.insert(alike, 1, step)
+    if self._claimed[move] then -- The task was cancelled first.
+      self._claimed[move] = nil
+      table.insert(alike, 1, move)
     end
   end)
   tape:block(function()
-    return self._given[step]
+    return self._given[move]
   end)
-  rewind.advance(run, tape.members[run], self.events, step.at)
-  rewind.restore_state(run, step.state)
-  run._message.turns = step.turns
-  return step
+  rewind.advance(run, tape.members[run], self.events, move.at)
+  rewind.restore_state(run, move.state)
+  run._message.turns = move.turns
+  return move
 end
 
---- The last event of this type that a step's run had when the step ended.
----@param step moonpool.TapeStep
+--- The last event of this type that a move's run had when the move ended.
+---@param move moonpool.TapeMove
 ---@param kind string
 ---@param id string?
 ---@return moonpool.Event
-function Playback:event(step, kind, id)
-  for index = math.min(step.at, #self.events), 1, -1 do
+function Playback:event(move, kind, id)
+  for index = math.min(move.at, #self.events), 1, -1 do
     local event = self.events[index]
-    if event.type == kind and (event.parent or "") == step.run and event.id == id then
+    if event.type == kind and (event.parent or "") == move.run and event.id == id then
       return event
     end
   end
@@ -248,17 +248,17 @@ local function is_stuck(tape, loop)
   return true
 end
 
---- Of the steps that a task is waiting for, the one that ended first.
----@return moonpool.TapeStep?
+--- Of the moves that a task is waiting for, the one that ended first.
+---@return moonpool.TapeMove?
 function Playback:_earliest_claimed()
   local earliest
-  for step in pairs(self._claimed) do
-    earliest = earliest and self._places[earliest] < self._places[step] and earliest or step
+  for move in pairs(self._claimed) do
+    earliest = earliest and self._places[earliest] < self._places[move] and earliest or move
   end
   return earliest
 end
 
---- Gives the loop its steps, one by one, until it has had them all and waits at the same calls.
+--- Gives the loop its moves, one by one, until it has had them all and waits at the same calls.
 ---@param tape moonpool.Tape
 ---@param loop moonpool.Task
 ---@param outcome fun(): table? What pcall gave, once the loop has ended.
@@ -267,18 +267,18 @@ function Playback:catch_up(tape, loop, outcome)
   local turn, since = 1, scheduler.now()
   while true do
     Tape.let_others_run()
-    while self._given[self._steps[turn]] do
+    while self._given[self._moves[turn]] do
       turn = turn + 1
     end
-    local ended, step = outcome(), self:_earliest_claimed()
+    local ended, move = outcome(), self:_earliest_claimed()
     local is_overdue = is_stuck(tape, loop)
       or next(tape.blocked) and scheduler.now() - since > PATIENCE
     if ended then
       return ended[1] and "it came to its answer" or "it failed with: " .. tostring(ended[2])
-    elseif step and (step == self._steps[turn] or is_overdue) then
-      self._claimed[step], self._given[step], since = nil, true, scheduler.now()
+    elseif move and (move == self._moves[turn] or is_overdue) then
+      self._claimed[move], self._given[move], since = nil, true, scheduler.now()
       tape:unblock()
-    elseif not self._steps[turn] and not self:_unreached(tape) then
+    elseif not self._moves[turn] and not self:_unreached(tape) then
       return nil
     elseif is_overdue and self.sleepers == 0 then
       local missed = self:_unreached(tape)

@@ -25,7 +25,7 @@ stored.VERSION = 1
 ---@field timeout number?
 
 --- One thing that a loop did through a run, and how it ended. Its events are not repeated here.
----@class moonpool.TapeStep
+---@class moonpool.TapeMove
 ---@field run string The `parent` of that run's events, or "" for the top one.
 ---@field kind string
 ---@field key string A digest of what was asked for.
@@ -54,7 +54,7 @@ stored.LIMITS = {
 --- The JSON type of each field; "?" marks one that may be absent.
 local CALL =
   { id = "string", name = "string", agent = "string", arguments = "object", parent = "string?" }
-local STEP = {
+local MOVE = {
   run = "string",
   kind = "string",
   key = "string",
@@ -124,7 +124,7 @@ function stored.problem(event)
     return ("this moonpool reads pauses of version %d only; upgrade it"):format(stored.VERSION)
   elseif
     not (is_list_of(event.calls, CALL) and are_distinct(event.calls))
-    or not (is_list_of(event.steps, STEP) and fits(event.setup, SETUP))
+    or not (is_list_of(event.moves, MOVE) and fits(event.setup, SETUP))
   then
     return "this journal's 'pause' event is damaged; mend it, or send a new message"
   end

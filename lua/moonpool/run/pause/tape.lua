@@ -1,4 +1,4 @@
--- The tape of a message that may pause: its steps so far, and the calls that wait.
+-- The tape of a message that may pause: its moves so far, and the calls that wait.
 local digest = require "moonpool.sys.digest"
 local failure = require "moonpool.run.failure"
 local json = require "moonpool.base.json"
@@ -9,13 +9,13 @@ local text = require "moonpool.base.text"
 --- A stretch of a message's work, with the tasks that it starts.
 ---@class moonpool.Frame
 ---@field outer moonpool.Frame?
----@field is_sealed boolean? The inside of a step, such as a tool's code: never run again.
----@field is_over boolean? It has ended in a step, so its own steps will not be asked for again.
+---@field is_sealed boolean? The inside of a move, such as a tool's code: never run again.
+---@field is_over boolean? It has ended in a move, so its own moves will not be asked for again.
 
 --- A run that takes part in the message.
 ---@class moonpool.Member
 ---@field folded integer How many of the message's events a playback has been through for it.
----@field birth moonpool.TapeStep? A fork's, which has its id.
+---@field birth moonpool.TapeMove? A fork's, which has its id.
 
 ---@class moonpool.Verdict
 ---@field approved boolean
@@ -36,10 +36,10 @@ local text = require "moonpool.base.text"
 ---@field obstacle string? Why the loop could not be run again.
 ---@field may_wait boolean False if further calls go to the approver.
 ---@field _run moonpool.Run
----@field _steps { step: moonpool.TapeStep, frame: moonpool.Frame }[] In the order of their ending.
+---@field _moves { move: moonpool.TapeMove, frame: moonpool.Frame }[] In the order of their ending.
 ---@field _frames table<moonpool.Task, moonpool.Frame>
 ---@field _count integer Events since the message began.
----@field _busy integer Steps that are under way.
+---@field _busy integer Moves that are under way.
 ---@field _began number
 ---@field _is_stopping boolean?
 local Tape = {}
@@ -64,7 +64,7 @@ function Tape.new(run, playback)
     is_muted = playback ~= nil,
     may_wait = run._options.pause or not run._options.approver,
     _run = run,
-    _steps = {},
+    _moves = {},
     _frames = setmetatable({}, { __mode = "k" }),
     _count = playback and #playback.events or 0,
     _busy = 0,
@@ -208,13 +208,13 @@ end
 ---@param run moonpool.Run
 ---@param kind string
 ---@param subject any
----@return moonpool.TapeStep
+---@return moonpool.TapeMove
 function Tape:_describe(run, kind, subject)
   local key = digest.sha256(json.encode(self:as_journalled { subject } or json.null)):sub(1, 16)
   return { run = Tape.path(run), kind = kind, key = key, at = 0, turns = 0 }
 end
 
---- Whether a playback has this step still to come.
+--- Whether a playback has this move still to come.
 ---@param run moonpool.Run
 ---@param kind string
 ---@param subject any
@@ -223,103 +223,103 @@ function Tape:has(run, kind, subject)
   return self.playback ~= nil and self.playback:has(self:_describe(run, kind, subject))
 end
 
---- Notes the moment at which a step ended, and any error.
+--- Notes the moment at which a move ended, and any error.
 ---@param run moonpool.Run
----@param step moonpool.TapeStep
+---@param move moonpool.TapeMove
 ---@param ok boolean
 ---@param problem any
-function Tape:_stamp(run, step, ok, problem)
-  step.at, step.turns = self._count, run._message.turns
+function Tape:_stamp(run, move, ok, problem)
+  move.at, move.turns = self._count, run._message.turns
   local is_json, state = pcall(json.encode, run.state)
-  step.state = is_json and state ~= run._resources.saved_state and json.decode(state) or nil
+  move.state = is_json and state ~= run._resources.saved_state and json.decode(state) or nil
   if not ok and problem == scheduler.CANCELLED then
-    step.cancelled = math.ceil(scheduler.now() - self._began)
+    move.cancelled = math.ceil(scheduler.now() - self._began)
   elseif not ok then
     local kind = failure.is(problem) and problem.kind or nil
-    step.error = { message = text.valid_utf8(tostring(problem)), kind = kind }
+    move.error = { message = text.valid_utf8(tostring(problem)), kind = kind }
   end
 end
 
---- Ends as a recorded step did, if that was not well.
----@param step moonpool.TapeStep
-function Tape:_repeat_failure(step)
-  if step.cancelled then
+--- Ends as a recorded move did, if that was not well.
+---@param move moonpool.TapeMove
+function Tape:_repeat_failure(move)
+  if move.cancelled then
     local playback = assert(self.playback)
     playback.sleepers = playback.sleepers + 1
     local _ <close> = scheduler.defer(function()
       playback.sleepers = playback.sleepers - 1
     end)
-    scheduler.sleep(step.cancelled + CANCEL_MARGIN)
+    scheduler.sleep(move.cancelled + CANCEL_MARGIN)
     failure.raise_as("replay", NEVER_CANCELLED)
-  elseif step.error and step.error.kind then
-    failure.raise_as(step.error.kind, "%s", step.error.message)
-  elseif step.error then
-    error(step.error.message, 0)
+  elseif move.error and move.error.kind then
+    failure.raise_as(move.error.kind, "%s", move.error.message)
+  elseif move.error then
+    error(move.error.message, 0)
   end
 end
 
----@class moonpool.StepPlan
+---@class moonpool.MovePlan
 ---@field kind string
 ---@field subject any What tells it from others of its kind.
 ---@field about string For the user, if it is not on the tape.
----@field perform fun(step: moonpool.TapeStep): any It may add to the step.
----@field recall (fun(step: moonpool.TapeStep, playback: moonpool.Playback): any)?
+---@field perform fun(move: moonpool.TapeMove): any It may add to the move.
+---@field recall (fun(move: moonpool.TapeMove, playback: moonpool.Playback): any)?
 ---@field ends moonpool.Frame? The work that led up to it.
 
---- Takes one step: from the playback if that has it, and otherwise by performing it.
+--- Takes one move: from the playback if that has it, and otherwise by performing it.
 ---@param run moonpool.Run
----@param plan moonpool.StepPlan
----@return any value, moonpool.TapeStep step
-function Tape:step(run, plan)
+---@param plan moonpool.MovePlan
+---@return any value, moonpool.TapeMove move
+function Tape:move(run, plan)
   local frame, is_followed = self:_frame(), self:follows(run)
-  local step = self:_describe(run, plan.kind, is_followed and plan.subject)
+  local move = self:_describe(run, plan.kind, is_followed and plan.subject)
   local function keep()
-    self._steps[#self._steps + 1] = is_followed and { step = step, frame = frame } or nil
+    self._moves[#self._moves + 1] = is_followed and { move = move, frame = frame } or nil
     if plan.ends then
       plan.ends.is_over = true
     end
   end
 
   local playback = is_followed and self.playback
-  local recorded = playback and playback:take(self, run, step, plan.about)
+  local recorded = playback and playback:take(self, run, move, plan.about)
   if playback and recorded then
-    step = recorded
+    move = recorded
     keep()
-    self:_repeat_failure(step)
-    return plan.recall and plan.recall(step, playback), step
+    self:_repeat_failure(move)
+    return plan.recall and plan.recall(move, playback), move
   end
   local value = self:perform(function()
-    local ok, outcome = pcall(plan.perform, step)
-    self:_stamp(run, step, ok, outcome)
+    local ok, outcome = pcall(plan.perform, move)
+    self:_stamp(run, move, ok, outcome)
     keep()
     return ok and { outcome } or error(outcome, 0)
   end)
-  return value[1], step
+  return value[1], move
 end
 
---- The steps that the loop will ask for when it is run again.
----@return moonpool.TapeStep[]
-function Tape:steps()
-  local steps = json.array {}
-  for _, entry in ipairs(self._steps) do
+--- The moves that the loop will ask for when it is run again.
+---@return moonpool.TapeMove[]
+function Tape:moves()
+  local moves = json.array {}
+  for _, entry in ipairs(self._moves) do
     local frame = entry.frame ---@type moonpool.Frame?
     while frame and not frame.is_over do
       frame = frame.outer
     end
-    steps[#steps + 1] = not frame and entry.step or nil
+    moves[#moves + 1] = not frame and entry.move or nil
   end
-  return steps
+  return moves
 end
 
 --- Waits for the verdicts on some calls. If the message pauses first, the task is cancelled.
---- If the loop cancels it, that is a step: when run again, the calls must not seem to wait.
+--- If the loop cancels it, that is a move: when run again, the calls must not seem to wait.
 ---@param calls moonpool.WaitingCall[]
 ---@return moonpool.Verdict[]
 function Tape:wait(calls)
   local waiters, run, frame = { calls = calls }, self._run, self:_frame()
   local subject = { id = calls[1].id, parent = calls[1].parent }
   if self:has(run, "given_up", subject) then
-    self:step(run, { kind = "given_up", subject = subject, about = "a wait", perform = error })
+    self:move(run, { kind = "given_up", subject = subject, about = "a wait", perform = error })
   end
   table.insert(self.waiters, waiters)
   local _ <close> = scheduler.defer(function()
@@ -329,9 +329,9 @@ function Tape:wait(calls)
       end
     end
     if not waiters.verdicts and not self.playback then
-      local step = self:_describe(run, "given_up", subject)
-      self:_stamp(run, step, false, scheduler.CANCELLED)
-      table.insert(self._steps, { step = step, frame = frame })
+      local move = self:_describe(run, "given_up", subject)
+      self:_stamp(run, move, false, scheduler.CANCELLED)
+      table.insert(self._moves, { move = move, frame = frame })
     end
   end)
   self:block(function()
@@ -375,7 +375,7 @@ function Tape:refuse_all(obstacle)
   self:unblock()
 end
 
---- Hands out the playback's verdicts, and lets steps be performed. Calls that run together are
+--- Hands out the playback's verdicts, and lets moves be performed. Calls that run together are
 --- answered together: if one was not shown, they all wait again. A verdict serves once, even if an
 --- edited journal has given two calls one id.
 function Tape:go_live()

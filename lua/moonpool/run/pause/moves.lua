@@ -1,11 +1,11 @@
--- The steps of a message that may pause, but for calls. Each is given the function that performs
+-- The moves of a message that may pause, but for calls. Each is given the function that performs
 -- it, and says how to recall what that gave.
 local items = require "moonpool.run.items"
 local scheduler = require "moonpool.io.scheduler"
 local text = require "moonpool.base.text"
 local toolboxes = require "moonpool.run.toolbox"
 
-local steps = {}
+local moves = {}
 
 local DRAFTS = "the loop has forked a draft, and a fork's draft does not outlast the process"
 
@@ -21,9 +21,9 @@ end
 ---@param run moonpool.Run
 ---@param message string
 ---@param say function
-function steps.say(tape, run, message, say)
+function moves.say(tape, run, message, say)
   local about = quoting("the message", message)
-  tape:step(run, { kind = "say", subject = text.valid_utf8(message), about = about, perform = say })
+  tape:move(run, { kind = "say", subject = text.valid_utf8(message), about = about, perform = say })
 end
 
 --- The tools that a request offered in place of the agent's, as they are now.
@@ -47,19 +47,19 @@ end
 ---@param ask fun(run: moonpool.Run, given: moonpool.Overrides?): moonpool.Reply
 ---@param plan fun(run: moonpool.Run, given: moonpool.Overrides?) Chooses the request's tools.
 ---@return moonpool.Reply
-function steps.ask(tape, run, given, ask, plan)
+function moves.ask(tape, run, given, ask, plan)
   local message = run._message
-  local function perform(step)
+  local function perform(move)
     local reply = ask(run, given)
     local one_off = reply.calls[1] and message.one_off_toolbox
-    step.tools = one_off and text.keys(one_off.by_name)
+    move.tools = one_off and text.keys(one_off.by_name)
     return reply
   end
-  local function recall(step, playback)
-    local event = playback:event(step, "reply")
+  local function recall(move, playback)
+    local event = playback:event(move, "reply")
     message.toolbox = nil
-    message.one_off_toolbox = step.tools and offered_before(run, step.tools, given)
-    if step.tools and not message.one_off_toolbox then
+    message.one_off_toolbox = move.tools and offered_before(run, move.tools, given)
+    if move.tools and not message.one_off_toolbox then
       -- Only the hook can give these tools. The journal has its edits, so these are dropped.
       local history = rawget(run, "history")
       run.history = nil
@@ -74,7 +74,7 @@ function steps.ask(tape, run, given, ask, plan)
       refusal = event.refusal,
     }
   end
-  return (tape:step(run, { kind = "ask", about = "a request", perform = perform, recall = recall }))
+  return (tape:move(run, { kind = "ask", about = "a request", perform = perform, recall = recall }))
 end
 
 --- A sub-agent or a fork gets its id, and so becomes part of the message.
@@ -83,9 +83,9 @@ end
 ---@param origin { task: string?, call: string? }
 ---@param name fun(): string
 ---@return string id
-function steps.child(tape, child, origin, name)
+function moves.child(tape, child, origin, name)
   local parent, task = assert(child._resources.parent), origin.task
-  local _, step = tape:step(parent, {
+  local _, move = tape:move(parent, {
     kind = "child",
     subject = {
       agent = child.agent.name,
@@ -93,18 +93,18 @@ function steps.child(tape, child, origin, name)
       call = origin.call,
     },
     about = task and quoting("the task", task) or "a fork",
-    perform = function(step)
-      step.id = name()
+    perform = function(move)
+      move.id = name()
     end,
   })
   if tape:follows(parent) then
     -- A model may use a call's id again, so the earlier events under it are another child's.
     tape.members[child] =
-      { folded = origin.call and step.at or 0, birth = not task and step or nil }
+      { folded = origin.call and move.at or 0, birth = not task and move or nil }
     local keeper = parent._resources.keeper
     tape.obstacle = not task and keeper and keeper.draft and DRAFTS or tape.obstacle
   end
-  return assert(step.id)
+  return assert(move.id)
 end
 
 --- A child's message ends. This is taken in a cancelled task too.
@@ -113,19 +113,19 @@ end
 ---@param answer string?
 ---@param conclude fun(): string?, string?, string?
 ---@return string? answer, string? message, string? kind
-function steps.conclude(tape, run, answer, conclude)
-  local outcome = scheduler.shield(tape.step, tape, run, {
+function moves.conclude(tape, run, answer, conclude)
+  local outcome = scheduler.shield(tape.move, tape, run, {
     kind = "end",
     subject = answer and text.valid_utf8(answer),
     about = answer and quoting("the answer", answer) or "an error",
     perform = function()
       return { conclude() }
     end,
-    recall = function(step, playback)
+    recall = function(move, playback)
       if answer then
-        return { playback:event(step, "answer").text }
+        return { playback:event(move, "answer").text }
       end
-      local event, above = playback:event(step, "error"), assert(run._resources.parent)._message
+      local event, above = playback:event(move, "error"), assert(run._resources.parent)._message
       above.kinds = above.kinds or {}
       above.kinds[event.message] = event.kind
       return { nil, event.message, event.kind }
@@ -134,4 +134,4 @@ function steps.conclude(tape, run, answer, conclude)
   return outcome[1], outcome[2], outcome[3]
 end
 
-return steps
+return moves
