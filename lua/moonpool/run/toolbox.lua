@@ -26,6 +26,10 @@ local OTHER_PROVIDER = "the tool '%s' works only with the %s provider, not with 
 ---@type table<moonpool.Tool, moonpool.model.Tool>
 local last_offers = setmetatable({}, { __mode = "k" })
 
+--- The last toolbox of each agent that has no handoffs and no sources. Its runs share it.
+---@type table<moonpool.AgentDetails, moonpool.Toolbox>
+local last_toolboxes = setmetatable({}, { __mode = "k" })
+
 --- The lists of calls that have tools of their own, in place of the agent's.
 ---@type table<moonpool.Call[], moonpool.Toolbox>
 toolboxes.confined = setmetatable({}, { __mode = "k" })
@@ -86,14 +90,43 @@ function toolboxes.of_set(run, set, handoffs)
   return toolbox
 end
 
---- The agent's tools.
+--- Whether gathering `tools` again would give the same. An author may change a tool's fields.
+---@param toolbox moonpool.Toolbox
+---@param tools moonpool.Tool[]
+---@return boolean
+local function is_up_to_date(toolbox, tools)
+  for index = 1, #tools do
+    local tool, offer = tools[index], toolbox.offered[index]
+    if
+      tool ~= toolbox.list[index]
+      or tool.name ~= offer.name
+      or (tool.description or "") ~= offer.description -- A function has to be asked again.
+      or tool.schema ~= offer.schema
+      or tool.runs_code and admin.unsafe_tools_disabled()
+    then
+      return false
+    end
+  end
+  return #tools == #toolbox.list
+end
+
+--- The agent's tools. The result is not to be changed.
 ---@param run moonpool.Run
 ---@param without_handoffs boolean?
 ---@return moonpool.Toolbox
 function toolboxes.gather(run, without_handoffs)
   local agent = run.agent
+  local details = agents.details(agent)
   local handoffs = agent.handoffs and not without_handoffs and handoff.tools(agent) or nil
-  return toolboxes.of_set(run, agents.details(agent), handoffs)
+  if handoffs or details.sources[1] then
+    return toolboxes.of_set(run, details, handoffs)
+  end
+  local toolbox = last_toolboxes[details]
+  if not (toolbox and is_up_to_date(toolbox, details.tools)) then
+    toolbox = toolboxes.of_set(run, details)
+    last_toolboxes[details] = toolbox
+  end
+  return toolbox
 end
 
 --- The agent's tools as of the last request, or between messages its latest. But if that request
@@ -135,17 +168,19 @@ end
 ---@param toolbox moonpool.Toolbox
 ---@return moonpool.model.Tool[]
 function toolboxes.offer(run, toolbox)
+  local offers = {}
   for index, tool in ipairs(toolbox.list) do
+    offers[index] = toolbox.offered[index]
     if tool.native then
       local entry, problem = tool.native.offer(run)
       if not entry then
         failure.raise("%s", problem or ("the tool '%s' offered nothing"):format(tool.name))
       end
       -- A copy, as other runs offer the same tool, each with an entry of its own.
-      toolbox.offered[index] = options.merge(toolbox.offered[index], { native = { tool = entry } })
+      offers[index] = options.merge(offers[index], { native = { tool = entry } })
     end
   end
-  return toolbox.offered
+  return offers
 end
 
 --- Lets the tools get ready while the model thinks. A call never depends on it.
