@@ -13,7 +13,8 @@ describe("an agent's toolbox", function()
     assert.equal(toolboxes.gather(run), toolboxes.gather(run))
   end)
 
-  for field, value in pairs { name = "two", description = "Second.", schema = { type = "object" } } do
+  local changes = { name = "two", description = "Second.", schema = { type = "object" } }
+  for field, value in pairs(changes) do
     it("follows a change to a tool's " .. field, function()
       toolboxes.gather(run)
       tool[field] = value
