@@ -15,8 +15,6 @@ local terminal = lazy "moonpool.app.terminal"
 
 local cli = {}
 
-local START_UP_KB = 1024
-
 --- The commands' names, sorted.
 ---@return string[]
 function cli.commands()
@@ -114,8 +112,6 @@ end
 ---@return integer status
 function cli.main(given)
   collectgarbage("generational", 50) -- Nearly all that a turn makes is garbage by the next.
-  -- Nearly all that start-up makes is code, which stays. A step back puts the first collection off.
-  collectgarbage("step", -START_UP_KB)
   install_coroutines()
   announce.listen(function(kind, message)
     terminal.say(kind == "warning" and "amber" or "dim", message)
