@@ -21,6 +21,7 @@
 #include "stand_in.h"
 #include "system.h"
 #include "witness.h"
+#include "written.h"
 
 /* The last name of a path, with its slash: the calls that change names never follow a link for
  * that, and each has its own error for a slash after something other than a folder. */
@@ -64,6 +65,8 @@ static int change_name(struct call *call, const char *path)
     struct entry entry = entry_at(place);
     if (place->shared && (call->action == MKNOD || call->action == SYMLINK))
         witness_note_change();
+    if (place->shared && call->action == MKNOD && !S_ISFIFO(call_argument(call, 'v', 0)))
+        written_give_up();
     char target[PATH_MAX];
     switch (call->action) {
     case MKDIR:
@@ -88,14 +91,21 @@ static const struct place *find_destination(struct call *call)
     return &call->places[1];
 }
 
+static void note_new_name(const struct place *from, const struct place *to)
+{
+    if (from->shared || to->shared)
+        witness_note_change();
+    if (from->shared != to->shared) /* what is written under a private name goes unnoted */
+        written_give_up();
+}
+
 static int move(struct call *call, const char *path)
 {
     call->places[0] = place_find(call->view, call_folder(call, 'd'), path, KEEP_LINK);
     const struct place *from = &call->places[0], *to = find_destination(call);
     if (!may_change(from, MUST_EXIST) || !may_change(to, MAY_EXIST))
         return PROCEED;
-    if (from->shared || to->shared)
-        witness_note_change();
+    note_new_name(from, to);
     return outcome(renameat2(from->dir, entry_at(from).name, to->dir, entry_at(to).name,
                              (unsigned)call->flags));
 }
@@ -129,8 +139,7 @@ static int link_file(struct call *call, const char *path)
     if (from->access != FREE && !is_folder) {
         refusals_note(from);
     } else if (may_change(to, MUST_BE_NEW)) {
-        if (from->shared || to->shared)
-            witness_note_change();
+        note_new_name(from, to);
         answer = outcome(linkat(AT_FDCWD, descriptor_path(file).text, to->dir, entry_at(to).name,
                                 AT_SYMLINK_FOLLOW));
     }
@@ -146,8 +155,10 @@ static int set_attribute(const struct call *call, int file)
     case TRUNCATE:
         if (value > call->view.sandbox->disk)
             return -EFBIG;
-        if (call->places[0].shared)
+        if (call->places[0].shared) {
             witness_note_change();
+            written_note_file(file);
+        }
         return outcome(truncate(descriptor_path(file).text, (off_t)value));
     case CHMOD:
         return value & (S_ISUID | S_ISGID) ? -EPERM : outcome(change_mode(file, (mode_t)value));

@@ -15,6 +15,7 @@
 #include "report.h"
 #include "system.h"
 #include "witness.h"
+#include "written.h"
 
 #define ASIDE ".refused-"
 
@@ -247,6 +248,7 @@ static bool replace(const struct entry *entry, const char *text, mode_t mode)
     int fd = openat(entry->dir, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return false;
+    written_note_file(fd);
     bool replaced = write_all(fd, text, strlen(text)) == 0 && fchmod(fd, mode) == 0 &&
                     fsync(fd) == 0 && renameat(entry->dir, draft, entry->dir, entry->name) == 0;
     close(fd);

@@ -17,6 +17,7 @@
 #include "system.h"
 #include "terminals.h"
 #include "witness.h"
+#include "written.h"
 
 enum { EXCLUSIVE = O_CREAT | O_EXCL };
 
@@ -115,6 +116,8 @@ static int open_allowed(const struct call *call, bool changes)
         close(fd); /* swapped since we looked */
         return pass_on(flags);
     }
+    if (fd >= 0 && changes && place->shared)
+        written_note_file(fd);
     if (fd >= 0)
         fcntl(fd, F_SETFL, flags);
     return call_give(call, fd);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -20,6 +21,7 @@
 #include "report.h"
 #include "system.h"
 #include "witness.h"
+#include "written.h"
 
 #ifndef SECCOMP_IOCTL_NOTIF_SET_FLAGS /* headers before Linux 6.6 */
 #define SECCOMP_IOCTL_NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
@@ -152,22 +154,30 @@ int tripwire_descriptor(void)
     return listener;
 }
 
-/* The start of the path that an open names, and its flags. The path is "" for any other call. */
-static int read_open(const struct seccomp_notif *call, char *path, size_t size)
+/* What a held call is about. */
+struct subject {
+    bool is_open;
+    int dir, flags;
+    char path[PATH_MAX]; /* "" if it can't be read, or the call is not one that writes a file */
+};
+
+static void read_subject(const struct seccomp_notif *call, struct subject *subject)
 {
-    memset(path, 0, size);
+    *subject = (struct subject){.dir = AT_FDCWD};
     for (size_t i = 0; i < COUNT(held_calls); i++) {
-        unsigned flags = held_calls[i].argument;
-        if (held_calls[i].number != (unsigned)call->data.nr ||
-            held_calls[i].condition != IF_WRITING)
+        const struct held_call *held = &held_calls[i];
+        if (held->number != (unsigned)call->data.nr || held->needed_for != HEARS_WRITES ||
+            held->number == SYS_openat2)
             continue;
-        struct iovec ours = {path, size - 1};
+        unsigned path = held->argument > 0 ? held->argument - 1 : 0;
+        struct iovec ours = {subject->path, sizeof subject->path - 1};
         /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is an address in the caller. */
-        struct iovec theirs = {(void *)call->data.args[flags - 1], size - 1};
+        struct iovec theirs = {(void *)call->data.args[path], sizeof subject->path - 1};
         process_vm_readv((pid_t)call->pid, &ours, 1, &theirs, 1, 0);
-        return (int)call->data.args[flags];
+        subject->dir = path > 0 ? (int)call->data.args[0] : AT_FDCWD;
+        subject->is_open = held->condition == IF_WRITING;
+        subject->flags = (int)call->data.args[held->argument];
     }
-    return 0;
 }
 
 static bool give_null(const struct sandbox *sandbox, const struct seccomp_notif *call, int flags)
@@ -200,7 +210,8 @@ static bool lacks_terminal(const struct sandbox *sandbox, pid_t thread)
 }
 
 /* A caller can change its path after we have read it, so every call that goes on counts as a
- * write. Shells open two devices all the time, and those opens are answered here instead. */
+ * write for the guards. Only undo goes by the path. Shells open two devices all the time, and those
+ * opens are answered here instead. */
 void tripwire_answer(const struct sandbox *sandbox)
 {
     struct seccomp_notif call = {0};
@@ -210,8 +221,10 @@ void tripwire_answer(const struct sandbox *sandbox)
         witness_note_call(sandbox, (pid_t)call.pid);
         return;
     }
-    char path[sizeof "/dev/null" + 1];
-    int flags = read_open(&call, path, sizeof path);
+    struct subject subject;
+    read_subject(&call, &subject);
+    const char *path = subject.is_open ? subject.path : "";
+    int flags = subject.flags;
     if (strcmp(path, "/dev/null") == 0 && !(flags & O_EXCL) && give_null(sandbox, &call, flags))
         return;
 
@@ -220,7 +233,11 @@ void tripwire_answer(const struct sandbox *sandbox)
         response.error = -ENXIO;
     else
         response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
-    if (!response.error) /* first, as the call may be over before this process runs again */
+    if (!response.error) { /* first, as the call may be over before this process runs again */
         witness_note_call(sandbox, (pid_t)call.pid);
+        /* The filter keeps openat2 from commands, so that is the runner, setting up. */
+        if (call.data.nr != SYS_openat2)
+            written_note_call(sandbox, (pid_t)call.pid, subject.dir, subject.path);
+    }
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
 }

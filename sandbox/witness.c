@@ -17,6 +17,7 @@
 #include "report.h"
 #include "system.h"
 #include "tree.h"
+#include "written.h"
 
 enum {
     MAX_CALLERS = 256,
@@ -70,6 +71,11 @@ static int64_t stamp_of(struct statx_timestamp time)
 int64_t witness_earliest_stamp(void)
 {
     return nanoseconds(CLOCK_REALTIME_COARSE);
+}
+
+int64_t witness_latest_stamp(void)
+{
+    return nanoseconds(CLOCK_REALTIME);
 }
 
 static void look_soon(int64_t pause)
@@ -129,8 +135,7 @@ void witness_rest(void)
     start_lull(FOREVER);
 }
 
-/* A thread that is running, or waiting for a disk or a lock, may be anywhere in its call. */
-static bool may_be_in_call(const struct sandbox *sandbox, pid_t thread)
+bool witness_may_be_in_call(const struct sandbox *sandbox, pid_t thread)
 {
     char path[32], status[512];
     snprintf(path, sizeof path, "%d/stat", thread);
@@ -144,7 +149,7 @@ static void settle_writes(const struct sandbox *sandbox)
 {
     size_t left = 0;
     for (size_t i = 0; i < seen.caller_count; i++) {
-        if (may_be_in_call(sandbox, seen.callers[i]))
+        if (witness_may_be_in_call(sandbox, seen.callers[i]))
             seen.callers[left++] = seen.callers[i];
     }
     seen.caller_count = left;
@@ -233,6 +238,7 @@ int64_t witness_next_look(void)
 void witness_look(const struct sandbox *sandbox)
 {
     settle_writes(sandbox);
+    written_settle(sandbox);
     if (seen.pause > FIRST_PAUSE_MS) /* or it has only just written */
         follow_lull(sandbox);
     seen.next_look = FOREVER;
@@ -258,8 +264,7 @@ static bool is_in_lull(const struct sandbox *sandbox, int64_t stamp)
     return lull.from < stamp && stamp < lull.to;
 }
 
-/* Whether this kernel's clock makes the stamps. A server's may be ahead of it. */
-static bool is_local(const struct statfs *disk)
+bool witness_trusts(const struct statfs *disk)
 {
     static const uint32_t types[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,       BTRFS_SUPER_MAGIC,
                                      F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, TMPFS_MAGIC,
@@ -275,7 +280,7 @@ static bool is_local(const struct statfs *disk)
 static bool examine(int file, struct statx *status, struct statfs *disk)
 {
     return statx(file, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, status) == 0 &&
-           status->stx_mask & STATX_BTIME && fstatfs(file, disk) == 0 && is_local(disk);
+           status->stx_mask & STATX_BTIME && fstatfs(file, disk) == 0 && witness_trusts(disk);
 }
 
 static bool way_changed_in_lulls(const struct sandbox *sandbox, int top, const char *path,
@@ -317,7 +322,8 @@ const char *witness_give_account(const struct sandbox *sandbox)
         return "";
     settle_writes(sandbox);
     int64_t now = nanoseconds(CLOCK_REALTIME);
-    size_t length = (size_t)snprintf(text, SPAN_SIZE, "%" PRId64, now);
+    const char *mark = written_report(sandbox) ? " whole" : "";
+    size_t length = (size_t)snprintf(text, SPAN_SIZE, "%" PRId64 "%s", now, mark);
     for (size_t i = 0; i < seen.write_count; i++) {
         int64_t to = seen.writes[i].to < now ? seen.writes[i].to : now;
         length = add_span(text, length, 'w', seen.writes[i].from, to);

@@ -16,6 +16,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/statfs.h>
 
 #include "sandbox.h"
 
@@ -57,12 +58,22 @@ int64_t witness_next_look(void);
 void witness_look(const struct sandbox *sandbox);
 
 /* Says what has been seen since the last account, for the host to tell whose changes are whose:
- * the time now, then " lFROM-TO" for each lull and " wFROM-TO" for each time in which a call that
- * writes was under way. Empty if the witness hears nothing, or can't trust the share's stamps. */
+ * the time now, " whole" if `written_report` has just named all that was written, then " lFROM-TO"
+ * for each lull and " wFROM-TO" for each time in which a call that writes was under way. Empty if
+ * the witness hears nothing, or can't trust the share's stamps. */
 const char *witness_give_account(const struct sandbox *sandbox);
 
 /* No change from now on gets an earlier stamp than this. */
 int64_t witness_earliest_stamp(void);
+
+/* No change until now has got a later stamp than this. */
+int64_t witness_latest_stamp(void);
+
+/* Whether this kernel's clock makes a disk's stamps. A server's may be ahead of it. */
+bool witness_trusts(const struct statfs *disk);
+
+/* A thread that is running, or waiting for a disk or a lock, may be anywhere in its call. */
+bool witness_may_be_in_call(const struct sandbox *sandbox, pid_t thread);
 
 /* Whether `file`, which was opened as `path` beneath the folder `top`, has an alibi. What changed
  * before `since` has been judged already. */

@@ -13,6 +13,7 @@ local system = require "moonpool.sandbox.isolation.system"
 local workspaces = require "moonpool.sandbox.workspace"
 
 local proxy = lazy "moonpool.sandbox.proxy"
+local written_files = lazy "moonpool.sandbox.workspace.written"
 
 --- How an isolation would build a sandbox.
 ---@class moonpool.Plan
@@ -40,6 +41,7 @@ local proxy = lazy "moonpool.sandbox.proxy"
 ---@field ended boolean?
 ---@field failure string?
 ---@field on_checked fun(account: string)? Gets what the warden's witness has seen.
+---@field written moonpool.Written? Once its warden has named a file that it may have written.
 ---@field _control moonpool.Fd
 ---@field _proxy moonpool.Proxy?
 ---@field _unsent string
@@ -76,6 +78,9 @@ function Instance:_hear(line)
     if self.on_checked then
       self.on_checked(rest)
     end
+  elseif word == "wrote" then
+    self.written = self.written or written_files.new()
+    self.written:hear(rest)
   elseif word == "resting" then
     local ticket, time = rest:match "^(%d+) (.*)$"
     if self._session and tonumber(ticket) == self._watches then

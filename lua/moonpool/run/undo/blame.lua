@@ -38,6 +38,23 @@ local function birth_of(file)
   return seconds > 0 and seconds + nanoseconds / 1e9 or nil
 end
 
+--- Whether the file that a change has left is one that no sandbox has written.
+---@param change moonpool.Change
+---@param evidence moonpool.Evidence
+---@return boolean
+local function is_untouched(change, evidence)
+  local after = change.after --[[@as moonpool.SeenEntry]]
+  local changed, identity = sys.changed(evidence.folder .. "/" .. change.path)
+  -- A new name for an old file looks like new content, and so does one that could not be read.
+  if not changed or not identity or after.is_shared or not after.content then
+    return false
+  end
+  local inode, seconds, nanoseconds = string.unpack("=i8i8i8", identity)
+  return inode == after.inode
+    and seconds > 0
+    and evidence:never_wrote(inode, seconds * 1000000000 + nanoseconds, changed)
+end
+
 --- Whether no sandbox can have made a change.
 ---@param change moonpool.Change
 ---@param is_novel boolean
@@ -55,7 +72,9 @@ local function has_alibi(change, is_novel, evidence, watched)
   end
   -- Unlike a file that was only linked or moved here, which takes no open.
   local was_written = is_novel and meets(watched, after.modified, after.modified)
-  return evidence:were_still(at) or was_written and evidence:wrote_nothing(birth_of(file), at)
+  return evidence:were_still(at)
+    or was_written
+      and (evidence:wrote_nothing(birth_of(file), at) or is_untouched(change, evidence))
 end
 
 --- Whether a change is one that a commit, a fetch or `git add` makes, but not `git status`.

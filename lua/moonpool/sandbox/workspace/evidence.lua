@@ -1,6 +1,6 @@
 -- What the wardens' witnesses (see sandbox/witness.h) have seen of the sandboxes that can write to
--- one folder: when no process ran, and when files were opened for writing. Undo tells by it whose a
--- change is. Times are seconds since 1970.
+-- one folder: when no process ran, and which files were opened for writing, and when. Undo tells by
+-- it whose a change is. Times are seconds since 1970.
 local loop = require "moonpool.sys.loop"
 local neighbours = require "moonpool.sandbox.workspace.neighbours"
 local paths = require "moonpool.base.paths"
@@ -20,6 +20,7 @@ local TIME_TO_WRITE = 0.1 -- Seconds after an open, in which a change is taken t
 ---@field to number
 ---@field guards moonpool.Guards[] Each set that has been in force.
 ---@field heard_until number Zero if its witness is deaf, or can't trust the folder's clock.
+---@field is_whole boolean? Until then, `instance.written` lacks no file.
 ---@field lulls moonpool.Span[] No process ran. Known only under namespaces.
 ---@field writes moonpool.Span[] A call that opens a file for writing was under way.
 ---@field instance moonpool.Instance
@@ -72,6 +73,7 @@ local function hear(account, words)
     local span = { from = tonumber(from) / 1e9 - margin, to = tonumber(to) / 1e9 + margin }
     table.insert(kind == "l" and account.lulls or account.writes, span)
   end
+  account.is_whole = words:find "^%d+ whole" ~= nil
   account.heard_until = now and tonumber(now) / 1e9 or account.heard_until
 end
 
@@ -204,6 +206,24 @@ function Evidence:wrote_nothing(born, time)
       return true
     end)
   ))
+end
+
+--- Whether it is known that no sandbox had written to a file by the time of a change.
+---@param inode integer
+---@param born integer Nanoseconds since 1970.
+---@param time number
+---@return boolean
+function Evidence:never_wrote(inode, born, time)
+  for _, account in ipairs(self._accounts) do
+    local written = account.instance.written
+    local is_known = account.is_whole and math.min(time, account.to) <= account.heard_until
+    if account.from <= time and (not is_known or written and written:may_include(inode, born)) then
+      return false
+    end
+  end
+  return (self:_survey(time, function()
+    return true
+  end))
 end
 
 --- Whether some sandbox is known to have opened a file for writing just before this time.
