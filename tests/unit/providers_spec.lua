@@ -96,7 +96,8 @@ describe("a provider's error", function()
   it("has only signs that are looked for, in patterns that can match", function()
     local names =
       require("moonpool.base.text").set [[bad_call quota stale_reasoning overflow filtered
-      container_expired thinking_missing auth model other rate_limit server about_files no_images]]
+      container_expired thinking_missing auth model other rate_limit server about_files
+      about_pictures no_images]]
     for _, quirk in ipairs(require("moonpool.model.quirks").LEARNT) do
       names[quirk.name] = true
     end

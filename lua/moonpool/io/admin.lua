@@ -66,7 +66,7 @@ end
 --- Raises on any mistake: a setting that is skipped would be a restriction that is lifted.
 ---@param content string
 ---@return moonpool.AdminSettings
-local function parse(content)
+function admin.parse(content)
   local found, number = {}, 0
   for line in text.normalize(content):gsub("\r", "\n"):gmatch "[^\n]*" do
     number = number + 1
@@ -89,7 +89,7 @@ function admin.settings()
     if not content and code ~= "ENOENT" then
       error("cannot read the administrator's settings: " .. message, 0)
     end
-    loaded = parse(content or "")
+    loaded = admin.parse(content or "")
   end
   return loaded
 end

@@ -218,14 +218,14 @@ return {
   minimax = { overflow = { words = { "context window exceeds limit" } } },
   others = {
     -- An outage must not pass for a refusal, so a server's own error has to be plainer.
-    about_pictures = { words = { "%f[%a]images?%f[%A]", "%f[%a]pdfs?%f[%A]" } },
+    about_pictures = { words = { "%f[%a]images?%f[^%a]", "%f[%a]pdfs?%f[^%a]" } },
     about_files = {
       words = {
         "image",
         "pdf",
-        "%f[%a]files?%f[%A]",
-        "%f[%a]documents?%f[%A]",
-        "%f[%a]media%f[%A]",
+        "%f[%a]files?%f[^%a]",
+        "%f[%a]documents?%f[^%a]",
+        "%f[%a]media%f[^%a]",
         "modal",
         "%f[%a]vision",
         "content",
