@@ -47,8 +47,8 @@ local function lack_of_store()
   if not paths.state then
     return "set HOME or XDG_STATE_HOME"
   end
-  local _, message = files.make_folder(store.path "records", files.PRIVATE_FOLDER)
-  return message and not message:find "No space" and not message:find "quota" and message or nil
+  local _, message, code = files.make_folder(store.path "records", files.PRIVATE_FOLDER)
+  return not store.is_full(code) and message or nil
 end
 
 ---@param run moonpool.Run Not a sub-agent's.
