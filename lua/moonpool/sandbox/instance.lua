@@ -13,7 +13,6 @@ local system = require "moonpool.sandbox.isolation.system"
 local workspaces = require "moonpool.sandbox.workspace"
 
 local proxy = lazy "moonpool.sandbox.proxy"
-local written_files = lazy "moonpool.sandbox.workspace.written"
 
 --- How an isolation would build a sandbox.
 ---@class moonpool.Plan
@@ -78,9 +77,6 @@ function Instance:_hear(line)
     if self.on_checked then
       self.on_checked(rest)
     end
-  elseif word == "wrote" then
-    self.written = self.written or written_files.new()
-    self.written:hear(rest)
   elseif word == "resting" then
     local ticket, time = rest:match "^(%d+) (.*)$"
     if self._session and tonumber(ticket) == self._watches then

@@ -11,6 +11,7 @@ local disarm = lazy "moonpool.sandbox.workspace.disarm"
 local must_stay = lazy "moonpool.sandbox.workspace.must_stay"
 local refusals = lazy "moonpool.sandbox.workspace.refusals"
 local restamps = lazy "moonpool.sandbox.workspace.git_index"
+local written = lazy "moonpool.sandbox.workspace.written"
 
 ---@class moonpool.DirectSession: moonpool.WorkspaceSession
 ---@field instance moonpool.Instance
@@ -66,6 +67,9 @@ end
 function Session:hear(word, rest)
   if word == "writing" then
     neighbours.note_writing(self.instance)
+  elseif word == "wrote" then
+    self.instance.written = self.instance.written or written.new()
+    self.instance.written:hear(rest)
   elseif word == "refused" then -- See sandbox/refusals.h.
     table.insert(self.refused, self.guards:on_host(rest:match " (.*)"))
   elseif INTERVENTION_WORDS[word] then
