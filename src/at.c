@@ -1,13 +1,13 @@
 /* moonpool.sys.at: system calls on one name in an open folder. None follows a link, and a name can
  * hold no slash, so none reaches anything but that folder's own entry. */
 #include "fd.h"
+#include "fs.h"
 #include "support/bind.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -17,19 +17,12 @@ static int check_folder(lua_State *L)
     return fd_check(L, 1)->number;
 }
 
-static const char *check_name(lua_State *L, int index)
-{
-    const char *name = bind_c_string(L, index);
-    luaL_argcheck(L, !strchr(name, '/') && strcmp(name, "..") != 0, index, "must be one name");
-    return name;
-}
-
 static int at_open(lua_State *L)
 {
     static const char *const names[] = {"handle", "create", NULL};
     static const int flags[] = {O_PATH, O_WRONLY | O_CREAT | O_EXCL};
     int folder = check_folder(L);
-    const char *name = check_name(L, 2);
+    const char *name = file_check_name(L, 2);
     int how = flags[luaL_checkoption(L, 3, NULL, names)];
     struct fd *fd = fd_push(L);
     fd->number = openat(folder, name, how | O_NOFOLLOW | O_CLOEXEC | O_NOCTTY, S_IRUSR | S_IWUSR);
@@ -38,18 +31,19 @@ static int at_open(lua_State *L)
 
 static int at_mkdir(lua_State *L)
 {
-    return bind_status(L, mkdirat(check_folder(L), check_name(L, 2), S_IRWXU), NULL);
+    return bind_status(L, mkdirat(check_folder(L), file_check_name(L, 2), S_IRWXU), NULL);
 }
 
 static int at_symlink(lua_State *L)
 {
-    return bind_status(L, symlinkat(bind_c_string(L, 3), check_folder(L), check_name(L, 2)), NULL);
+    return bind_status(L, symlinkat(bind_c_string(L, 3), check_folder(L), file_check_name(L, 2)),
+                       NULL);
 }
 
 static int at_remove(lua_State *L)
 {
     int flags = lua_toboolean(L, 3) ? AT_REMOVEDIR : 0;
-    return bind_status(L, unlinkat(check_folder(L), check_name(L, 2), flags), NULL);
+    return bind_status(L, unlinkat(check_folder(L), file_check_name(L, 2), flags), NULL);
 }
 
 static int at_rename(lua_State *L)
@@ -58,13 +52,14 @@ static int at_rename(lua_State *L)
     static const unsigned flags[] = {0, RENAME_NOREPLACE, RENAME_EXCHANGE};
     int folder = check_folder(L);
     unsigned how = flags[luaL_checkoption(L, 4, NULL, names)];
-    return bind_status(L, renameat2(folder, check_name(L, 2), folder, check_name(L, 3), how), NULL);
+    return bind_status(
+        L, renameat2(folder, file_check_name(L, 2), folder, file_check_name(L, 3), how), NULL);
 }
 
 static int at_chmod(lua_State *L)
 {
     int folder = check_folder(L);
-    const char *name = check_name(L, 2);
+    const char *name = file_check_name(L, 2);
     mode_t mode = (mode_t)luaL_checkinteger(L, 3);
     return bind_status(L, fchmodat(folder, name, mode, AT_SYMLINK_NOFOLLOW), NULL);
 }
@@ -72,7 +67,7 @@ static int at_chmod(lua_State *L)
 static int at_chown(lua_State *L)
 {
     int folder = check_folder(L);
-    const char *name = check_name(L, 2);
+    const char *name = file_check_name(L, 2);
     uid_t user = (uid_t)luaL_checkinteger(L, 3);
     gid_t group = (gid_t)luaL_checkinteger(L, 4);
     return bind_status(L, fchownat(folder, name, user, group, AT_SYMLINK_NOFOLLOW), NULL);
@@ -81,7 +76,7 @@ static int at_chown(lua_State *L)
 static int at_set_time(lua_State *L)
 {
     int folder = check_folder(L);
-    const char *name = check_name(L, 2);
+    const char *name = file_check_name(L, 2);
     double time = luaL_checknumber(L, 3), seconds = floor(time);
     struct timespec times[] = {{0, UTIME_OMIT}, {(time_t)seconds, (long)((time - seconds) * 1e9)}};
     return bind_status(L, utimensat(folder, name, times, AT_SYMLINK_NOFOLLOW), NULL);

@@ -16,19 +16,20 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-static const char *type_name(mode_t mode)
+const char *file_check_name(lua_State *L, int index)
+{
+    const char *name = bind_c_string(L, index);
+    luaL_argcheck(L, !strchr(name, '/') && strcmp(name, "..") != 0, index, "must be one name");
+    return name;
+}
+
+const char *file_type_name(mode_t mode)
 {
     if (S_ISREG(mode))
         return "file";
     if (S_ISDIR(mode))
         return "directory";
     return S_ISLNK(mode) ? "link" : "other";
-}
-
-static void set_integer(lua_State *L, const char *name, lua_Integer value)
-{
-    lua_pushinteger(L, value);
-    lua_setfield(L, -2, name);
 }
 
 static int push_status(lua_State *L, int dir, const char *path, int flags)
@@ -38,17 +39,17 @@ static int push_status(lua_State *L, int dir, const char *path, int flags)
         return bind_failure(L, errno, path);
 
     lua_createtable(L, 0, 9);
-    lua_pushstring(L, type_name(status.st_mode));
+    lua_pushstring(L, file_type_name(status.st_mode));
     lua_setfield(L, -2, "type");
     lua_pushnumber(L, (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec / 1e9);
     lua_setfield(L, -2, "modified");
-    set_integer(L, "size", status.st_size);
-    set_integer(L, "mode", status.st_mode & ALLPERMS);
-    set_integer(L, "uid", status.st_uid);
-    set_integer(L, "gid", status.st_gid);
-    set_integer(L, "links", (lua_Integer)status.st_nlink);
-    set_integer(L, "device", (lua_Integer)status.st_dev);
-    set_integer(L, "inode", (lua_Integer)status.st_ino);
+    bind_set_integer(L, "size", status.st_size);
+    bind_set_integer(L, "mode", status.st_mode & ALLPERMS);
+    bind_set_integer(L, "uid", status.st_uid);
+    bind_set_integer(L, "gid", status.st_gid);
+    bind_set_integer(L, "links", (lua_Integer)status.st_nlink);
+    bind_set_integer(L, "device", (lua_Integer)status.st_dev);
+    bind_set_integer(L, "inode", (lua_Integer)status.st_ino);
     return 1;
 }
 
@@ -214,7 +215,7 @@ static int fs_list(lua_State *L)
             struct stat status = {.st_mode = DTTOIF(entry->d_type)};
             if (entry->d_type == DT_UNKNOWN)
                 fstatat(folder->number, entry->d_name, &status, AT_SYMLINK_NOFOLLOW);
-            lua_pushstring(L, type_name(status.st_mode));
+            lua_pushstring(L, file_type_name(status.st_mode));
             lua_setfield(L, -2, entry->d_name);
         }
     }

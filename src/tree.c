@@ -1,5 +1,6 @@
 /* moonpool.sys.tree: reads beneath a folder's descriptor, and follows no link. */
 #include "fd.h"
+#include "fs.h"
 #include "support/bind.h"
 
 #include <dirent.h>
@@ -28,14 +29,6 @@ static struct proc_path path_of(const struct fd *fd)
     return path;
 }
 
-/* Only the last name of a path can be kept from being followed, so these calls take just one. */
-static const char *check_name(lua_State *L, int index)
-{
-    const char *name = bind_c_string(L, index);
-    luaL_argcheck(L, !strchr(name, '/') && strcmp(name, "..") != 0, index, "must be one name");
-    return name;
-}
-
 static int tree_open(lua_State *L)
 {
     static const char *const kinds[] = {"file", "folder", "handle", NULL};
@@ -51,21 +44,6 @@ static int tree_open(lua_State *L)
     return fd->number < 0 ? bind_failure(L, errno, NULL) : 1;
 }
 
-static const char *type_name(mode_t mode)
-{
-    if (S_ISREG(mode))
-        return "file";
-    if (S_ISDIR(mode))
-        return "directory";
-    return S_ISLNK(mode) ? "link" : "other";
-}
-
-static void set_integer(lua_State *L, const char *name, lua_Integer value)
-{
-    lua_pushinteger(L, value);
-    lua_setfield(L, -2, name);
-}
-
 static void set_time(lua_State *L, const char *name, struct statx_timestamp time)
 {
     lua_pushnumber(L, (double)time.tv_sec + (double)time.tv_nsec / 1e9);
@@ -76,19 +54,19 @@ static int tree_status(lua_State *L)
 {
     int folder = fd_check(L, 1)->number;
     struct statx status;
-    if (statx(folder, check_name(L, 2), AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT,
+    if (statx(folder, file_check_name(L, 2), AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | AT_NO_AUTOMOUNT,
               STATX_BASIC_STATS | STATX_BTIME, &status) != 0)
         return bind_failure(L, errno, NULL);
 
     lua_createtable(L, 0, 10);
-    lua_pushstring(L, type_name(status.stx_mode));
+    lua_pushstring(L, file_type_name(status.stx_mode));
     lua_setfield(L, -2, "type");
-    set_integer(L, "mode", status.stx_mode & ALLPERMS);
-    set_integer(L, "size", (lua_Integer)status.stx_size);
-    set_integer(L, "uid", status.stx_uid);
-    set_integer(L, "gid", status.stx_gid);
-    set_integer(L, "links", status.stx_nlink);
-    set_integer(L, "inode", (lua_Integer)status.stx_ino);
+    bind_set_integer(L, "mode", status.stx_mode & ALLPERMS);
+    bind_set_integer(L, "size", (lua_Integer)status.stx_size);
+    bind_set_integer(L, "uid", status.stx_uid);
+    bind_set_integer(L, "gid", status.stx_gid);
+    bind_set_integer(L, "links", status.stx_nlink);
+    bind_set_integer(L, "inode", (lua_Integer)status.stx_ino);
     set_time(L, "modified", status.stx_mtime);
     set_time(L, "changed", status.stx_ctime);
     if (status.stx_mask & STATX_BTIME)
@@ -125,7 +103,7 @@ static int tree_readlink(lua_State *L)
 {
     int folder = fd_check(L, 1)->number;
     char target[PATH_MAX];
-    ssize_t length = readlinkat(folder, check_name(L, 2), target, sizeof target);
+    ssize_t length = readlinkat(folder, file_check_name(L, 2), target, sizeof target);
     if (length < 0)
         return bind_failure(L, errno, NULL);
     lua_pushlstring(L, target, (size_t)length);

@@ -55,3 +55,9 @@ const char *bind_c_string(lua_State *L, int index)
         luaL_error(L, "a path, argument or variable cannot contain a NUL byte");
     return text;
 }
+
+void bind_set_integer(lua_State *L, const char *name, lua_Integer value)
+{
+    lua_pushinteger(L, value);
+    lua_setfield(L, -2, name);
+}

@@ -23,4 +23,7 @@ int bind_status(lua_State *L, int status, const char *subject);
 /* Like luaL_checkstring, but refuses a NUL byte, at which C would silently cut the string. */
 const char *bind_c_string(lua_State *L, int index);
 
+/* Sets a field of the table on top of the stack. */
+void bind_set_integer(lua_State *L, const char *name, lua_Integer value);
+
 #endif
