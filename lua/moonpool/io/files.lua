@@ -8,6 +8,9 @@ local files = {}
 files.PRIVATE_FILE = tonumber("600", 8)
 files.PRIVATE_FOLDER = tonumber("700", 8)
 
+files.CLOCK_LAG = 0.02 -- Seconds by which a file's time may be early.
+files.CLOCK_SLACK = 2 -- Seconds within which two changes may get the same time, on any file system.
+
 ---@param path string
 ---@param limit integer? Bytes; `limits.TEXT` by default. Past it, the code is "EFBIG".
 ---@return string? content, string? message, string? code

@@ -2,13 +2,13 @@
 -- so the folder is looked at on both sides of each spell: a time in which calls or commands run.
 local blame = require "moonpool.run.undo.blame"
 local evidence = require "moonpool.sandbox.workspace.evidence"
+local files = require "moonpool.io.files"
 local heartbeat = require "moonpool.run.undo.heartbeat"
 local loop = require "moonpool.sys.loop"
 local paths = require "moonpool.base.paths"
 local scheduler = require "moonpool.io.scheduler"
 local tracker = require "moonpool.sandbox.changes.tracker"
 
-local CLOCK_LAG = 0.02 -- Seconds by which a file's time may be early.
 local NOT_COVERED = "undo does not cover it (%s), so any change there stays"
 
 ---@class moonpool.Recorder
@@ -73,7 +73,7 @@ end
 ---@param judge moonpool.Judge
 ---@return true?, string? message
 function Recorder:_look(step, judge)
-  local began = loop.time() - CLOCK_LAG
+  local began = loop.time() - files.CLOCK_LAG
   local list, message = self.snapshot:changes(function(list)
     self._evidence:bring_up_to_date()
     local agents, spared = judge(list, self._evidence, self.has_host_calls and {} or self._commands)
@@ -149,7 +149,7 @@ end
 --- A command has just ended.
 ---@param began number
 function Recorder:note_command(began)
-  table.insert(self._commands, { from = began, to = loop.time() - CLOCK_LAG })
+  table.insert(self._commands, { from = began, to = loop.time() - files.CLOCK_LAG })
 end
 
 --- A failure to save is met again by the next `enter`, or by `finish`.

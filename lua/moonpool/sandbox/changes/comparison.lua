@@ -2,6 +2,7 @@
 -- as it is. Failures are raised: a list with something missing would be worse than none.
 local changes = require "moonpool.sandbox.changes"
 local coverage = require "moonpool.sandbox.changes.coverage"
+local files = require "moonpool.io.files"
 local loop = require "moonpool.sys.loop"
 local pace = require "moonpool.sandbox.changes.pace"
 local snapshot = require "moonpool.sandbox.changes.snapshot"
@@ -10,7 +11,6 @@ local tree = require "moonpool.sandbox.changes.tree"
 
 local comparison = {}
 
-local CLOCK_SLACK = 2 -- Seconds within which two writes may get the same time.
 local NONE = {}
 
 --- The failures that are about one path, and would come again.
@@ -148,7 +148,7 @@ function Comparison:_read(path, status)
   if cached and self:_is_current(path, cached, status) and store.has(cached) then
     return cached
   end
-  local is_settled = status.changed < loop.time() - CLOCK_SLACK
+  local is_settled = status.changed < loop.time() - files.CLOCK_SLACK
   local has_room, class = self:_fits(status)
   local entry, message, code
   if status.type == "file" and not has_room then

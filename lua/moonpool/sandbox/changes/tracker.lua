@@ -6,6 +6,7 @@
 local comparison = require "moonpool.sandbox.changes.comparison"
 local coverage = require "moonpool.sandbox.changes.coverage"
 local digest = require "moonpool.sys.digest"
+local files = require "moonpool.io.files"
 local fs = require "moonpool.sys.fs"
 local loop = require "moonpool.sys.loop"
 local pace = require "moonpool.sandbox.changes.pace"
@@ -23,7 +24,6 @@ local tracker = {}
 
 local VERSION = 1
 local CLOSED = "the snapshot is closed"
-local CLOCK_TICK = 0.02 -- Seconds by which a file's times may lag behind the clock.
 local MAX_SHARED = 10000 -- Hard links, past which a walk is quicker than a look at each.
 
 ---@class moonpool.TrackerOptions
@@ -157,7 +157,7 @@ function tracker.open(folder, options)
   if opened then
     self._head = {
       folder = path,
-      taken = loop.time() - CLOCK_TICK,
+      taken = loop.time() - files.CLOCK_LAG,
       limit = options.limit or coverage.LIMIT,
       skip = table.move(options.skip or {}, 1, #(options.skip or {}), 1, {}),
     }

@@ -1,6 +1,7 @@
 -- Remembers when commands could run in a workspace whose guards are mounts. A mount is lost when
 -- the host replaces the file under it, and until it is back a command can write to the new file.
 -- A file that was replaced or made in such a period is called exposed, and is not trusted.
+local files = require "moonpool.io.files"
 local fs = require "moonpool.sandbox.strict_fs"
 local loop = require "moonpool.sys.loop"
 local paths = require "moonpool.base.paths"
@@ -9,8 +10,6 @@ local sys = require "moonpool.sys.sandbox"
 local exposure = {}
 
 local MAX_PERIODS = 64
-local CLOCK_LAG = 0.02 -- Seconds by which a file's time may be early.
-local COARSE_CLOCK_LAG = 2 -- On file systems that keep whole seconds.
 
 ---@class moonpool.Period
 ---@field from number
@@ -108,7 +107,7 @@ local function is_exposed_by(period, file)
       shared = shared or step ~= share and paths.within(step, share)
     end
     if changed and shared and not (frozen and paths.within(step, frozen)) then
-      local lag = changed % 1 == 0 and COARSE_CLOCK_LAG or CLOCK_LAG
+      local lag = changed % 1 == 0 and files.CLOCK_SLACK or files.CLOCK_LAG
       if period.identities[step] == identity then
         frozen = period.guards[step] == "freeze" and step or frozen
       elseif changed >= period.from - lag and changed <= period.to then

@@ -1,5 +1,6 @@
 -- Works out, from the workspace as it is now, what a sandbox sees of it and may not touch.
 local exposure = require "moonpool.sandbox.workspace.exposure"
+local files = require "moonpool.io.files"
 local fs = require "moonpool.sandbox.strict_fs"
 local git = require "moonpool.sandbox.workspace.git"
 local helper = require "moonpool.sandbox.helper"
@@ -37,7 +38,6 @@ local Guards = {}
 Guards.__index = Guards
 
 local STRENGTH = { pin = 1, freeze = 2, hide = 3, absent = 4 }
-local CLOCK_LAG = 0.02 -- Seconds by which a file's time may be early.
 local PATH_MAX = 4096
 
 --- Each follows "as".
@@ -280,7 +280,7 @@ function Guards.find(policy, shares)
     hidden = {},
     identities = {},
     reasons = {},
-    time = loop.time() - CLOCK_LAG,
+    time = loop.time() - files.CLOCK_LAG,
     git_places = {},
     missing_configs = {},
     awaited = {},

@@ -1,6 +1,7 @@
 -- Tells each warden of its neighbours: the other sandboxes that can write to its workspace. One
 -- could make a command's file pass for the user's (see sandbox/witness.h): by writing it for the
 -- command to rename, or by touching what the command has planted while that sleeps.
+local files = require "moonpool.io.files"
 local helper = require "moonpool.sandbox.helper"
 local loop = require "moonpool.sys.loop"
 local paths = require "moonpool.base.paths"
@@ -10,8 +11,6 @@ local neighbours = {}
 --- Are told of every sandbox that joins or leaves.
 ---@type table<moonpool.Evidence, true>
 neighbours.observers = {}
-
-local CLOCK_LAG = 0.02 -- Seconds by which a file's time may be early.
 
 ---@class moonpool.Neighbour
 ---@field guards moonpool.Guards
@@ -79,7 +78,7 @@ function neighbours.join(instance, guards)
       tell(instance, own, math.huge)
     end
     if has_new_repository(guards, other.guards) and meet(own, other) then
-      other_instance:order(helper.record("late", helper.time(loop.time() - CLOCK_LAG)))
+      other_instance:order(helper.record("late", helper.time(loop.time() - files.CLOCK_LAG)))
     end
   end
 end

@@ -16,7 +16,6 @@ local SKIPPED = text.set ".git .hg .venv .tox __pycache__ node_modules site-pack
 
 local TEMPLATES = { example = true, sample = true, template = true, dist = true }
 local MAX_DEPTH = 16
-local CLOCK_SLACK = 2 -- Seconds within which two changes may get the same time.
 local MAX_LENGTH = 4095 - 256 -- Of a folder's path, so that each of its entries has one too.
 local MAX_REMEMBERED = 4
 local WORTH_WATCHING = 500 -- Folders. Fewer are asked in less time than it takes to end a watch.
@@ -78,7 +77,8 @@ local function refresh(path, folder, watch)
   local entries, _, code = fs.list(path .. "/.")
   local known = folder.folders
   folder.findings, folder.folders, folder.identity = {}, {}, identity
-  folder.changed = entries and changed and changed < loop.time() - CLOCK_SLACK and changed or nil
+  folder.changed = entries and changed and changed < loop.time() - files.CLOCK_SLACK and changed
+    or nil
   for name, type in pairs(entries or {}) do
     local child = path .. "/" .. name
     folder.findings[child] = name:byte() == ("."):byte() and scan.classify(name, type) or nil

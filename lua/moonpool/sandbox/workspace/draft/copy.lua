@@ -20,7 +20,6 @@ local PARTIAL = ".moonpool-new-0000000000000000" -- A file's name until it is wh
 local OUT_OF_REACH = text.set "EACCES ELOOP ENOENT ENOTDIR"
 local PATH_MAX = 4096
 local PIECE = 4 << 20
-local CLOCK_TICK = 0.02 -- Seconds within which two changes may get the same time.
 local SEARCH_TIME = 2 -- Seconds that may have passed since the search for hidden files.
 local OUTSIDE_LIFE = 7 * 24 * 60 * 60 -- Systems clear old files out of /var/tmp.
 local PERMISSIONS = tonumber("777", 8)
@@ -225,7 +224,7 @@ function Copy:_place(path, status, is_blank, surveyed)
       real = assert(stamp(status)),
       own = stamp(sys.status(folder, name)) or "",
       is_blank = is_blank or nil,
-      is_unsure = status.changed > surveyed - CLOCK_TICK or nil,
+      is_unsure = status.changed > surveyed - files.CLOCK_LAG or nil,
     }
     return true
   end)

@@ -3,6 +3,7 @@
 -- store, so a new view can be filled from the rows alone. A failure to read or store is raised.
 local changes = require "moonpool.sandbox.changes"
 local edited_since = require "moonpool.sandbox.workspace.draft.edited_since"
+local files = require "moonpool.io.files"
 local git_index = require "moonpool.sandbox.changes.restore.git_index"
 local loop = require "moonpool.sys.loop"
 local options = require "moonpool.base.options"
@@ -17,7 +18,6 @@ local tree = require "moonpool.sandbox.changes.tree"
 local same = changes.same
 
 local VERSION = 1
-local CLOCK_SLACK = 2 -- Seconds within which two changes may get the same time.
 local PATH_MAX = 4096
 local FOLDER = { type = "directory", mode = tonumber("755", 8) }
 
@@ -73,7 +73,7 @@ Manifest.must = must
 ---@param status moonpool.TreeStatus?
 ---@return string? stamp Nil if the file is so new that its next change might not alter it.
 local function stamp(status)
-  local is_settled = status and status.changed < loop.time() - CLOCK_SLACK
+  local is_settled = status and status.changed < loop.time() - files.CLOCK_SLACK
   return status and is_settled and ("%d %d %a"):format(status.inode, status.size, status.changed)
     or nil
 end
