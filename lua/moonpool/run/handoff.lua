@@ -106,4 +106,19 @@ function handoff.reachable(root, with_sub_agents)
   return reached
 end
 
+--- Makes the agent of this name the active one, as when a journal says that it was.
+---@param run moonpool.Run
+---@param from moonpool.Agent Where the search starts.
+---@param name string
+---@return boolean is_found
+function handoff.activate_named(run, from, name)
+  for _, agent in ipairs(handoff.reachable(from)) do
+    if agent.name == name then
+      handoff.activate(run, agent)
+      return true
+    end
+  end
+  return false
+end
+
 return handoff

@@ -45,16 +45,11 @@ local function restore(run, content)
     local notice = "this journal holds a conversation with '%s', not '%s'"
     table.insert(resources.opening_notices, notice:format(content.header.agent, run._root.name))
   end
-  if not conversation.handed_to then
-    return true
+  local name = conversation.handed_to
+  if name and not handoff.activate_named(run, run._root, name) then
+    return nil, UNREACHABLE:format(name, run._root.name)
   end
-  for _, agent in ipairs(handoff.reachable(run._root)) do
-    if agent.name == conversation.handed_to then
-      handoff.activate(run, agent)
-      return true
-    end
-  end
-  return nil, UNREACHABLE:format(conversation.handed_to, run._root.name)
+  return true
 end
 
 ---@param run moonpool.Run

@@ -13,12 +13,9 @@ local rewind = {}
 ---@param run moonpool.Run
 ---@param name string
 local function activate(run, name)
-  for _, agent in ipairs(handoff.reachable(run.agent)) do
-    if agent.name == name then
-      return handoff.activate(run, agent)
-    end
+  if not handoff.activate_named(run, run.agent, name) then
+    failure.raise("'%s' no longer hands over to '%s'", run.agent.name, name)
   end
-  failure.raise("'%s' no longer hands over to '%s'", run.agent.name, name)
 end
 
 --- Makes `target` equal to `source`, keeping its tables: the loop may hold one in a variable.

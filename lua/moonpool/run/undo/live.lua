@@ -25,10 +25,8 @@ local function follow(run, event)
   run.history = nil -- It is made anew when it is next asked for.
   if event.to ~= run._conversation.handed_to then
     run.agent, run._inherited, run._resources.reloads.rendered = run._root, {}, nil
-    for _, agent in ipairs(event.to and handoff.reachable(run._root) or {}) do
-      if agent.name == event.to then
-        return handoff.activate(run, agent)
-      end
+    if event.to then
+      handoff.activate_named(run, run._root, event.to)
     end
   end
 end
