@@ -128,17 +128,6 @@ end
 
 drafts.exists = homes.exists
 
---- Discards a kept draft without opening it, so also one that can't be opened.
----@param name string
----@return true?, string? message
-function drafts.remove(name)
-  local home, message = homes.take(name)
-  if not home then
-    return nil, "cannot discard the draft: " .. message
-  end
-  return home:destroy(true)
-end
-
 ---@param value any
 ---@return boolean
 function drafts.is(value)
